@@ -1,0 +1,1 @@
+"""cldiff timed beside its peers. `python -m benchmarks --help` lists the options."""

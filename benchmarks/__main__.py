@@ -1,0 +1,76 @@
+"""Time cldiff beside every installed peer, and write a table of ratios and a chart."""
+
+import argparse
+import dataclasses
+import fnmatch
+import json
+import sys
+from pathlib import Path
+
+from benchmarks.contestants import CONTESTANTS, cases
+from benchmarks.plan import Plan, run_module
+from benchmarks.report import markdown, save_chart
+from benchmarks.results import Results
+
+PYTEST = ["pytest", "benchmarks/test_speed.py", "-x", "-s", "-qq", "--tb=short"]
+QUIETLY = ["--benchmark-quiet", "--disable-warnings", "-p", "no:cacheprovider"]
+
+
+def measure(names: list[str], plan: Plan, results: Results) -> None:
+    """Run cases under pytest. A failure may spoil a process, so the rest get a new one."""
+    while names:
+        encoded = json.dumps(dataclasses.asdict(plan) | {"cases": names})
+        run_module([*PYTEST, *QUIETLY], {"BENCHMARK_PLAN": encoded})
+        finished = results.read()
+        if names[0] not in finished:
+            sys.exit("error: pytest did not start; is the extra `benchmarks` installed?")
+        names = [name for name in names if name not in finished]
+
+
+def matches(name: str, patterns: list[str]) -> bool:
+    """Tell whether a name fits any of some shell patterns."""
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def main() -> None:
+    """Measure the chosen cases, and exit with status 1 if any failed or disagreed."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--device", choices=["cpu", "gpu"], default="cpu")
+    add("--workloads", nargs="+", default=["*"], help="names or patterns: mlp 'matmul-512-*'")
+    add("--contestants", nargs="+", default=["*"], help=", ".join(c.name for c in CONTESTANTS))
+    add("--output", type=Path, default="benchmark-results", help="default: %(default)s")
+    add("--keep", action="store_true", help="keep the folder's results of cases not chosen now")
+    add("--rounds", type=int, default=Plan.rounds, help="default: %(default)s")
+    add("--round-seconds", type=float, default=Plan.round_seconds, help="default: %(default)s")
+    add("--timeout", type=float, default=Plan.timeout, help="seconds a case; default: %(default)s")
+    options = parser.parse_args()
+
+    chosen = cases(options.device)
+    for field, patterns in (("workload", options.workloads), ("contestant", options.contestants)):
+        known = dict.fromkeys(getattr(case, field).name for case in cases(options.device))
+        for pattern in patterns:
+            if not fnmatch.filter(known, pattern):
+                parser.error(f"{pattern} is no {field} here; choose from {', '.join(known)}")
+        chosen = [case for case in chosen if matches(getattr(case, field).name, patterns)]
+
+    folder = options.output.resolve() / options.device
+    results = Results(folder)
+    results.forget([case.name for case in chosen] if options.keep else results.read())
+    timing = {name: getattr(options, name) for name in ("rounds", "round_seconds", "timeout")}
+    plan = Plan(options.device, output=str(folder), **timing)
+    # A process for each contestant, because an idle pool of threads spins and slows the others.
+    for contestant in CONTESTANTS:
+        if names := [case.name for case in chosen if case.contestant is contestant]:
+            measure(names, plan, results)
+            (folder / "results.md").write_text(markdown(results.read().values(), options.device))
+
+    finished = results.read().values()
+    print(markdown(finished, options.device))
+    save_chart(finished, options.device, folder / "results.png")
+    print(f"The table and the chart are in {folder}")
+    sys.exit(any(result.problem and not result.skipped for result in finished))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""The steps of every workload, written once for cldiff and PyTorch."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from benchmarks import models
+from benchmarks.contestants import Case
+from benchmarks.models import Library, Module, Tensor
+from benchmarks.workloads import LEARNING_RATE, Chain, Matmul, Operation, Training, weight_source
+
+Step = Callable[..., Sequence[Tensor]]
+
+
+def unchanged(value: Any) -> Any:
+    """Return `value`."""
+    return value
+
+
+def initialised(library: Library, network: Training) -> Module:
+    """Build a network with the weights that every contestant starts from."""
+    model, draw = network.build(library), weight_source()
+    with library.no_grad():
+        for name, parameter in model.named_parameters():
+            if parameter.ndim > 1:
+                parameter.copy_(library.tensor(draw(tuple(parameter.shape))))
+            elif name.endswith("bias"):
+                parameter.zero_()
+    return model
+
+
+def make_step(
+    library: Library,
+    case: Case,
+    *,
+    place: Callable[[Any], Any] = unchanged,
+    compile_forward: Callable[[Any], Any] = unchanged,
+    **adam_options: bool,
+) -> tuple[Step, list[Tensor]]:
+    """Return the step of a case and its arguments.
+
+    `place` moves a tensor or a model to its device and layout, and `compile_forward` wraps the
+    function that is differentiated.
+    """
+    workload = case.workload
+    tensors = [place(library.tensor(array)) for array in workload.arrays()]
+    match workload:
+        case Training():
+            model = place(initialised(library, workload))
+            optimizer = library.optim.Adam(model.parameters(), lr=LEARNING_RATE, **adam_options)
+            cross_entropy = library.nn.functional.cross_entropy
+            loss_of = compile_forward(lambda x, labels: cross_entropy(model(x), labels))
+
+            def train(x: Tensor, labels: Tensor) -> list[Tensor]:
+                optimizer.zero_grad()
+                loss = loss_of(x, labels)
+                loss.backward()
+                optimizer.step()
+                if case.contestant.plain:
+                    loss.item()
+                return [loss.detach()]
+
+            return train, tensors
+        case Chain():
+            value_of = compile_forward(lambda x, y: models.chain(library, x, y))
+
+            def differentiate(x: Tensor, y: Tensor) -> list[Tensor]:
+                value = value_of(x, y)
+                return [value.detach(), *library.autograd.grad(value, (x, y))]
+
+            return differentiate, [tensor.requires_grad_() for tensor in tensors]
+        case Matmul():
+            return workload.multiply, tensors
+        case Operation():
+            return functools.partial(workload.function, library), tensors
+
+
+def matmul_precision(case: Case) -> str:
+    """Return the argument of `set_float32_matmul_precision` for a case."""
+    return "high" if isinstance(case.workload, Matmul) and case.workload.tf32 else "highest"
