@@ -12,15 +12,16 @@ from benchmarks.plan import Plan, run_module
 from benchmarks.report import markdown, save_chart
 from benchmarks.results import Results
 
-PYTEST = ["pytest", "benchmarks/test_speed.py", "-x", "-s", "-qq", "--tb=short"]
-QUIETLY = ["--benchmark-quiet", "--disable-warnings", "-p", "no:cacheprovider"]
+PYTEST = ["pytest", "benchmarks/test_speed.py", "-p", "pytest_benchmark.plugin", "-x", "-s"]
+QUIETLY = ["-qq", "--tb=short", "--benchmark-quiet", "--disable-warnings", "-p", "no:cacheprovider"]
 
 
 def measure(names: list[str], plan: Plan, results: Results) -> None:
     """Run cases under pytest. A failure may spoil a process, so the rest get a new one."""
     while names:
         encoded = json.dumps(dataclasses.asdict(plan) | {"cases": names})
-        run_module([*PYTEST, *QUIETLY], {"BENCHMARK_PLAN": encoded})
+        environment = {"BENCHMARK_PLAN": encoded, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        run_module([*PYTEST, *QUIETLY], environment)
         finished = results.read()
         if names[0] not in finished:
             sys.exit("error: pytest did not start; is the extra `benchmarks` installed?")

@@ -32,7 +32,7 @@ class Training:
     """A step of zero_grad, forward, cross-entropy, backward and Adam. Its result is the loss."""
 
     name: str
-    build: Callable[[Library], Module]
+    build: Callable[..., Module]  # of the library
     batch: int
     sample_shape: tuple[int, ...]
     classes: int

@@ -44,6 +44,8 @@ class Contestant:
             return ()
         if self.library == "numpy" and device != "cpu":
             return ()
+        if self.library == "jax" and workload.name == "cnn":
+            return ("nchw", "nhwc", "nhwc-tiles")  # the last pools by reshaping into 2x2 tiles
         user_chooses = self.library in ("torch", "jax")
         if user_chooses and isinstance(workload, Training) and workload.reads_images:
             return ("nchw", "nhwc")

@@ -16,7 +16,7 @@ class Layers:
 
     def __init__(self, parameters: list, layout: str) -> None:
         self.parameters, self.taken = parameters, 0
-        self.channels_last = layout == "nhwc"
+        self.channels_last, self.pools_tiles = layout.startswith("nhwc"), layout == "nhwc-tiles"
         self.channel_axis, self.pixel_axes = (3, (1, 2)) if self.channels_last else (1, (2, 3))
         self.draw = weight_source()
 
@@ -56,6 +56,11 @@ class Layers:
 
     def max_pool(self, x: Array) -> Array:
         """Apply nn.MaxPool2d(2)."""
+        if self.pools_tiles:
+            batch, rows, columns = len(x), x.shape[1] // 2, x.shape[2] // 2
+            return (
+                x[:, : 2 * rows, : 2 * columns].reshape(batch, rows, 2, columns, 2, -1).max((2, 4))
+            )
         window = [2 if axis in self.pixel_axes else 1 for axis in range(4)]
         return lax.reduce_window(x, -math.inf, lax.max, window, window, "VALID")
 

@@ -39,8 +39,8 @@ def make_step(
 ) -> tuple[Step, list[Tensor]]:
     """Return the step of a case and its arguments.
 
-    `place` moves a tensor or a model to its device and layout, and `compile_forward` wraps the
-    function that is differentiated.
+    `place` moves a tensor or a model to its device and layout, and `compile_forward` wraps a
+    network's forward pass and loss.
     """
     workload = case.workload
     tensors = [place(library.tensor(array)) for array in workload.arrays()]
@@ -62,10 +62,9 @@ def make_step(
 
             return train, tensors
         case Chain():
-            value_of = compile_forward(lambda x, y: models.chain(library, x, y))
 
             def differentiate(x: Tensor, y: Tensor) -> list[Tensor]:
-                value = value_of(x, y)
+                value = models.chain(library, x, y)
                 return [value.detach(), *library.autograd.grad(value, (x, y))]
 
             return differentiate, [tensor.requires_grad_() for tensor in tensors]

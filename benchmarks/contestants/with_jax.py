@@ -26,7 +26,7 @@ def adam(gradient: Array, count: Array, value: Array, mean: Array, square: Array
 def training_step(network: Training, layout: str) -> Callable[[], list[Array]]:
     """Return a step that holds its own parameters and optimizer state."""
     batch, labels = map(jnp.asarray, network.arrays())
-    if layout == "nhwc":
+    if layout.startswith("nhwc"):
         batch = batch.transpose(0, 2, 3, 1)
 
     def loss_of(parameters: list, x: Array, labels: Array) -> Array:

@@ -4,6 +4,7 @@ import importlib.metadata
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyopencl
@@ -19,9 +20,9 @@ for loader in Path(pyopencl.__file__).parent.glob(".libs/libOpenCL*"):
 from tinygrad import Device, Tensor, TinyJit, nn  # noqa: E402
 
 
-def layers_of(name: str) -> list[Callable[[Tensor], Tensor]]:
+def layers_of(name: str) -> list[Callable[..., Any]]:
     """List the layers of the mlp or the cnn."""
-    relu, pool = Tensor.relu, Tensor.max_pool2d
+    relu, pool = Tensor.relu, lambda x: x.max_pool2d(2)
     if name == "mlp":
         return [nn.Linear(784, 256), relu, nn.Linear(256, 128), relu, nn.Linear(128, 10)]
     return [

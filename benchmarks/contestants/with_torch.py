@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 
+from benchmarks import models
 from benchmarks.contestants import Case, Job, UnavailableError
 from benchmarks.contestants.steps import Step, make_step, matmul_precision, unchanged
+from benchmarks.workloads import Chain
 
 
 class GraphedStep:
@@ -37,6 +39,13 @@ class GraphedStep:
         return self.results
 
 
+def whole_chain(x: torch.Tensor, y: torch.Tensor) -> list[torch.Tensor]:
+    """Differentiate the chain as one graph, which compiles to faster code than autograd's two."""
+    differentiate = torch.func.grad_and_value(lambda x, y: models.chain(torch, x, y), (0, 1))
+    gradients, value = differentiate(x, y)
+    return [value, *gradients]
+
+
 def prepare(case: Case) -> Job:
     """Prepare a case, with fused Adam and with TF32 off unless the workload asks for it."""
     on_gpu, contestant = case.device == "gpu", case.contestant
@@ -63,6 +72,8 @@ def prepare(case: Case) -> Job:
         fused=True,
         capturable=contestant.graphed,
     )
+    if contestant.compiled and isinstance(case.workload, Chain):
+        step, arguments = torch.compile(whole_chain), [tensor.detach() for tensor in arguments]
     step = functools.partial(step, *arguments)
     hardware = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} threads"
     return Job(

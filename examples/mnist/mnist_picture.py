@@ -13,7 +13,7 @@ ROWS, COLUMNS = 3, 4
 def save_picture(path: Path, losses: Sequence[float], test: Digits, guesses: Sequence[int]) -> None:
     """Save the loss of each step beside the first test digits whose guess is wrong."""
     figure = Figure(figsize=(10, 4), layout="constrained")
-    left, right = figure.subfigures(1, 2).flat
+    left, right = figure.subfigures(1, 2, squeeze=False)[0]
 
     left.suptitle("Training loss")
     curve = left.subplots()
