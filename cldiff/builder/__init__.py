@@ -1,0 +1,1 @@
+"""The kernel builder: typed terms and statements to OpenCL C. It needs no device."""

@@ -1,0 +1,177 @@
+"""Routines, joined into one kernel."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cldiff import dtypes
+from cldiff.builder.expressions import literal_text
+from cldiff.builder.routine import LOCAL_ALIGNMENT, Parameter, Routine
+from cldiff.dtypes import DType
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """A kernel's text. The name ends in a digest of it."""
+
+    name: str
+    preamble: tuple[str, ...]
+    definition: str
+
+
+class Part(NamedTuple):
+    """A routine, the number of work groups that run it, and a key for each of its arguments.
+
+    Equal keys are one argument of the kernel. With `in_place`, two of the routine's pointers may
+    be the same buffer.
+    """
+
+    routine: Routine
+    groups: int
+    arguments: Sequence[Hashable]
+    in_place: bool = False
+
+
+class Assembly(NamedTuple):
+    """A kernel and how to call it: `arguments`, then a buffer with `sizes` if there are any."""
+
+    source: KernelSource
+    arguments: list[Hashable]
+    sizes: tuple[int, ...]
+    size_dtype: DType
+    groups: int
+
+
+def assemble(
+    label: str, parts: Sequence[Part], attributes: str = "", *, specialise: bool
+) -> Assembly:
+    """Make one kernel in which each part has its own range of work groups.
+
+    Parts with the same text share it. With `specialise`, sizes are built into the source.
+    """
+    return _Assembler(parts, specialise).assemble(label, attributes)
+
+
+class _Assembler:
+    def __init__(self, parts: Sequence[Part], specialise: bool) -> None:
+        self.specialise = specialise
+        self.table: list[int] = []
+        wide = any(part.routine.index_dtype is dtypes.int64 for part in parts)
+        self.size_dtype = dtypes.int64 if wide else dtypes.int32
+        self.families: dict[Hashable, list[Part]] = {}
+        self.parameters: dict[Hashable, Parameter] = {}
+        self.aliased = {key for part in parts if part.in_place for key in part.arguments}
+        for part in parts:
+            text = (tuple(part.routine.lines), tuple(part.routine.parameters))
+            self.families.setdefault(text, []).append(part)
+        self.parts = [part for family in self.families.values() for part in family]
+        for part in self.parts:
+            for key, parameter in zip(part.arguments, part.routine.parameters, strict=True):
+                name = parameter.name if len(parts) == 1 else f"argument{len(self.parameters)}"
+                self.parameters.setdefault(key, parameter._replace(name=name))
+
+    def assemble(self, label: str, attributes: str) -> Assembly:
+        body = list(self._body())
+        declared = [_declare(p, key not in self.aliased) for key, p in self.parameters.items()]
+        if self.table:
+            declared.append(f"global const {self.size_dtype.symbol} *restrict sizes")
+        text = "(\n    {})\n{{\n{}\n}}".format(",\n    ".join(declared), "\n".join(_indent(body)))
+        # Fusing a multiply with an add would make a value's bits depend on its neighbours.
+        pieces = (piece for part in self.parts for piece in part.routine.preamble)
+        preamble = tuple(dict.fromkeys(["#pragma OPENCL FP_CONTRACT OFF", *pieces]))
+        digest = hashlib.sha256(repr((preamble, attributes, text)).encode()).hexdigest()
+        name = f"{label}_{digest[:12]}"
+        source = KernelSource(name, preamble, f"{attributes}\nkernel void {name}{text}".lstrip())
+        groups = sum(part.groups for part in self.parts)
+        return Assembly(source, list(self.parameters), tuple(self.table), self.size_dtype, groups)
+
+    def _body(self) -> Iterator[str]:
+        if local_bytes := max(part.routine.local_bytes for part in self.parts):
+            yield f"local uchar scratch[{local_bytes}] __attribute__((aligned({LOCAL_ALIGNMENT})));"
+        yield f"{self.size_dtype.symbol} group = get_group_id(0);"
+        first = 0
+        for number, family in enumerate(self.families.values()):
+            end = first + sum(part.groups for part in family)
+            if len(self.families) == 1:
+                yield from self._family(family, first)
+                return
+            yield self._branch(number, len(self.families), end)
+            yield from _indent(list(self._family(family, first)))
+            first = end
+        yield "}"
+
+    def _family(self, family: Sequence[Part], first: int) -> Iterator[str]:
+        """Bind the routine's arguments and sizes for whichever part this group belongs to."""
+        routine = family[0].routine
+        symbol = routine.index_dtype.symbol
+        choices: list[dict[str, str]] = [{} for _ in family]
+        for position, parameter in enumerate(routine.parameters):
+            names = [self.parameters[part.arguments[position]].name for part in family]
+            if names[0] != parameter.name:
+                yield from _bind(_declare(parameter, False), parameter.name, names, choices)
+        if self.specialise:
+            for number, column in enumerate(zip(*(p.routine.sizes for p in family), strict=True)):
+                texts = [literal_text(size, routine.index_dtype) for size in column]
+                yield from _bind(f"{symbol} size{number}", f"size{number}", texts, choices)
+        elif routine.sizes:
+            starts = [str(self._tabulate(part.routine.sizes)) for part in family]
+            yield from _bind("int table", "table", starts, choices)
+        yield from self._choose(family, first, choices)
+        if not self.specialise:
+            for number in range(len(routine.sizes)):
+                yield f"const {symbol} size{number} = sizes[table + {number}];"
+        yield from routine.lines
+
+    def _choose(
+        self, family: Sequence[Part], first: int, choices: Sequence[Mapping[str, str]]
+    ) -> Iterator[str]:
+        for number, (part, chosen) in enumerate(zip(family, choices, strict=True)):
+            lines = [f"{name} = {value};" for name, value in chosen.items()]
+            if first:
+                lines.append(f"group -= {self._number(first)};")
+            first += part.groups
+            if len(family) == 1:
+                yield from lines
+                return
+            yield self._branch(number, len(family), first)
+            yield from _indent(lines)
+        yield "}"
+
+    def _branch(self, number: int, count: int, end: int) -> str:
+        if number == count - 1:
+            return "} else {"
+        return f"{'} else ' if number else ''}if (group < {self._number(end)}) {{"
+
+    def _number(self, number: int) -> str:
+        return str(number) if self.specialise else f"sizes[{self._tabulate([number])}]"
+
+    def _tabulate(self, sizes: Sequence[int]) -> int:
+        self.table += sizes
+        return len(self.table) - len(sizes)
+
+
+def _bind(
+    declaration: str, name: str, values: Sequence[str], choices: Sequence[dict[str, str]]
+) -> Iterator[str]:
+    """Declare a name with its value if all parts agree; else leave the value to each part."""
+    if len(set(values)) == 1:
+        yield f"{declaration} = {values[0]};"
+        return
+    yield f"{declaration};"
+    for chosen, value in zip(choices, values, strict=True):
+        chosen[name] = value
+
+
+def _declare(parameter: Parameter, restrict: bool) -> str:
+    if not parameter.is_pointer:
+        return f"{parameter.dtype.symbol} {parameter.name}"
+    const = "" if parameter.writable else "const "
+    qualifier = "restrict " if restrict else ""
+    return f"global {const}{parameter.dtype.symbol} *{qualifier}{parameter.name}"
+
+
+def _indent(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

@@ -1,0 +1,265 @@
+"""Routines: the statements of a kernel, written by running Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cldiff import dtypes
+from cldiff.builder.expressions import expression_text, literal_text
+from cldiff.builder.ops import Op
+from cldiff.builder.terms import Term, Type, literal, post_order, raw
+from cldiff.dtypes import DType, Number
+
+LOCAL_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Array:
+    """Memory that a routine indexes. Booleans are stored as the bytes 0 and 1."""
+
+    name: str
+    dtype: DType
+    space: str
+    writable: bool
+
+    def load(self, index: Term | int, lanes: int = 1, *, aligned: bool = False) -> Term:
+        """Return `lanes` neighbouring elements. `aligned` promises that `lanes` divides `index`."""
+        stored = dtypes.uint8 if self.dtype is dtypes.bool_ else self.dtype
+        term = Term(Op.LOAD, Type(stored, lanes), (_index(index),), (self, aligned))
+        return term.cast(self.dtype)
+
+
+class Parameter(NamedTuple):
+    """An argument of a routine: a scalar, or a pointer to global memory."""
+
+    name: str
+    dtype: DType
+    is_pointer: bool
+    writable: bool = False
+
+
+class Function(NamedTuple):
+    """A C function. Its definition is the last of `preamble`, after what it needs."""
+
+    name: str
+    result: Type
+    preamble: tuple[str, ...]
+
+    def __call__(self, *operands: Term) -> Term:
+        """Return the term that calls this function."""
+        return Term(Op.CALL, self.result, operands, self)
+
+
+class Routine:
+    """A kernel body under construction.
+
+    A term is computed where a statement first uses it, and keeps that value in the rest of that
+    block. Sizes stay out of the text, so one build can serve many shapes.
+    """
+
+    def __init__(self, index_dtype: DType = dtypes.int32) -> None:
+        self.index_dtype = index_dtype
+        self.parameters: list[Parameter] = []
+        self.sizes: list[int] = []
+        self.preamble: dict[str, None] = {}
+        self.local_bytes = 0
+        self.lines: list[str] = []
+        self.group = Term(Op.NAME, Type(index_dtype), detail="group")
+        self._names: dict[Term | str, str] = {}
+        self._depth = 0
+        self._count = 0
+        self._note_dtype(index_dtype)
+
+    def pointer(self, dtype: DType, *, writable: bool = False) -> Array:
+        """Add a buffer argument."""
+        name = f"{'out' if writable else 'in'}{len(self.parameters)}"
+        self.parameters.append(Parameter(name, dtype, True, writable))
+        self._note_dtype(dtype)
+        return Array(name, dtype, "global", writable)
+
+    def scalar(self, dtype: DType) -> Term:
+        """Add a scalar argument."""
+        name = f"scalar{len(self.parameters)}"
+        self.parameters.append(Parameter(name, dtype, False))
+        self._note_dtype(dtype)
+        stored = dtypes.uint8 if dtype is dtypes.bool_ else dtype
+        return Term(Op.NAME, Type(stored), detail=name).cast(dtype)
+
+    def size(self, number: int) -> Term:
+        """Return an integer that the kernel either is passed or has built in."""
+        return Term(Op.SIZE, Type(self.index_dtype), detail=number)
+
+    def index(self, number: Term | int) -> Term:
+        """Return an integer that is always built in, as an index."""
+        return number if isinstance(number, Term) else literal(number, self.index_dtype)
+
+    def thread(self) -> Term:
+        """Return this work item's position in its group."""
+        return self.let(raw("get_local_id(0)", Type(self.index_dtype)))
+
+    def local(self, dtype: DType, length: int) -> Array:
+        """Declare memory that the work group shares."""
+        name, pointer = self._fresh("shared"), f"local {dtype.symbol} *"
+        self.emit(f"{pointer}{name} = ({pointer})(scratch + {self.local_bytes});")
+        self.local_bytes += -(-length * dtype.itemsize // LOCAL_ALIGNMENT) * LOCAL_ALIGNMENT
+        self._note_dtype(dtype)
+        return Array(name, dtype, "local", True)
+
+    def private(self, dtype: DType, length: int) -> Array:
+        """Declare an array of this work item's own."""
+        name = self._fresh("array")
+        self.emit(f"{dtype.symbol} {name}[{length}];")
+        self._note_dtype(dtype)
+        return Array(name, dtype, "private", True)
+
+    def offset(self, array: Array, start: Term) -> Array:
+        """Return the part of an array that begins at `start`."""
+        first, name = self.text(start), self._fresh("at")
+        self.emit(f"{array.space} {array.dtype.symbol} *{name} = {array.name} + {first};")
+        return Array(name, array.dtype, array.space, array.writable)
+
+    def variable(self, initial: Term | int) -> Term:
+        """Declare a value that `assign` can change."""
+        initial = self.index(initial)
+        value, name = self.text(initial), self._fresh("v")
+        self._note_dtype(initial.dtype)
+        self.emit(f"{initial.type.symbol} {name} = {value};")
+        return Term(Op.VARIABLE, initial.type, detail=name)
+
+    def assign(self, variable: Term, value: Term | Number) -> None:
+        """Change a variable."""
+        term = value if isinstance(value, Term) else literal(value, variable.dtype)
+        self.emit(f"{variable.detail} = {self.text(term.spread(variable.lanes))};")
+
+    def let(self, term: Term) -> Term:
+        """Compute a term here, and not inside a loop that uses it later."""
+        self.text(term)
+        return term
+
+    def read(self, variable: Term) -> Term:
+        """Return the value that a variable has here."""
+        return self.let(raw("{0}", variable.type, variable))
+
+    def store(self, array: Array, index: Term | int, value: Term, *, aligned: bool = False) -> None:
+        """Write a scalar, or a vector to neighbouring elements."""
+        value = value.cast(dtypes.uint8) if array.dtype is dtypes.bool_ else value
+        position, text = self.text(_index(index)), self.text(value)
+        if value.lanes == 1:
+            self.emit(f"{array.name}[{position}] = {text};")
+        elif aligned:
+            pointer = f"{array.space} {value.type.symbol} *"
+            self.emit(f"*({pointer})({array.name} + {position}) = {text};")
+        else:
+            self.emit(f"vstore{value.lanes}({text}, 0, {array.name} + {position});")
+
+    @contextmanager
+    def loop(
+        self, start: Term | int, stop: Term | int, step: Term | int = 1, *, unroll: int = 0
+    ) -> Iterator[Term]:
+        """Repeat a block for each value of a counter, like `range`."""
+        first, limit, stride = (self.text(self.index(bound)) for bound in (start, stop, step))
+        name, symbol = self._fresh("i"), self.index_dtype.symbol
+        if unroll:
+            self.emit(f"#pragma unroll {unroll}")
+        with self._block(f"for ({symbol} {name} = {first}; {name} < {limit}; {name} += {stride})"):
+            yield Term(Op.NAME, Type(self.index_dtype), detail=name)
+
+    @contextmanager
+    def repeat_while(self, condition: Callable[[], Term]) -> Iterator[None]:
+        """Repeat a block while a condition, made anew for each round, holds."""
+        with self._block("while (true)"):
+            self.emit(f"if (!{self.text(condition())}) break;")
+            yield
+
+    def when(self, condition: Term) -> AbstractContextManager[None]:
+        """Run a block only if a scalar condition holds."""
+        return self._block("" if condition.is_literal(True) else f"if ({self.text(condition)})")
+
+    def otherwise(self) -> AbstractContextManager[None]:
+        """Run a block only if the `when` just before it did not."""
+        return self._block("else")
+
+    def barrier(self) -> None:
+        """Wait until the whole group is here and sees the same local memory."""
+        self.emit("barrier(CLK_LOCAL_MEM_FENCE);")
+
+    def perform(self, code: str, *operands: Term) -> None:
+        """Emit OpenCL text as a statement; {0}, {1}, ... stand for the operands."""
+        self.emit(code.format(*map(self.text, operands)))
+
+    def emit(self, line: str) -> None:
+        """Append a line to the current block."""
+        self.lines.append("    " * self._depth + line)
+
+    def text(self, root: Term) -> str:
+        """Emit whatever `root` still needs, and return its name."""
+        for term in post_order(root, self._names):
+            self._names[term] = self._name(term)
+        return self._names[root]
+
+    def _name(self, term: Term) -> str:
+        if term.op is Op.CONSTANT:
+            self._note_dtype(term.dtype)
+            return literal_text(term.detail, term.dtype)
+        if term.op in (Op.NAME, Op.VARIABLE):
+            return str(term.detail)
+        if term.op is Op.SIZE:
+            self.sizes.append(term.detail)
+            return f"size{len(self.sizes) - 1}"
+        if term.op is Op.CALL:
+            self.preamble.update(dict.fromkeys(term.detail.preamble))
+        expression = expression_text(term, [self._names[operand] for operand in term.operands])
+        shared = term.type.symbol + expression
+        if shared in self._names:
+            return self._names[shared]
+        name = self._fresh("t")
+        self._note_dtype(term.dtype)
+        self.emit(f"const {term.type.symbol} {name} = {expression};")
+        if not _may_change(term):
+            self._names[shared] = name
+        return name
+
+    @contextmanager
+    def _block(self, header: str) -> Iterator[None]:
+        self.emit(f"{header} {{".lstrip())
+        self._depth += 1
+        known = len(self._names)
+        yield
+        while len(self._names) > known:
+            self._names.popitem()
+        self._depth -= 1
+        self.emit("}")
+
+    def _fresh(self, prefix: str) -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def _note_dtype(self, dtype: DType) -> None:
+        if dtype is dtypes.float64:
+            self.preamble["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] = None
+
+
+def define(name: str, types: Sequence[Type], body: Callable[..., Term]) -> Function:
+    """Make a C function from `body(routine, *arguments)`."""
+    routine = Routine()
+    arguments = [Term(Op.NAME, type, detail=f"x{number}") for number, type in enumerate(types)]
+    result = body(routine, *arguments)
+    routine.emit(f"return {routine.text(result)};")
+    listed = ", ".join(f"{argument.type.symbol} {argument.detail}" for argument in arguments)
+    header = f"__attribute__((always_inline)) {result.type.symbol} {name}({listed}) {{"
+    definition = "\n".join([header, *(f"    {line}" for line in routine.lines), "}"])
+    return Function(name, result.type, (*routine.preamble, definition))
+
+
+def _index(index: Term | int) -> Term:
+    return index if isinstance(index, Term) else literal(index, dtypes.int32)
+
+
+def _may_change(term: Term) -> bool:
+    """Whether the same text could have another value later."""
+    if term.op is Op.LOAD and term.detail[0].writable:
+        return True
+    return any(operand.op is Op.VARIABLE for operand in term.operands)

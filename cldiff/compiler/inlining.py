@@ -1,0 +1,188 @@
+"""Which nodes are computed once, and which again wherever they are read."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cldiff.builder.ops import ELEMENTWISE, TRANSCENDENTAL, VIEWS, Op
+from cldiff.dtypes import Shape
+from cldiff.graph.node import Node
+
+# Costs are in additions, roughly.
+_COSTS = {Op.IDENTITY: 0, Op.DIV: 3, Op.SQRT: 3, Op.GATHER: 4, Op.RANDOM: 30}
+_COSTS |= dict.fromkeys(TRANSCENDENTAL, 8)
+_TRIVIAL_COST = 3
+_RECOMPUTED_COST = 24
+_MOST_INLINED_COST = 96
+_MOST_INLINED_READS = 20
+
+INLINABLE = ELEMENTWISE | {Op.GATHER}
+TRANSPARENT = VIEWS | {Op.BARRIER}
+
+# A shape's axes as runs of (size, whether the run is reduced or broadcast).
+Pattern = tuple[tuple[int, bool], ...]
+
+
+def pattern_of(shape: Shape, axes: Collection[int]) -> Pattern:
+    """Describe a choice of axes in a way that survives reshapes."""
+    marked = [(size, axis in axes) for axis, size in enumerate(shape) if size != 1]
+    runs = itertools.groupby(marked, key=lambda item: item[1])
+    return tuple((math.prod(size for size, _ in run), chosen) for chosen, run in runs)
+
+
+class Access(NamedTuple):
+    """How one array's elements map to another's.
+
+    `pattern` is empty when the row-major order is kept, a Pattern for a plain broadcast, and None
+    for anything else. Only the first two allow both arrays in one loop.
+    """
+
+    pattern: Pattern | None = ()
+    repeats: bool = False
+    masked: bool = False
+
+    def then(self, inner: Access) -> Access:
+        """Return this access followed by `inner`."""
+        pattern = inner.pattern if self.pattern == () else None
+        pattern = self.pattern if inner.pattern == () else pattern
+        return Access(pattern, self.repeats or inner.repeats, self.masked or inner.masked)
+
+
+SAME_ORDER = Access()
+SCATTERED = Access(None)
+
+
+@dataclass
+class Expression:
+    """What computing one node takes: the arrays that it reads, and the work inlined into it."""
+
+    reads: dict[Node, Access] = field(default_factory=dict)
+    scalars: set[int] = field(default_factory=set)
+    steps: dict[Node, int] = field(default_factory=dict)
+
+    @property
+    def cost(self) -> int:
+        """The arithmetic for one element."""
+        return sum(self.steps.values())
+
+    def read(self, node: Node, access: Access) -> None:
+        """Note one more read of an array."""
+        earlier = self.reads.setdefault(node, access)
+        if earlier != access:
+            self.reads[node] = Access(None, earlier.repeats and access.repeats)
+
+
+class _Use(NamedTuple):
+    access: Access
+    user: Node
+    must_be_stored: bool
+
+
+def find_roots(nodes: Sequence[Node], outputs: Iterable[Node]) -> dict[Node, Expression]:
+    """Choose the nodes that are computed once; return each, in order, with its expression."""
+    sources = _sources(nodes)
+    uses: dict[Node, list[_Use]] = defaultdict(list)
+    for node in nodes:
+        if node.op not in TRANSPARENT:
+            for position, operand in enumerate(node.inputs):
+                base, access, barred = sources[operand]
+                stored = position == 0 and node.op in _NEED_BUFFER
+                uses[base].append(_Use(access, node, barred or stored))
+    pinned = set(outputs)
+    roots: dict[Node, Expression] = {}
+    inlined: dict[Node, Expression] = {}
+    for node in nodes:
+        if node.op in TRANSPARENT or not node.inputs:
+            continue
+        expression = _expression(node, sources, inlined)
+        if node.op in INLINABLE and node not in pinned and _inlines(expression, uses[node]):
+            inlined[node] = expression
+        else:
+            roots[node] = expression
+    return roots
+
+
+_NEED_BUFFER = (Op.GATHER, Op.SCATTER, Op.MERGE, Op.HOST_STEP)
+
+
+def _sources(nodes: Sequence[Node]) -> dict[Node, tuple[Node, Access, bool]]:
+    """Map each node to what lies under its views, the access, and whether a barrier is between."""
+    sources: dict[Node, tuple[Node, Access, bool]] = {}
+    for node in nodes:
+        if node.op in TRANSPARENT:
+            base, access, barred = sources[node.inputs[0]]
+            sources[node] = base, _view_access(node).then(access), barred or node.op is Op.BARRIER
+        else:
+            sources[node] = node, SAME_ORDER, False
+    return sources
+
+
+def _view_access(view: Node) -> Access:
+    source = view.inputs[0]
+    match view.op:
+        case Op.RESHAPE:
+            return SAME_ORDER
+        case Op.EXPAND:
+            axes = [axis for axis, size in enumerate(source.shape) if size == 1]
+            return Access(pattern_of(view.shape, axes), repeats=True)
+        case Op.PAD | Op.AFFINE:
+            return Access(None, view.op is Op.AFFINE and view.size > source.size, masked=True)
+    return SCATTERED
+
+
+def _expression(
+    node: Node, sources: dict[Node, tuple[Node, Access, bool]], inlined: dict[Node, Expression]
+) -> Expression:
+    expression = Expression(steps={node: _COSTS.get(node.op, 1)})
+    for position, operand in enumerate(node.inputs):
+        base, access, _ = sources[operand]
+        if node.op not in ELEMENTWISE and (node.op, position) not in _READ_IN_ORDER:
+            access = SCATTERED.then(access)
+        if base in inlined:
+            inner = inlined[base]
+            expression.steps |= inner.steps
+            expression.scalars |= inner.scalars
+            for array, inner_access in inner.reads.items():
+                expression.read(array, access.then(inner_access))
+        elif base.op is Op.SCALAR:
+            expression.scalars.add(base.arg)
+        elif base.op not in (Op.CONSTANT, Op.IOTA):
+            expression.read(base, access)
+        while operand.op in TRANSPARENT and base.op is Op.BUFFER:
+            expression.scalars.update(shift.arg for shift in operand.inputs[1:])
+            operand = operand.inputs[0]
+    return expression
+
+
+_READ_IN_ORDER = ((Op.REDUCE, 0), (Op.GATHER, 1))
+
+
+def _inlines(expression: Expression, uses: Sequence[_Use]) -> bool:
+    """Whether recomputing a node for each use beats keeping it."""
+    cost, reads = expression.cost, expression.reads
+    if cost > _MOST_INLINED_COST or len(reads) + len(expression.scalars) > _MOST_INLINED_READS:
+        return False
+    if any(use.must_be_stored for use in uses):
+        return False
+    multiplied = any(use.access.repeats or use.user.op is Op.CONTRACT for use in uses)
+    if any(step.op is Op.REQUIRE for step in expression.steps):
+        # A check must see every element of its input, and nothing else.
+        if multiplied or any(use.access.pattern is None for use in uses):
+            return False
+    whole_reads = [access for access in reads.values() if not access.repeats]
+    if multiplied:
+        # A computed input's kernel can take this node in for free.
+        from_leaves = all(array.op is Op.BUFFER for array in reads) and len(whole_reads) <= 1
+        return from_leaves and cost <= (_TRIVIAL_COST if reads else _RECOMPUTED_COST)
+    if len({(use.user, use.access.pattern == ()) for use in uses}) <= 1 and (
+        len(uses) <= 1 or uses[0].access.pattern == ()
+    ):
+        return True
+    if all(use.access.pattern == () for use in uses):
+        return len(whole_reads) <= 1 and cost <= _RECOMPUTED_COST
+    return whole_reads in ([], [SAME_ORDER]) and cost <= _TRIVIAL_COST

@@ -1,0 +1,138 @@
+"""Shaping loops to memory: split them to remove divisions, order them by stride, merge them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from cldiff.compiler.formula import Formula, Position, extent
+from cldiff.dtypes import Shape
+from cldiff.graph.index import ZERO, Division, Index, Variable
+from cldiff.graph.views import Coordinates
+
+Loops = list[Variable]
+
+# What a vector costs when its lanes lie apart in memory, against one where they are neighbours.
+_SCATTERED_COST = 10
+
+
+def variables_for(shape: Shape) -> tuple[Loops, Coordinates]:
+    """Return a variable for each axis, and the coordinates that they make."""
+    variables = [Variable(size) for size in shape]
+    return variables, tuple(map(Index.of, variables))
+
+
+def arrange(formulas: Sequence[Formula], loops: Sequence[Variable]) -> Loops:
+    """Split loops where that removes a division, and put the longest strides outermost."""
+    result = [variable for variable in loops if variable.size != 1]
+    while found := _find_split(formulas, result):
+        variable, factor = found
+        outer, inner = Variable(variable.size // factor), Variable(factor)
+        at = result.index(variable)
+        result[at : at + 1] = outer, inner
+        for formula in formulas:
+            formula.substitute({variable: Index.of(outer) * factor + Index.of(inner)})
+    addresses = [p for formula in formulas for p in formula.positions if p.node is not None]
+    return _by_stride(result, addresses)
+
+
+def merge(formula: Formula, loops: Sequence[Variable]) -> Loops:
+    """Join neighbouring loops that every position steps through as if they were one."""
+    result: Loops = []
+    for inner in loops:
+        outer = result[-1] if result else None
+        parts = (part for position in formula.positions for part in position.index.parts())
+        if outer and all(p.factor_of(outer) == p.factor_of(inner) * inner.size for p in parts):
+            joined = result[-1] = Variable(outer.size * inner.size)
+            whole = Index.of(joined)
+            for position in formula.positions:
+                position.index = position.index.substitute({outer: ZERO, inner: whole})
+            formula.substitute({outer: whole // inner.size, inner: whole % inner.size})
+        else:
+            result.append(inner)
+    return result
+
+
+def vector_cost(formula: Formula, variable: Variable, lanes: int) -> float:
+    """Estimate the relative time of a formula whose vectors lie along `variable`."""
+    strides = [p.index.stride_along(variable) for p in formula.positions if p.node is not None]
+    cost = 2 + sum(1 if stride in (0, 1) else _SCATTERED_COST for stride in strides)
+    return cost * max(lanes / variable.size, 1)
+
+
+def lanes_for(formula: Formula, variable: Variable) -> int:
+    """Return the vector width to use along a loop."""
+    target = formula.draft.target
+    if not target.is_gpu:
+        return target.lanes
+    # A GPU's neighbouring work items already share memory transactions; only whole vectors help.
+    strides = [p.index.stride_along(variable) for p in formula.positions if p.node is not None]
+    scattered = sum(stride not in (0, 1) for stride in strides)
+    whole = variable.size % target.lanes == 0 and 2 * scattered <= len(strides)
+    return target.lanes if whole else 1
+
+
+def place_outputs(formula: Formula, loops: Sequence[Variable]) -> None:
+    """Lay out the outputs that have no layout yet in the order that the loops write them."""
+
+    def depth(coordinate: Index) -> tuple[int, float]:
+        present = coordinate.variables()
+        innermost = max((at for at, loop in enumerate(loops) if loop in present), default=-1)
+        return innermost, _mean_stride(coordinate, loops[innermost]) if present else 0
+
+    for output in formula.outputs:
+        if output.position is None:
+            depths = [depth(coordinate) for coordinate in output.coordinates]
+            formula.place(output, tuple(sorted(range(len(depths)), key=depths.__getitem__)))
+
+
+def _find_split(formulas: Sequence[Formula], loops: Loops) -> tuple[Variable, int] | None:
+    parts = (part for f in formulas for position in f.positions for part in position.index.parts())
+    for division in (atom for part in parts for atom, _ in part.terms):
+        if isinstance(division, Division):
+            for variable, factor in division.dividend.terms:
+                period = division.divisor // math.gcd(division.divisor, factor)
+                if isinstance(variable, Variable) and variable in loops:
+                    if 1 < period < variable.size and variable.size % period == 0:
+                        return variable, period
+    return None
+
+
+def _by_stride(loops: Loops, addresses: Sequence[Position]) -> Loops:
+    """Sort by insertion, letting the addresses vote by how much memory they cover."""
+    voters = []
+    for position in addresses:
+        strides = {variable: _mean_stride(position.index, variable) for variable in loops}
+        covered = extent(variable for variable in loops if strides[variable])
+        voters.append((strides, covered))
+
+    def outside_votes(variable: Variable, other: Variable) -> int:
+        return sum(
+            weight * ((strides[variable] > strides[other]) - (strides[variable] < strides[other]))
+            for strides, weight in voters
+            if strides[variable] and strides[other]
+        )
+
+    result: Loops = []
+    for variable in loops:
+        at = len(result)
+        for earlier in reversed(range(len(result))):
+            votes = outside_votes(variable, result[earlier])
+            if votes < 0:
+                break
+            if votes > 0:
+                at = earlier
+        result.insert(at, variable)
+    return result
+
+
+def _mean_stride(index: Index, variable: Variable) -> float:
+    """Return about how far an index moves for each step of a variable."""
+    total = 0.0
+    for atom, factor in index.terms:
+        if isinstance(atom, Division):
+            scale = 1 if atom.is_remainder else atom.divisor
+            total += abs(factor) * _mean_stride(atom.dividend, variable) / scale
+        elif atom is variable:
+            total += abs(factor)
+    return total

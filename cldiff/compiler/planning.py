@@ -1,0 +1,143 @@
+"""The compiler's passes, in order: from a graph's structure to a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from cldiff import dtypes, errors
+from cldiff.builder.assembly import Part
+from cldiff.builder.ops import Op
+from cldiff.compiler import memory
+from cldiff.compiler.emission import Task, emit
+from cldiff.compiler.formula import FAULT_REPORT, Layout, row_major
+from cldiff.compiler.fusion import Group, fuse, is_plain_copy
+from cldiff.compiler.inlining import find_roots
+from cldiff.compiler.plan import Argument, HostStep, Launch, Plan, Result
+from cldiff.compiler.rewriting import Rewriter
+from cldiff.compiler.scheduling import schedule
+from cldiff.compiler.target import Target
+from cldiff.dtypes import Number
+from cldiff.graph.node import Node
+from cldiff.graph.structure import Structure, walk
+from cldiff.runtime.profiling import Work
+
+
+class Request(NamedTuple):
+    """What to compute, by position in a structure.
+
+    `results` come out contiguous, and `saved` values in any layout. `frozen` gives the scalars to
+    build into the kernels, and `replacing` the input that each result should overwrite.
+    """
+
+    structure: Structure
+    order: Sequence[int]
+    results: Sequence[int]
+    saved: Sequence[int] = ()
+    frozen: Mapping[int, Number] | None = None
+    replacing: Mapping[int, int] | None = None
+
+
+def make_plan(request: Request, target: Target) -> Plan:
+    """Compile a graph."""
+    rewriter, entries = Rewriter(target), request.structure.entries
+    frozen = (request.frozen or {}).items()
+    known = {at: rewriter.constant(number, *entries[at][1:3]) for at, number in frozen}
+    copies = rewriter.copy(request.structure, request.order, known)
+    wanted = {at: rewriter.stored(copies[at]) for at in (*request.results, *request.saved)}
+    wanted = {at: node for at, node in wanted.items() if node.size}
+    outputs = dict.fromkeys(map(memory.buffer_under, wanted.values()))
+    nodes = sorted(walk(outputs)[0], key=lambda node: node.serial)
+    groups = fuse(find_roots(nodes, outputs), target)
+
+    stored = {*outputs, *(read for group in groups for read in group.reads)}
+    _check_limits(nodes, stored, target)
+    flexible = {wanted.get(at) for at in request.saved} - {wanted.get(at) for at in request.results}
+    contiguous = [memory.buffer_under(node) for node in wanted.values() if node not in flexible]
+    contiguous += [memory.buffer_under(node) for node in flexible if node and node.op is Op.RESHAPE]
+    layouts = {node: row_major(node) for node in (*contiguous, *_must_be_contiguous(nodes))}
+    tasks = {
+        group: emit(group, stored, layouts, target)
+        for group in sorted(groups, key=lambda group: group.level)
+        if group.members[0].op is not Op.HOST_STEP
+    }
+    launches = schedule(groups, tasks, target)
+
+    replacing = None
+    if request.replacing is not None:
+        pairs = ((at, leaf) for at, leaf in request.replacing.items() if at in wanted)
+        replacing = {memory.buffer_under(wanted[at]): copies[leaf] for at, leaf in pairs}
+    slots, assigned = memory.assign_slots(launches, tasks, outputs, replacing)
+    inputs = [node for node in nodes if node.op is Op.BUFFER]
+    places = {node: at for at, node in enumerate(inputs)}
+    places |= {node: len(inputs) + slot for node, slot in assigned.items()}
+    places[FAULT_REPORT] = len(inputs) + len(slots)
+    steps = [_step(launch, tasks, places) for launch in launches]
+    results = [
+        _result(at, wanted.get(at), places, layouts) for at in (*request.results, *request.saved)
+    ]
+    return Plan(target, [node.arg for node in inputs], slots, steps, results)
+
+
+def _must_be_contiguous(nodes: Sequence[Node]) -> list[Node]:
+    found = [node for node in nodes if node.op in (Op.BUFFER, Op.HOST_STEP)]
+    writers = (node for node in nodes if node.op in (Op.SCATTER, Op.HOST_STEP))
+    return found + [memory.buffer_under(node.inputs[0]) for node in writers]
+
+
+def _check_limits(nodes: Sequence[Node], stored: Collection[Node], target: Target) -> None:
+    for node in nodes:
+        if node.dtype is dtypes.float64 and not target.float64:
+            raise TypeError("this device has no float64; convert the tensors with .float()")
+        if node in stored:
+            check_buffer_size(node, target.largest_buffer)
+
+
+def check_buffer_size(node: Node, limit: int) -> None:
+    """Refuse an array that no buffer of the device can hold."""
+    if (needed := node.size * node.dtype.itemsize) > limit:
+        raise errors.InvalidBufferSize(
+            f"a {node.dtype.name} tensor of shape {node.shape} needs {needed:,} bytes, "
+            f"but the device's largest buffer holds {limit:,}"
+        )
+
+
+def _step(
+    launch: Sequence[Group], tasks: Mapping[Group, Task], places: Mapping[Node, int]
+) -> Launch | HostStep:
+    first = launch[0].members[0]
+    if first.op is Op.HOST_STEP:
+        return HostStep(first, places[memory.buffer_under(first.inputs[0])], places[first])
+
+    def key(node: Node) -> Hashable:
+        if node.op is Op.SCALAR:
+            return Argument(node.arg, node.dtype)
+        # The node keeps an input apart from the output that overwrites it, so the kernel's text
+        # is the same whether or not one does.
+        return Argument(places[node], None, node.serial)
+
+    chosen = [tasks[group] for group in launch]
+    parts = [
+        Part(task.routine, task.work_groups, [*map(key, task.arguments)], bool(task.overwritable))
+        for task in chosen
+    ]
+    works = [task.work for task in chosen]
+    operations = tuple(dict.fromkeys(name for work in works for name in work.operations))
+    work = Work(operations, sum(x.flops for x in works), sum(x.bytes for x in works))
+    anchors = [group.anchor.op for group in launch if group.anchor]
+    label = (Op.CONTRACT if Op.CONTRACT in anchors else anchors[0]).name.lower() if anchors else "map"
+    copied = None
+    if len(launch) == 1 and is_plain_copy(first):
+        copied = (places[memory.buffer_under(first.inputs[0])], places[first])
+    reports = any(FAULT_REPORT in task.arguments for task in chosen)
+    return Launch(label, parts, work, copied, reports)
+
+
+def _result(
+    position: int, node: Node | None, places: Mapping[Node, int], layouts: Mapping[Node, Layout]
+) -> Result:
+    if node is None:
+        return Result(position, None, None)
+    base = memory.buffer_under(node)
+    moved = [axis for axis in layouts[base] if base.shape[axis] != 1]
+    return Result(position, places[base], None if moved == sorted(moved) else layouts[base])

@@ -1,0 +1,235 @@
+"""A formula at one point of a template's loops: its terms become vectors, loads and stores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cldiff import dtypes
+from cldiff.builder.functions import rebuild
+from cldiff.builder.ops import Op
+from cldiff.builder.routine import Array
+from cldiff.builder.terms import Term, literal, maximum, minimum, post_order, ramp, select, vector
+from cldiff.compiler.formula import FAULT_REPORT, Draft, Output, Position
+from cldiff.graph.index import ZERO, Atom, Index, Variable
+
+Bindings = Mapping[Variable, Term]
+
+
+class Lanes(NamedTuple):
+    """Vectors of `count` neighbours along a loop; if `aligned`, each starts at a multiple."""
+
+    variable: Variable
+    count: int
+    aligned: bool = True
+
+    @property
+    def overruns(self) -> bool:
+        """Whether a vector can reach past the end of the loop."""
+        return not self.aligned or self.variable.size % self.count != 0
+
+
+class Point:
+    """Evaluates terms with the loop variables bound. `known` gives the values of reductions.
+
+    Lanes past the end of the loop hold arbitrary values, but no load leaves its buffer.
+    """
+
+    def __init__(
+        self,
+        draft: Draft,
+        bindings: Bindings,
+        lanes: Lanes | None = None,
+        known: Mapping[Term, Term] | None = None,
+    ) -> None:
+        self.draft = draft
+        self.routine = draft.routine
+        self.lanes = lanes if lanes and lanes.count > 1 else None
+        self.count = self.lanes.count if self.lanes else 1
+        self._values = dict(known or {})
+        self._atoms: dict[Atom, Term] = dict(bindings.items())
+        self._indices: dict[Index, Term] = {}
+        self._lane = Variable(self.count)
+        self._by_lane: dict[Variable, Index] = {}
+        self._remaining: Term | None = None
+        if self.lanes:
+            self._bind_lanes(self.lanes, bindings[self.lanes.variable])
+
+    def _bind_lanes(self, lanes: Lanes, first: Term) -> None:
+        variable, count, aligned = lanes
+        scale = count if aligned else 1
+        start = Variable(-(-variable.size // scale))
+        self._by_lane = {variable: Index.of(start) * scale + Index.of(self._lane)}
+        self._atoms[start] = first >> (scale.bit_length() - 1) if aligned else first
+        self._atoms[self._lane] = ramp(count, self.routine.index_dtype)
+        self._start = (start, scale, first)
+        if lanes.overruns:
+            self._remaining = self.routine.size(variable.size) - first
+
+    @property
+    def valid(self) -> Term:
+        """Which lanes lie inside the loop."""
+        if self._remaining is None:
+            return literal(True, dtypes.bool_)
+        return self._atoms[self._lane] < self._remaining
+
+    def value(self, root: Term) -> Term:
+        """Return a formula's term here: a vector, or a scalar if all lanes agree."""
+        for term in post_order(root, self._values):
+            self._values[term] = self._evaluate(term, [self._values[x] for x in term.operands])
+        return self._values[root]
+
+    def write(self, output: Output) -> None:
+        """Store an output's value."""
+        assert output.position is not None
+        self.store(output.position, self.value(output.term))
+
+    def store(self, position: Position, value: Term) -> None:
+        """Store the valid lanes of `value`."""
+        assert position.node is not None
+        routine, array = self.routine, self.draft.array(position.node)
+        index, stride = self._locate(position)
+        if stride == 0:
+            routine.store(array, self._address(index), value)
+            return
+        value = routine.let(value.spread(self.count))
+        if stride != 1:
+            self._store_each(array, index, value)
+            return
+        first = index.substitute({self._lane: ZERO})
+        if self._remaining is None:
+            routine.store(array, self._address(first), value, aligned=self._is_aligned(first))
+            return
+        with routine.when(self._remaining >= self.count):
+            routine.store(array, self._address(first), value)
+        with routine.otherwise():
+            self._store_each(array, index, value)
+
+    def load(self, position: Position) -> Term:
+        """Load from a buffer. An address outside it gives some element inside it."""
+        assert position.node is not None
+        routine, array = self.routine, self.draft.array(position.node)
+        length = position.node.size
+        index, stride = self._locate(position)
+        overruns = self._remaining is not None and stride != 0
+        inside = index.low >= 0 and index.high < length and not overruns
+
+        def clamp(at: Term, last: int = length - 1) -> Term:
+            return at if inside else minimum(maximum(at, 0), routine.size(last))
+
+        if stride == 0:
+            return array.load(clamp(self._address(index)))
+        first = index.substitute({self._lane: ZERO})
+        whole = first.is_multiple_of(self.count) and length % self.count == 0 and not overruns
+        if stride == 1 and (inside or whole):
+            at = clamp(self._address(first), length - self.count)
+            return array.load(at, self.count, aligned=self._is_aligned(first))
+        if stride == 1 and not self.draft.target.is_gpu:
+            return self._load_near_edge(array, self._address(first), length)
+        if stride is not None and inside:
+            start, step = self._address(first), routine.size(stride)
+            return vector([array.load(start + step * lane) for lane in range(self.count)])
+        addresses = clamp(self._address(index))
+        return vector([array.load(addresses.pick(lane)) for lane in range(self.count)])
+
+    def bind(self, variable: Variable, value: Term) -> None:
+        """Give a value to a variable that no loop runs over."""
+        self._atoms[variable] = value
+
+    def _evaluate(self, term: Term, operands: list[Term]) -> Term:
+        if term.op in (Op.INDEX, Op.LOAD):
+            position, unknowns = term.detail
+            self._atoms.update(zip(unknowns, operands, strict=True))
+            if term.op is Op.LOAD:
+                return self.load(position)
+            return self._address(position.index.substitute(self._by_lane))
+        if term.op is Op.REQUIRE:
+            self._report(term.detail, *operands)
+            return operands[0]
+        return rebuild(term, operands) if operands else term
+
+    def _locate(self, position: Position) -> tuple[Index, int | None]:
+        """Return an address with its lane made explicit, and its stride between lanes."""
+        index = position.index.substitute(self._by_lane) if self.lanes else position.index
+        others = (variable for variable in index.variables() if variable is not self._lane)
+        if any(self._atoms[variable].lanes > 1 for variable in others):
+            return index, None
+        return index, index.stride_along(self._lane)
+
+    def _is_aligned(self, first: Index) -> bool:
+        # On a processor, unaligned vectors cost nothing extra and misjudged alignment crashes.
+        return self.draft.target.is_gpu and first.is_multiple_of(self.count)
+
+    def _address(self, index: Index) -> Term:
+        """Return an index as a term. The constant is always there, so offsets share a build."""
+        if index not in self._indices:
+            total = self.routine.size(index.constant)
+            # Scalars first, so that few of the additions are vector ones.
+            pieces = [self._multiple(atom, factor) for atom, factor in index.terms]
+            for piece in sorted(pieces, key=lambda piece: piece.lanes):
+                total = total + piece
+            self._indices[index] = total
+        return self._indices[index]
+
+    def _multiple(self, atom: Atom, factor: int) -> Term:
+        if self.lanes and atom is self._start[0] and factor % self._start[1] == 0:
+            value, factor = self._start[2], factor // self._start[1]
+        else:
+            value = self._atom(atom)
+        return value if factor == 1 else value * self.routine.size(factor)
+
+    def _atom(self, atom: Atom) -> Term:
+        if atom not in self._atoms:
+            assert not isinstance(atom, Variable), "a variable is not bound"
+            # C rounds toward zero, so the dividend is first made non-negative.
+            borrowed = max(-(atom.dividend.low // atom.divisor), 0)
+            dividend = self._address(atom.dividend + borrowed * atom.divisor)
+            divisor = self.routine.size(atom.divisor)
+            if atom.is_remainder:
+                self._atoms[atom] = dividend % divisor
+            else:
+                quotient = dividend / divisor
+                self._atoms[atom] = quotient - self.routine.size(borrowed) if borrowed else quotient
+        return self._atoms[atom]
+
+    def _load_near_edge(self, array: Array, first: Term, length: int) -> Term:
+        routine = self.routine
+        result = routine.variable(literal(0, array.dtype).spread(self.count))
+        size = routine.size(length)
+        with routine.when((first >= 0) & (first + self.count <= size)):
+            routine.assign(result, array.load(first, self.count))
+        with routine.otherwise():
+            staging = routine.private(array.dtype, self.count)
+            with routine.loop(0, self.count, unroll=1) as lane:
+                at = minimum(maximum(first + lane, 0), size - 1)
+                routine.store(staging, lane, array.load(at))
+            routine.assign(result, staging.load(0, self.count))
+        return result
+
+    def _store_each(self, array: Array, index: Index, value: Term) -> None:
+        routine = self.routine
+        addresses = self._address(index)
+        if self._remaining is None:
+            for lane in range(self.count):
+                routine.store(array, addresses.pick(lane), value.pick(lane))
+            return
+        values, offsets = self._spill(value), self._spill(addresses)
+        with routine.loop(0, minimum(self._remaining, self.count), unroll=1) as lane_index:
+            routine.store(array, offsets.load(lane_index), values.load(lane_index))
+
+    def _spill(self, value: Term) -> Array:
+        staging = self.routine.private(value.dtype, self.count)
+        self.routine.store(staging, 0, value.spread(self.count))
+        return staging
+
+    def _report(self, fault: int, holds: Term, value: Term, limit: Term) -> None:
+        """Record the first lane, of any work item, in which a requirement fails."""
+        routine, report = self.routine, self.draft.array(FAULT_REPORT)
+        failures = self._spill(select(self.valid & ~holds, literal(1, dtypes.int32), 0))
+        values, limits = self._spill(value), self._spill(limit)
+        with routine.loop(0, self.count, unroll=1) as lane:
+            with routine.when(failures.load(lane).differs(0)):
+                claim = f"atomic_cmpxchg((volatile global int *){report.name}, 0, {int(fault)})"
+                with routine.when(Term(Op.RAW, holds.pick(0).type, (), f"{claim} == 0")):
+                    routine.store(report, 2, values.load(lane).cast(dtypes.int64))
+                    routine.store(report, 3, limits.load(lane).cast(dtypes.int64))

@@ -1,0 +1,197 @@
+"""The compiler's own copy of a graph: shared, simplified, and with long sums split in two."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from cldiff.builder.ops import ELEMENTWISE, Op
+from cldiff.compiler import blocking, tuning
+from cldiff.compiler.target import Target
+from cldiff.dtypes import DType, Number, Shape
+from cldiff.graph.node import Node, Reduction
+from cldiff.graph.structure import Structure, Subgraph
+
+UNIFORM = (Op.CONSTANT, Op.SCALAR)
+
+
+def identity_of(op: Op, dtype: DType) -> Number:
+    """Return the value that a reduction starts from."""
+    return dtype.convert({Op.ADD: 0, Op.MUL: 1, Op.MAX: dtype.lowest, Op.MIN: dtype.highest}[op])
+
+
+class Rewriter:
+    """Builds the copy. Broadcasts become explicit, and a leaf's `arg` is its original position."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._made: dict[Hashable, Node] = {}
+        self._calls: dict[Node, list[Node]] = {}
+
+    def copy(
+        self, structure: Structure, order: Sequence[int], known: Mapping[int, Node]
+    ) -> dict[int, Node]:
+        """Copy a whole graph, using `known` nodes in place of the entries at their positions."""
+        copies = dict(known)
+        inputs = list(structure.inputs())
+        for position in order:
+            if position not in copies:
+                op, shape, dtype, arg = structure.entries[position]
+                sources = tuple(copies[source] for source in inputs[position])
+                arg = position if op in (Op.BUFFER, Op.SCALAR) else arg
+                copies[position] = self.add(op, sources, shape, dtype, arg)
+        return copies
+
+    def add(
+        self, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType, arg: Any = None
+    ) -> Node:
+        """Return a node with this meaning."""
+        if op is Op.SUBGRAPH:
+            return self._inline(arg, inputs)
+        if op is Op.RESULT:
+            return self._calls[inputs[0]][arg]
+        if op is not Op.BUFFER and (0 in shape or any(0 in source.shape for source in inputs)):
+            return self._without_elements(op, inputs, shape, dtype, arg)
+        if op in ELEMENTWISE:
+            inputs = tuple(self._broadcast(source, shape) for source in inputs)
+        simpler = self._simplify(op, inputs, shape, dtype, arg)
+        return simpler or self.intern(op, inputs, shape, dtype, arg)
+
+    def constant(self, number: Number, shape: Shape, dtype: DType) -> Node:
+        """Return a node whose elements are all `number`."""
+        return self.intern(Op.CONSTANT, (), shape, dtype, dtype.convert(number))
+
+    def intern(
+        self, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType, arg: Any = None
+    ) -> Node:
+        """Return the one node with exactly these fields."""
+        # As numbers, 0.0 and -0.0 would be one key.
+        key = (op, inputs, shape, dtype, repr(arg) if op is Op.CONSTANT else arg)
+        node = self._made.get(key)
+        if node is None:
+            node = self._made[key] = Node(op, inputs, shape, dtype, arg)
+        return node
+
+    def _inline(self, subgraph: Subgraph, inputs: tuple[Node, ...]) -> Node:
+        known = {
+            at: self.constant(number, *subgraph.structure.entries[at][1:3])
+            for at, number in subgraph.numbers.items()
+        }
+        for position, source in zip(subgraph.arguments, inputs, strict=True):
+            if position is not None:
+                known[position] = source
+        copies = self.copy(subgraph.structure, subgraph.order, known)
+        results = [copies[position] for position in subgraph.results]
+        if len(results) == 1:
+            return results[0]
+        call = Node(Op.SUBGRAPH, (), (), results[0].dtype)
+        self._calls[call] = results
+        return call
+
+    def _without_elements(
+        self, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType, arg: Any
+    ) -> Node:
+        """Resolve a node that is empty or reads something empty, since no buffer can be."""
+        if op is Op.SCATTER:
+            return inputs[0]
+        if op in (Op.REDUCE, Op.CONTRACT):
+            return self.constant(identity_of(arg.op, dtype), shape, dtype)
+        return self.constant(arg.padding if op in (Op.PAD, Op.AFFINE) else 0, shape, dtype)
+
+    def _broadcast(self, node: Node, shape: Shape) -> Node:
+        if node.shape == shape:
+            return node
+        aligned = (1,) * (len(shape) - len(node.shape)) + node.shape
+        return self.add(Op.EXPAND, (self._reshape(node, aligned),), shape, node.dtype)
+
+    def _reshape(self, node: Node, shape: Shape) -> Node:
+        return self.add(Op.RESHAPE, (node,), shape, node.dtype)
+
+    def _simplify(
+        self, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType, arg: Any
+    ) -> Node | None:
+        if not inputs:
+            return None
+        source = inputs[0]
+        if op in (Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SLICE) and source.op in UNIFORM:
+            return self.intern(source.op, (), shape, dtype, source.arg)
+        match op:
+            case Op.IDENTITY:
+                return source
+            case Op.RESHAPE | Op.EXPAND if source.shape == shape:
+                return source
+            case Op.RESHAPE if source.op is Op.RESHAPE:
+                return self._reshape(source.inputs[0], shape)
+            case Op.PERMUTE:
+                return self._simplify_permute(source, shape, arg)
+            case Op.SLICE if len(inputs) == 2 and inputs[1].op is Op.CONSTANT:
+                fixed = arg._replace(start=arg.start + inputs[1].arg)
+                return self.add(op, (source,), shape, dtype, fixed)
+            case Op.SLICE | Op.PAD if source.shape == shape and (arg.start, arg.step) == (0, 1):
+                return source
+            case Op.MUL:
+                others = [node for node in inputs if node.op is not Op.CONSTANT or node.arg != 1]
+                return others[0] if len(others) == 1 else None
+            case Op.REDUCE:
+                return self._plan_reduction(source, shape, arg)
+            case Op.CONTRACT:
+                return self._plan_contraction(source, inputs[1], shape, arg)
+            case Op.BARRIER if source.op in UNIFORM:
+                return self.intern(op, (self.copy_of(source),), shape, dtype)
+            case Op.SCATTER:
+                # A scatter writes into its first input, so it gets one of its own.
+                return Node(op, (self.copy_of(source), *inputs[1:]), shape, dtype, arg)
+            case Op.MERGE | Op.HOST_STEP:
+                return self.intern(op, (self.stored(source),), shape, dtype, arg)
+        return None
+
+    def copy_of(self, node: Node) -> Node:
+        """Return a new node with the same value."""
+        return Node(Op.IDENTITY, (node,), node.shape, node.dtype)
+
+    def stored(self, node: Node) -> Node:
+        """Return a node with the same elements, in the same order, that can have a buffer."""
+        base = node.inputs[0] if node.op is Op.RESHAPE else node
+        if base.op is Op.BUFFER or (base.inputs and base.op not in _NOT_COMPUTED):
+            return node
+        return self.intern(Op.IDENTITY, (node,), node.shape, node.dtype)
+
+    def _simplify_permute(self, source: Node, shape: Shape, order: tuple[int, ...]) -> Node | None:
+        moved = [axis for axis in order if source.shape[axis] != 1]
+        if moved == sorted(moved):
+            return self._reshape(source, shape)
+        if source.op is Op.PERMUTE:
+            combined = tuple(source.arg[axis] for axis in order)
+            return self.add(Op.PERMUTE, source.inputs, shape, source.dtype, combined)
+        return None
+
+    def _plan_reduction(self, source: Node, shape: Shape, reduction: Reduction) -> Node:
+        axes = tuple(axis for axis in reduction.axes if source.shape[axis] != 1)
+        if not axes:
+            return source
+        parts = tuning.reduction_parts(self.target, source.shape, axes)
+        return self._in_parts(Op.REDUCE, (source,), shape, Reduction(reduction.op, axes, parts))
+
+    def _plan_contraction(self, left: Node, right: Node, shape: Shape, reduction: Reduction) -> Node:
+        axes = blocking.classify_axes(left.shape, right.shape, reduction.axes)
+        full = tuple(map(max, left.shape, right.shape))
+        sizes = axes.extents(full)
+        if 1 in (sizes.rows, sizes.columns, sizes.depth):
+            # No element is reused, so tiles would gain nothing.
+            product = self.add(Op.MUL, (left, right), full, left.dtype)
+            return self.add(Op.REDUCE, (product,), shape, left.dtype, reduction)
+        parts = blocking.contraction_parts(self.target, sizes, left.dtype)
+        return self._in_parts(Op.CONTRACT, (left, right), shape, reduction._replace(parts=parts))
+
+    def _in_parts(
+        self, op: Op, inputs: tuple[Node, ...], shape: Shape, reduction: Reduction
+    ) -> Node:
+        dtype = inputs[0].dtype
+        if reduction.parts == 1:
+            return self.intern(op, inputs, shape, dtype, reduction)
+        partial = self.intern(op, inputs, (reduction.parts, *shape), dtype, reduction)
+        total = self.intern(Op.REDUCE, (partial,), (1, *shape), dtype, Reduction(reduction.op, (0,)))
+        return self._reshape(total, shape)
+
+
+_NOT_COMPUTED = (Op.PERMUTE, Op.EXPAND, Op.SLICE, Op.PAD, Op.AFFINE, Op.BARRIER)

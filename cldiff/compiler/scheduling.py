@@ -1,0 +1,85 @@
+"""The order of the tasks, and which of them share a launch."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from cldiff.builder.ops import Op
+from cldiff.compiler.emission import Task
+from cldiff.compiler.fusion import Group, is_plain_copy
+from cldiff.compiler.target import Target
+from cldiff.graph.node import Node
+
+_POINTER_BYTES = 8
+_CANDIDATES_TRIED = 256
+# More different routines than this in one kernel take long to build.
+_MOST_ROUTINES = 6
+# Work that moves more than this keeps a GPU busy by itself, and running it early costs memory.
+_MOST_SHARED_BYTES = 96 << 20
+
+
+def argument_key(node: Node) -> Hashable:
+    """Return what identifies a kernel argument. One scalar can have nodes of several shapes."""
+    return node.arg if node.op is Op.SCALAR else node
+
+
+def schedule(groups: Sequence[Group], tasks: dict[Group, Task], target: Target) -> list[list[Group]]:
+    """Return the launches, in the program's order as far as merging allows.
+
+    Updates come last and together, when nothing else needs the buffers that they can overwrite.
+    """
+    rank = {group: (_is_update(tasks.get(group)), at) for at, group in enumerate(groups)}
+    waiting = {group: len(group.needs) for group in groups}
+    dependants = defaultdict(list)
+    for group in groups:
+        for needed in group.needs:
+            dependants[needed].append(group)
+    ready = sorted(rank[group] for group in groups if not group.needs)
+    launches = []
+    while ready:
+        launch = _fill([groups[at] for _, at in ready[:_CANDIDATES_TRIED]], tasks, target)
+        launches.append(launch)
+        for group in launch:
+            del ready[bisect.bisect_left(ready, rank[group])]
+            for dependant in dependants[group]:
+                waiting[dependant] -= 1
+                if not waiting[dependant]:
+                    bisect.insort(ready, rank[dependant])
+    return launches
+
+
+def _fill(ready: Sequence[Group], tasks: dict[Group, Task], target: Target) -> list[Group]:
+    """Take the first ready group, and the others that can run beside it."""
+    first = tasks.get(ready[0])
+    updating = _is_update(first)
+    if first is None or not _can_share(first) or not (target.is_gpu or updating):
+        return [ready[0]]
+    launch: list[Group] = []
+    arguments: set[Hashable] = set()
+    routines: set[Hashable] = set()
+    traffic = 0
+    for group in ready:
+        task = tasks.get(group)
+        if task is None or not _can_share(task) or _is_update(task) != updating:
+            continue
+        keys = arguments.union(map(argument_key, task.arguments))
+        texts = routines | {tuple(task.routine.lines)}
+        fits = (len(keys) + 1) * _POINTER_BYTES <= target.argument_bytes
+        small = updating or traffic + task.work.bytes <= _MOST_SHARED_BYTES
+        if not launch or (fits and small and len(texts) <= _MOST_ROUTINES):
+            launch.append(group)
+            arguments, routines, traffic = keys, texts, traffic + task.work.bytes
+    return launch
+
+
+def _can_share(task: Task) -> bool:
+    """Whether a task is sure to run. A plain copy is dropped when its source's buffer is free."""
+    return not is_plain_copy(task.group.members[0]) or not task.group.is_needed
+
+
+def _is_update(task: Task | None) -> bool:
+    if task is None or task.group.is_needed:
+        return False
+    return any(read.op is Op.BUFFER for _, read in task.overwritable)

@@ -1,0 +1,122 @@
+"""What the compiler knows about a device. Every vendor-specific capability is decided here."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from dataclasses import dataclass
+
+from cldiff.runtime.devices import Device
+
+GPU_GROUP_SIZE = 256
+_LEAST_GPU_LOCAL_BYTES = 32 << 10
+_MOST_GPU_LOCAL_BYTES = 48 << 10
+_MOST_CPU_LOCAL_BYTES = 512 << 10
+_MOST_ARGUMENT_BYTES = 4096
+# With CLDIFF_TARGET=gpu a processor plans like a large card, so that it tests the same kernels.
+_IMITATED_COMPUTE_UNITS = 132
+_PRECISIONS = ("highest", "high", "medium")
+
+_precision = "highest"
+_single_item_devices: set[Device] = set()
+
+
+@dataclass(frozen=True)
+class Target:
+    """The limits and abilities that kernels are written for."""
+
+    is_gpu: bool
+    compute_units: int
+    native_lanes: int
+    local_bytes: int
+    argument_bytes: int
+    largest_buffer: int
+    float64: bool
+    attributes: str
+    tensor_cores: bool = False
+
+    @property
+    def group_size(self) -> int:
+        """Work items in a group. One size for all kernels lets any of them share a launch."""
+        return GPU_GROUP_SIZE if self.is_gpu else 1
+
+    @property
+    def lanes(self) -> int:
+        """The width of the vectors that kernels use."""
+        return 4 if self.is_gpu else 16
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Allow TF32 in matmul and convolution (`"high"`, `"medium"`), or forbid it (`"highest"`).
+
+    It matters on NVIDIA cards with TF32 tensor cores, and applies to work submitted afterwards.
+    """
+    global _precision
+    if precision not in _PRECISIONS:
+        raise ValueError(f"the precision must be one of {_PRECISIONS}, not {precision!r}")
+    _precision = precision
+
+
+def get_float32_matmul_precision() -> str:
+    """Return what `set_float32_matmul_precision` set; at first, `"highest"`."""
+    return _precision
+
+
+def target_for(device: Device) -> Target:
+    """Return the target for a device under the current settings."""
+    choice = "cpu" if device in _single_item_devices else os.environ.get("CLDIFF_TARGET", "")
+    return _target(device, choice, _precision != "highest")
+
+
+def avoid_work_groups(device: Device) -> None:
+    """From now on use the templates that run one work item a group, which suit any device."""
+    _single_item_devices.add(device)
+
+
+@functools.cache
+def _target(device: Device, choice: str, allow_tf32: bool) -> Target:
+    if choice not in ("", "cpu", "gpu"):
+        raise ValueError(f"CLDIFF_TARGET must be 'cpu' or 'gpu', not {choice!r}")
+    handle = device.handle
+    native_lanes = handle.native_vector_width_float
+    attributes = []
+    if "Portable Computing Language" in device.platform and device.device_type == "cpu":
+        # Without these PoCL calls its built-in functions, and LLVM halves 512-bit vectors.
+        attributes = ["flatten", "min_vector_width(512)"] if native_lanes >= 16 else ["flatten"]
+    common = Target(
+        is_gpu=False,
+        compute_units=device.max_compute_units,
+        native_lanes=native_lanes,
+        local_bytes=min(handle.local_mem_size, _MOST_CPU_LOCAL_BYTES),
+        argument_bytes=min(handle.max_parameter_size, _MOST_ARGUMENT_BYTES),
+        largest_buffer=handle.max_mem_alloc_size,
+        float64=device.supports_float64,
+        attributes=_attribute_text(attributes),
+    )
+    has_groups = device.max_work_item_sizes[0] >= GPU_GROUP_SIZE
+    has_groups &= handle.local_mem_size >= _LEAST_GPU_LOCAL_BYTES
+    if (choice or device.device_type) == "cpu" or not has_groups:
+        return common
+    if device.device_type == "cpu":
+        units, local_bytes = _IMITATED_COMPUTE_UNITS, _LEAST_GPU_LOCAL_BYTES
+    else:
+        units, local_bytes = common.compute_units, min(common.local_bytes, _MOST_GPU_LOCAL_BYTES)
+        attributes.append(f"reqd_work_group_size({GPU_GROUP_SIZE}, 1, 1)")
+    return dataclasses.replace(
+        common,
+        is_gpu=True,
+        compute_units=units,
+        local_bytes=local_bytes,
+        attributes=_attribute_text(attributes),
+        tensor_cores=allow_tf32 and _has_tf32_tensor_cores(device),
+    )
+
+
+def _has_tf32_tensor_cores(device: Device) -> bool:
+    is_nvidia = "cl_nv_device_attribute_query" in device.handle.extensions
+    return is_nvidia and device.handle.compute_capability_major_nv >= 8
+
+
+def _attribute_text(attributes: list[str]) -> str:
+    return f"__attribute__(({', '.join(attributes)}))" if attributes else ""

@@ -1,0 +1,85 @@
+"""What both contraction templates share: any contraction, seen as a batch of matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cldiff.builder.ops import Op
+from cldiff.builder.terms import Term, Type
+from cldiff.compiler import blocking, loops
+from cldiff.compiler.formula import Draft, Formula, extent
+from cldiff.compiler.loops import Loops
+from cldiff.graph import views
+from cldiff.graph.index import ZERO, Index, Variable
+from cldiff.graph.node import Node
+
+
+class Matrix(NamedTuple):
+    """An operand or the result. Its loops are its own, merged as far as its memory allows.
+
+    `across` runs over an operand's rows or columns and `along` over the depth. For the result,
+    they run over the rows and the columns.
+    """
+
+    formula: Formula
+    term: Term
+    batch: Loops
+    across: Loops
+    along: Loops
+
+    def prefers_along(self, lanes: int) -> bool:
+        """Whether vectors are cheaper along the `along` loops than the `across` ones."""
+        sides = (self.along[-1], self.across[-1])
+        along, across = (loops.vector_cost(self.formula, side, lanes) for side in sides)
+        return along <= across
+
+
+class Product:
+    """The two operands of a group's contraction, and the members computed from its result."""
+
+    def __init__(self, draft: Draft) -> None:
+        node = draft.anchor
+        assert node is not None
+        self.dtype = node.dtype
+        self.parts: int = node.arg.parts
+        self.part = Variable(self.parts)
+        left, right = node.inputs
+        axes = blocking.classify_axes(left.shape, right.shape, node.arg.axes)
+        if axes.swapped:
+            left, right = right, left
+        variables, point = loops.variables_for(tuple(map(max, left.shape, right.shape)))
+        formulas = [Formula(draft) for _ in range(3)]
+        total = Term(Op.CONTRACT, Type(node.dtype))
+        terms = [_operand(formulas[0], left, point), _operand(formulas[1], right, point)]
+        self._define_members(formulas[2], node, point, total)
+
+        def arranged(chosen: Sequence[int], *users: int) -> Loops:
+            return loops.arrange([formulas[n] for n in users], [variables[axis] for axis in chosen])
+
+        batch, depth = arranged(axes.batch, 0, 1, 2), arranged(axes.depth, 0, 1)
+        rows, columns = arranged(axes.rows, 0, 2), arranged(axes.columns, 1, 2)
+        self.extents = blocking.Extents(*map(extent, (batch, rows, columns, depth)))
+        draft.require_range(max(self.extents))
+        loops.place_outputs(formulas[2], [self.part, *batch, *rows, *columns])
+        self.left = _matrix(formulas[0], terms[0], batch, rows, depth)
+        self.right = _matrix(formulas[1], terms[1], batch, columns, depth)
+        self.result = _matrix(formulas[2], total, batch, rows, columns)
+
+    def _define_members(
+        self, formula: Formula, node: Node, point: views.Coordinates, total: Term
+    ) -> None:
+        at = tuple(ZERO if axis in node.arg.axes else x for axis, x in enumerate(point))
+        at = (Index.of(self.part), *at) if self.parts > 1 else at
+        formula.define(node, at, total)
+        for member in formula.draft.members[1:]:
+            formula.define(member, views.reshape(at, node.shape, member.shape))
+
+
+def _operand(formula: Formula, node: Node, point: views.Coordinates) -> Term:
+    at = tuple(ZERO if size == 1 else x for x, size in zip(point, node.shape, strict=True))
+    return formula.value(node, at)
+
+
+def _matrix(formula: Formula, term: Term, *sides: Loops) -> Matrix:
+    return Matrix(formula, term, *(loops.merge(formula, side) for side in sides))

@@ -1,0 +1,256 @@
+"""Elementwise work and reductions: one pass over the kept loops, several over the reduced ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from cldiff import dtypes
+from cldiff.builder.ops import Op
+from cldiff.builder.terms import Term, Type, apply, literal, minimum, post_order, select
+from cldiff.compiler import loops, tuning
+from cldiff.compiler.formula import Draft, Formula, Output
+from cldiff.compiler.point import Lanes, Point
+from cldiff.compiler.rewriting import identity_of
+from cldiff.compiler.templates.iteration import Bound, Share, Space
+from cldiff.graph import views
+from cldiff.graph.index import ZERO, Index, Variable
+from cldiff.graph.node import Node
+
+# Rounding errors grow with the length of a running sum, so long ones restart this often.
+_STEPS_PER_BLOCK = 256
+_WIDEST_EXCHANGE = 16
+
+
+def sweep(draft: Draft) -> int:
+    """Write a group that has no anchor, or a reduction as its anchor."""
+    return _Sweep(draft).write()
+
+
+class _Sweep:
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        self.routine = draft.routine
+        self.formula = Formula(draft)
+        self.parts = draft.anchor.arg.parts if draft.anchor else 1
+        self.part = Variable(self.parts)
+        self.reductions: list[Term] = []
+        self.known: dict[Term, Term] = {}
+        self.team = 1
+        self._choose_loops(*self._lower())
+
+    def _lower(self) -> tuple[loops.Loops, loops.Loops]:
+        """Define every member, and return the kept and the reduced loops."""
+        anchor, formula = self.draft.anchor, self.formula
+        domain = anchor.inputs[0] if anchor else self.draft.members[0]
+        axes = anchor.arg.axes if anchor else ()
+        self.size = domain.size
+        variables, point = loops.variables_for(domain.shape)
+        row = tuple(ZERO if axis in axes else at for axis, at in enumerate(point))
+        row_shape = tuple(1 if axis in axes else size for axis, size in enumerate(domain.shape))
+        for member in self.draft.members:
+            if member.op is Op.REDUCE:
+                source = member.inputs[0]
+                body = formula.value(source, views.reshape(point, domain.shape, source.shape))
+                self.reductions.append(Term(Op.REDUCE, Type(member.dtype), (body,), member.arg.op))
+                part = (Index.of(self.part),) if self.parts > 1 else ()
+                at = views.reshape(row, row_shape, member.shape[len(part) :])
+                formula.define(member, part + at, self.reductions[-1])
+            elif member.size == self.size:
+                formula.define(member, views.reshape(point, domain.shape, member.shape))
+            else:
+                formula.define(member, views.reshape(row, row_shape, member.shape))
+        kept = [variable for axis, variable in enumerate(variables) if axis not in axes]
+        return kept, [variables[axis] for axis in axes]
+
+    def _choose_loops(self, kept: loops.Loops, reduced: loops.Loops) -> None:
+        formula, target = self.formula, self.draft.target
+        kept, reduced = (loops.merge(formula, loops.arrange([formula], x)) for x in (kept, reduced))
+        self.lanes: Lanes | None = None
+        self.along_rows = False
+        if kept or reduced:
+            candidates = [*reversed(reduced), *reversed(kept)]
+            inner = min(candidates, key=lambda loop: loops.vector_cost(formula, loop, target.lanes))
+            self.along_rows = inner in reduced
+            owner = reduced if self.along_rows else kept
+            owner.append(owner.pop(owner.index(inner)))
+            self.lanes = Lanes(inner, loops.lanes_for(formula, inner))
+        # Memory follows the kept loops, except that vectors must be contiguous.
+        order = [*kept, *reduced] if self.along_rows else [*kept[:-1], *reduced, *kept[-1:]]
+        loops.place_outputs(formula, [self.part, *order])
+        count = self.lanes.count if self.lanes else 1
+        outer = [self.part, *kept] if self.parts > 1 else kept
+        self.kept = Space(self.routine, outer, 1 if self.along_rows else count)
+        self.reduced = Space(self.routine, reduced, count if self.along_rows else 1)
+        self.steps_per_part = -(-self.reduced.steps // self.parts)
+        self.draft.require_range(self.reduced.size)
+
+    def write(self) -> int:
+        if self.reductions and self.draft.target.is_gpu:
+            return self._write_for_teams()
+        work = self.steps_per_part * (len(self.formula.positions) + 2)
+        share = Share(self.draft, self.kept, work)
+        with share.each() as bound:
+            if self.reductions:
+                self._reduce(bound, literal(True, dtypes.bool_))
+            else:
+                self._map(Point(self.draft, bound, self.lanes))
+        return share.groups
+
+    def _map(self, point: Point) -> None:
+        outputs = self.formula.outputs
+        # All loads come before all stores, so an output may take the buffer of an input.
+        for output in outputs:
+            self.routine.let(point.value(output.term))
+        for output in outputs:
+            point.write(output)
+            for read in self._read_only_at(output):
+                self.draft.overwritable.append((output.node, read))
+
+    def _read_only_at(self, output: Output) -> list[Node]:
+        assert output.position is not None
+        matches: dict[Node, bool] = {}
+        for position in self.formula.positions:
+            read = position.node
+            if read is not None and read not in self.draft.stored:
+                alike = read.dtype is output.node.dtype and read.size == output.node.size
+                same = alike and position.index == output.position.index
+                matches[read] = matches.get(read, True) and same
+        return [read for read, same in matches.items() if same]
+
+    def _write_for_teams(self) -> int:
+        """Let a team of work items share each point of the kept loops."""
+        routine, kept, target = self.routine, self.kept, self.draft.target
+        self.draft.require_range(kept.size)
+        self.team = tuning.team_size(target, kept.steps, self.steps_per_part, self.along_rows)
+        teams = target.group_size // self.team
+        self.thread = routine.thread()
+        # Neighbouring work items must read neighbouring memory.
+        self.spacing = 1 if self.along_rows else teams
+        self.member = routine.let(self.thread / self.spacing % self.team)
+        team_number = self.thread / self.team if self.along_rows else self.thread % teams
+        step, steps = routine.group * teams + team_number, routine.size(kept.steps)
+        if self.team > 1:
+            kinds = dict.fromkeys(reduction.dtype for reduction in self.reductions)
+            length = target.group_size * kept.lanes
+            self.exchange = {dtype: routine.local(dtype, length) for dtype in kinds}
+        # Teams past the end must still meet the barriers, so they repeat the last point.
+        bound = kept.coordinates(minimum(step, steps - 1) * kept.lanes)
+        self._reduce(bound, routine.let(step < steps))
+        return -(-kept.steps // teams)
+
+    def _reduce(self, bound: Bound, active: Term) -> None:
+        """Pass over the reduced loops until all reductions and full-size outputs are done."""
+        passes = _passes([output.term for output in self.formula.outputs])
+        full = [output for output in self.formula.outputs if self._is_full(output)]
+        needed = [term for term in self.reductions if term in passes]
+        last = max([passes[term] - 1 for term in needed] + [passes[x.term] for x in full])
+        for number in range(last + 1):
+            reductions = [term for term in needed if passes[term] == number + 1]
+            outputs = [output for output in full if passes[output.term] == number]
+            self._pass(bound, reductions, outputs, active)
+        with self.routine.when(active & self.member.equals(0) if self.team > 1 else active):
+            point = Point(self.draft, bound, None if self.along_rows else self.lanes, self.known)
+            for output in self.formula.outputs:
+                if not self._is_full(output):
+                    point.write(output)
+
+    def _is_full(self, output: Output) -> bool:
+        return output.node.op is not Op.REDUCE and output.node.size == self.size
+
+    def _pass(
+        self, bound: Bound, reductions: Sequence[Term], outputs: Sequence[Output], active: Term
+    ) -> None:
+        routine = self.routine
+        totals = [self._accumulator(reduction) for reduction in reductions]
+        with self._blocks(bound, reductions, totals) as (start, stop, accumulators):
+            with self._steps(start, stop) as inner:
+                point = Point(self.draft, bound | inner, self.lanes, self.known)
+                for reduction, accumulator in zip(reductions, accumulators, strict=True):
+                    value = point.value(reduction.operands[0])
+                    if self.along_rows:
+                        value = select(point.valid, value, _neutral(reduction))
+                    routine.assign(accumulator, apply(reduction.detail, accumulator, value))
+                for output in outputs:
+                    routine.let(point.value(output.term))
+                    with routine.when(active):
+                        point.write(output)
+        for reduction, total in zip(reductions, totals, strict=True):
+            value = routine.read(total)
+            while self.along_rows and value.lanes > 1:
+                half = value.lanes // 2
+                halves = value.pick(*range(half)), value.pick(*range(half, 2 * half))
+                value = apply(reduction.detail, *halves)
+            self.known[reduction] = routine.let(self._across_team(reduction.detail, value))
+
+    def _accumulator(self, reduction: Term) -> Term:
+        return self.routine.variable(_neutral(reduction).spread(self.lanes.count if self.lanes else 1))
+
+    @contextmanager
+    def _blocks(
+        self, bound: Bound, reductions: Sequence[Term], totals: Sequence[Term]
+    ) -> Iterator[tuple[Term, Term, Sequence[Term]]]:
+        """Yield each range of this part's positions, with the accumulators for it."""
+        routine, reduced = self.routine, self.reduced
+        start, stop = routine.index(0), routine.size(reduced.size)
+        if self.parts > 1:
+            span = routine.size(self.steps_per_part * reduced.lanes)
+            start = bound[self.part] * span
+            stop = minimum(start + span, stop)
+        sums = any(r.detail is Op.ADD and r.dtype.is_floating_point for r in reductions)
+        if not sums or self.steps_per_part <= _STEPS_PER_BLOCK * self.team:
+            yield start, stop, totals
+            return
+        block = _STEPS_PER_BLOCK * self.team * reduced.lanes
+        with routine.loop(start, stop, block) as first:
+            accumulators = [self._accumulator(reduction) for reduction in reductions]
+            yield first, minimum(first + block, stop), accumulators
+            for reduction, total, subtotal in zip(reductions, totals, accumulators, strict=True):
+                routine.assign(total, apply(reduction.detail, total, subtotal))
+
+    @contextmanager
+    def _steps(self, start: Term, stop: Term) -> Iterator[Bound]:
+        reduced = self.reduced
+        if self.draft.target.is_gpu:
+            start = start + self.member * reduced.lanes
+            unroll = 4 if self.steps_per_part > 2 * self.team else 1
+            with reduced.stride(start, stop, self.team * reduced.lanes, unroll) as inner:
+                yield inner
+        else:
+            with self.routine.when(start < stop), reduced.walk(start, stop, reduced.lanes) as step:
+                yield step[0]
+
+    def _across_team(self, op: Op, value: Term) -> Term:
+        """Combine the members' values, in an order that gives them all the same bits."""
+        routine, lanes = self.routine, value.lanes
+        combined = 1
+        while combined < self.team:
+            exchange = self.exchange[value.dtype]
+            count = min(self.team // combined, _WIDEST_EXCHANGE)
+            routine.barrier()
+            routine.store(exchange, self.thread * lanes, value, aligned=True)
+            routine.barrier()
+            first = self.thread - self.member % (combined * count) * self.spacing
+            values = [
+                exchange.load((first + other * combined * self.spacing) * lanes, lanes, aligned=True)
+                for other in range(count)
+            ]
+            while len(values) > 1:
+                values = [apply(op, *values[at : at + 2]) for at in range(0, len(values), 2)]
+            value = routine.let(values[0])
+            combined *= count
+        return value
+
+
+def _neutral(reduction: Term) -> Term:
+    return literal(identity_of(reduction.detail, reduction.dtype), reduction.dtype)
+
+
+def _passes(roots: Sequence[Term]) -> dict[Term, int]:
+    """Count, for every term, the passes over the reduced loops that must come before it."""
+    passes: dict[Term, int] = {}
+    for root in roots:
+        for term in post_order(root, passes):
+            before = max((passes[operand] for operand in term.operands), default=0)
+            passes[term] = before + (term.op is Op.REDUCE)
+    return passes

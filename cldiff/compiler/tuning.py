@@ -1,0 +1,71 @@
+"""How elementwise work and reductions are divided among a device's work items.
+
+Every choice depends on shapes and on the device alone, so a sum always rounds the same way.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from cldiff.compiler.target import Target
+from cldiff.dtypes import Shape
+
+# Below this many vector operations, handing work to another core costs more than it saves.
+_LEAST_CPU_WORK = 4096
+_GROUPS_PER_CORE = 8
+_LONGEST_CPU_PART = 1 << 22
+
+
+def round_up(number: int, multiple: int) -> int:
+    """Return the least multiple that is no smaller than `number`."""
+    return -(-number // multiple) * multiple
+
+
+def steps_per_group(target: Target, steps: int, work_per_step: int) -> int:
+    """Return how many independent steps each work group takes."""
+    if target.is_gpu:
+        return target.group_size
+    groups = min(steps * work_per_step // _LEAST_CPU_WORK, target.compute_units * _GROUPS_PER_CORE)
+    if groups > target.compute_units:
+        groups -= groups % target.compute_units
+    return -(-steps // max(groups, 1))
+
+
+def reduction_parts(target: Target, shape: Shape, axes: Sequence[int]) -> int:
+    """Return into how many partial results a reduction is split, to occupy the whole device."""
+    length = math.prod(shape[axis] for axis in axes)
+    results = math.prod(shape) // length
+    along_rows = math.prod(shape[min(axes) :]) == length
+    if target.is_gpu:
+        groups = results if along_rows else -(-results // 32)
+        shortest_part = 4096 if along_rows else 256
+        if length <= 8 * shortest_part or groups >= 2 * target.compute_units:
+            return 1
+        return min(length // shortest_part, -(-8 * target.compute_units // groups))
+    groups = results if along_rows else -(-results // (4 * target.lanes))
+    parts = -(-length // _LONGEST_CPU_PART)
+    if groups < 2 * target.compute_units and length >= 4096 and length * results >= 1 << 16:
+        parts = max(parts, min(length // 1024, 4 * target.compute_units))
+    return parts
+
+
+def team_size(target: Target, results: int, steps: int, along_rows: bool) -> int:
+    """Return how many of a GPU's work items share each of `results` reductions."""
+    crowded = results >= 2 * target.compute_units * target.group_size
+    if steps <= 16 or (crowded and not along_rows):
+        return 4 if along_rows and steps > 4 else 1
+    if along_rows:
+        return 16 if steps <= 256 else target.group_size
+    return 32 if results >= 8 else target.group_size
+
+
+def merge_piece(target: Target) -> int:
+    """Return how many elements of a merge one work item produces."""
+    return 8 if target.is_gpu else 4096
+
+
+def scatter_owners(target: Target, columns: int, rows: int) -> int:
+    """Return among how many work items a scatter's rows are divided. Each reads every position."""
+    wanted = target.compute_units * target.group_size if target.is_gpu else target.compute_units
+    return max(min(wanted // columns, rows), 1)

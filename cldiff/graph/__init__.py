@@ -1,0 +1,1 @@
+"""What to compute: lazy nodes, and views as exact integer index maps."""

@@ -1,0 +1,77 @@
+"""Graphs as flat, hashable descriptions, which is what caches are keyed on."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from cldiff.builder.ops import Op
+from cldiff.dtypes import DType, Shape
+from cldiff.graph.node import Node
+
+_END = -1
+_describe = attrgetter("op", "shape", "dtype", "arg")
+
+
+class Structure(NamedTuple):
+    """A graph without its data. `links` lists the inputs of each entry in turn."""
+
+    entries: tuple[tuple[Op, Shape, DType, Any], ...]
+    links: tuple[int, ...]
+
+    def inputs(self) -> Iterator[tuple[int, ...]]:
+        """Yield the positions of each entry's inputs."""
+        start = 0
+        for _ in self.entries:
+            end = self.links.index(_END, start)
+            yield self.links[start:end]
+            start = end + 1
+
+
+def walk(roots: Iterable[Node], boundary: Container[Node] = ()) -> tuple[list[Node], list[int]]:
+    """Return the distinct roots and all that they need, breadth first, and the links among them.
+
+    The inputs of nodes in `boundary` are left out.
+    """
+    nodes = list(dict.fromkeys(roots))
+    positions = {node: position for position, node in enumerate(nodes)}
+    links: list[int] = []
+    link = links.append
+    for node in nodes:
+        if node not in boundary:
+            for source in node.inputs:
+                position = positions.get(source)
+                if position is None:
+                    position = positions[source] = len(nodes)
+                    nodes.append(source)
+                link(position)
+        link(_END)
+    return nodes, links
+
+
+def describe(nodes: Sequence[Node], links: Sequence[int]) -> Structure:
+    """Return the structure of what `walk` found."""
+    return Structure(tuple(map(_describe, nodes)), tuple(links))
+
+
+def creation_order(nodes: Sequence[Node]) -> list[int]:
+    """Return the positions of the nodes, leaves first and then as the program made them."""
+    return sorted(range(len(nodes)), key=lambda at: nodes[at].serial if nodes[at].inputs else -1)
+
+
+class Subgraph:
+    """A graph that stands for a function. One SUBGRAPH node calls it, and the compiler inlines it.
+
+    `arguments` gives, for each input of that node, its position here (None if it is unused).
+    """
+
+    def __init__(self, arguments: Sequence[Node], results: Sequence[Node]) -> None:
+        nodes, links = walk(results)
+        positions = {node: position for position, node in enumerate(nodes)}
+        self.structure = describe(nodes, links)
+        self.order = creation_order(nodes)
+        self.arguments = [positions.get(argument) for argument in arguments]
+        self.results = [positions[result] for result in results]
+        self.numbers = {at: node.data for at, node in enumerate(nodes) if node.data is not None}
+        self.is_costly = len(results) == 1 and any(node.op is Op.CONTRACT for node in nodes)

@@ -1,0 +1,1 @@
+"""The driver: devices, buffers, programs and launches. The only importer of pyopencl."""

@@ -1,0 +1,78 @@
+"""Finding the OpenCL devices that work, and saying what to install when there is none."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import sys
+from glob import glob
+from typing import Any
+
+from cldiff import errors
+from cldiff.runtime.driver import DriverError, cl, platforms
+
+_DRIVER_ADVICE = {
+    "linux": "Install your GPU vendor's OpenCL driver, or PoCL for the CPU (Debian and Ubuntu: "
+    "`apt install pocl-opencl-icd`; conda: `conda install -c conda-forge pocl`). Mesa's Rusticl "
+    "lists its devices only when RUSTICL_ENABLE names their driver.",
+    "darwin": "macOS ships an OpenCL driver; if it is missing, install PoCL "
+    "(`conda install -c conda-forge pocl`).",
+    "win32": "Install your GPU vendor's graphics driver, or Intel's CPU Runtime for OpenCL.",
+}
+
+
+def working_handles() -> list[Any]:
+    """Return the usable devices, best first; raise with advice if there is none."""
+    handles, problems = _listed_handles(), []
+    working = []
+    for handle in sorted(handles, key=_preference, reverse=True):
+        if problem := _problem(handle):
+            problems.append(f"{handle.name.strip()}: {problem}.")
+        else:
+            working.append(handle)
+    if not working:
+        advice = _DRIVER_ADVICE.get(sys.platform, _DRIVER_ADVICE["linux"])
+        kind = errors.DeviceNotFound if platforms() else errors.PlatformNotFoundKhr
+        raise kind(" ".join(["No usable OpenCL device was found.", *problems, advice]))
+    return working
+
+
+def is_gpu(handle: Any) -> bool:
+    """Whether a device is anything but a processor."""
+    return not handle.type & cl.device_type.CPU
+
+
+def _listed_handles() -> list[Any]:
+    # The same driver can be registered twice.
+    distinct = {(platform.name, platform.version): platform for platform in platforms()}
+    handles = []
+    for platform in distinct.values():
+        try:
+            handles += platform.get_devices()
+        except DriverError:
+            continue
+    return handles
+
+
+def _preference(handle: Any) -> tuple[bool, bool, int, list[int]]:
+    """Rank GPUs first, separate cards before built-in ones, and newer drivers before older."""
+    gpu = is_gpu(handle)
+    version = [int(part) for part in re.findall(r"\d+", handle.driver_version)[:2]]
+    return gpu, gpu and not handle.host_unified_memory, handle.max_compute_units, version
+
+
+def _problem(handle: Any) -> str | None:
+    """Say why a device cannot be used, if it cannot."""
+    if not handle.available or not handle.compiler_available:
+        return "the device is unavailable or has no compiler"
+    if "PoCL 3.0" in handle.platform.version and not _can_link():
+        # Asking the driver is no option: it would end the process.
+        return "PoCL needs a system linker and C library; install gcc (`apt install gcc`)"
+    return None
+
+
+def _can_link() -> bool:
+    libraries = ("/usr/lib*/gcc/*/*/libgcc.a", "/opt/*/*/root/usr/lib/gcc/*/*/libgcc.a")
+    has_libgcc = any(glob(pattern) for pattern in libraries)
+    has_libc = glob("/usr/lib*/crti.o") or glob("/usr/lib*/*/crti.o")
+    return bool(shutil.which("ld") and has_libgcc and has_libc)

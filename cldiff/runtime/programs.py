@@ -1,0 +1,125 @@
+"""Building kernels, at most once each."""
+
+from __future__ import annotations
+
+import warnings
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from cldiff import errors
+from cldiff.runtime import disk_cache, profiling
+from cldiff.runtime.driver import DriverError, cl, translate
+
+KERNELS_KEPT = 2048
+
+
+class Source(Protocol):
+    """One kernel's OpenCL C. Its name is derived from its text, so equal names mean equal code."""
+
+    @property
+    def name(self) -> str:
+        """The kernel function's name."""
+
+    @property
+    def preamble(self) -> Sequence[str]:
+        """The pragmas and functions that it needs, in order."""
+
+    @property
+    def definition(self) -> str:
+        """The kernel function."""
+
+
+def program_text(sources: Sequence[Source]) -> str:
+    """Return one program that defines all of `sources`."""
+    preamble = dict.fromkeys(piece for source in sources for piece in source.preamble)
+    return "\n\n".join([*preamble, *(source.definition for source in sources)]) + "\n"
+
+
+class Kernel:
+    """A built kernel. It remembers its arguments, so one thread at a time may use it."""
+
+    def __init__(self, program: Any, source: Source, device: Any) -> None:
+        self.program = program
+        self.device = device
+        self.source = source
+        self.handle = cl.Kernel(program, source.name)
+        self.set_buffer = self.handle.set_arg
+        # `set_arg` accepts bytes too, but only after 20 microseconds of trying other types.
+        self.set_bytes = getattr(self.handle, "_set_arg_buf", self.handle.set_arg)
+        limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        self.group_limit: int = self.handle.get_work_group_info(limit, device)
+
+    def copy(self) -> Kernel:
+        """Return the same code with arguments of its own."""
+        return Kernel(self.program, self.source, self.device)
+
+
+class Programs:
+    """The kernels built for one device."""
+
+    def __init__(self, context: Any, device: Any) -> None:
+        self._context = context
+        self._device = device
+        self._kernels: OrderedDict[str, Kernel] = OrderedDict()
+        self._options = ["-w"]
+        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        driver = (device.platform.version, device.driver_version, device.name, device.version)
+        self._identity = repr((driver, device.native_vector_width_float, self._options))
+
+    def kernels(self, sources: Iterable[Source]) -> dict[str, Kernel]:
+        """Return the kernels by name, building the new ones as one program."""
+        wanted = {source.name: source for source in sources}
+        new = [source for name, source in wanted.items() if name not in self._kernels]
+        if new:
+            program = self.build(program_text(new))
+            for source in new:
+                self._kernels[source.name] = Kernel(program, source, self._device)
+            profiling.count_builds(len(new))
+        found = {name: self._kernels[name] for name in wanted}
+        for name in found:
+            self._kernels.move_to_end(name)
+        while len(self._kernels) > KERNELS_KEPT:
+            self._kernels.popitem(last=False)
+        return found
+
+    def probe(self) -> None:
+        """Raise unless the driver can build a program."""
+        self.build("kernel void probe(global float *x) { x[0] = 1.0f; }")
+
+    def build(self, text: str) -> Any:
+        """Return the built program for `text`, from the disk cache if it is there."""
+        key = self._identity + text
+        if binary := disk_cache.load(key):
+            try:
+                return cl.Program(self._context, [self._device], [binary]).build(self._options)
+            except DriverError:
+                pass  # The driver changed without changing its version: build from source.
+        program = self._compile(text)
+        disk_cache.store(key, bytes(program.get_info(cl.program_info.BINARIES)[0]))
+        return program
+
+    def _compile(self, text: str) -> Any:
+        # `cl.Program` would put a second cache in front of the driver, and drop the build log.
+        program = cl._cl._Program(self._context, text)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", cl.CompilerWarning)
+                program._build(" ".join(self._options).encode(), [self._device])
+        except DriverError as error:
+            failure = translate(error)
+            if isinstance(failure, errors.BuildProgramFailure):
+                log = program.get_build_info(self._device, cl.program_build_info.LOG)
+                failure = errors.BuildProgramFailure(self._explain(log), log, text)
+            raise failure from None
+        return program
+
+    def _explain(self, log: str) -> str:
+        message = f"a kernel did not build for {self._device.name.strip()}:\n{log.strip()}"
+        if "unknown target CPU" in log:
+            message += (
+                "\nThis PoCL is older than the processor. Install a newer one "
+                "(`apt install pocl-opencl-icd` or `conda install -c conda-forge pocl`)."
+            )
+        return message

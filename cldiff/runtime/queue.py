@@ -1,0 +1,159 @@
+"""One device's in-order stream of launches and copies."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from cldiff.runtime import profiling
+from cldiff.runtime.buffers import Buffer, Pool
+from cldiff.runtime.driver import DriverError, cl, translate
+from cldiff.runtime.faults import REPORT_LENGTH, Fault
+from cldiff.runtime.programs import Kernel, Programs, program_text
+
+Array = np.ndarray[Any, Any]
+
+# A kernel with its arguments set, its global and local sizes, and what it does.
+Command = tuple[Kernel, tuple[int], tuple[int], profiling.Work]
+
+# The host may run this far ahead of the device, which bounds the driver's memory.
+_LAUNCHES_PER_MILESTONE = 512
+_MILESTONES_AHEAD = 2
+_UPLOADS_AHEAD = 8
+
+_enqueue = cl.enqueue_nd_range_kernel
+_opened: list[Queue] = []
+
+
+class Queue:
+    """A device's context, memory, kernels and commands. Callers serialise their use of it."""
+
+    def __init__(self, device: Any) -> None:
+        _check_process()
+        try:
+            self.context = cl.Context([device])
+            self._plain = self._current = cl.CommandQueue(self.context)
+        except DriverError as error:
+            raise translate(error) from None
+        self._timed: Any = None
+        self.pool = Pool(self.context, device.max_mem_alloc_size)
+        self.programs = Programs(self.context, device)
+        self._uploads: deque[Any] = deque()
+        self._milestones: deque[Any] = deque()
+        self._launches = 0
+        self.fault_report = self.table(np.zeros(REPORT_LENGTH, np.int64))
+        self.may_have_faulted = False
+        _opened.append(self)
+
+    @property
+    def handle(self) -> Any:
+        """The pyopencl queue. Profiles get their own, since timestamps slow launches down."""
+        _check_process()
+        if profiling.active and self._timed is None:
+            timed = cl.command_queue_properties.PROFILING_ENABLE
+            self._timed = cl.CommandQueue(self.context, properties=timed)
+        wanted = self._timed if profiling.active else self._plain
+        if wanted is not self._current:
+            self._current.finish()
+            self._current = wanted
+        return wanted
+
+    def launch(self, commands: Iterable[Command]) -> None:
+        """Enqueue kernels whose arguments are set."""
+        try:
+            handle = self.handle
+            for kernel, global_size, local_size, work in commands:
+                event = _enqueue(handle, kernel.handle, global_size, local_size)
+                if handle is self._timed:
+                    source = kernel.source
+                    run = profiling.KernelRun(source.name, program_text([source]), *work, event)
+                    profiling.record(run)
+                self._launches += 1
+                if self._launches % _LAUNCHES_PER_MILESTONE == 0:
+                    self._milestones.append(event)
+                    if len(self._milestones) > _MILESTONES_AHEAD:
+                        self._milestones.popleft().wait()
+        except DriverError as error:
+            raise translate(error) from None
+
+    def upload(self, array: Array) -> Buffer:
+        """Start copying an array, which must not change afterwards, into a new buffer."""
+        buffer = self.pool.allocate(array.nbytes)
+        self.write(buffer, array)
+        return buffer
+
+    def write(self, buffer: Buffer, array: Array) -> None:
+        """Start copying an array, which must not change afterwards, into `buffer`."""
+        if array.size == 0:
+            return
+        try:
+            # The event keeps the array alive; dropping it waits for the copy.
+            contiguous = np.ascontiguousarray(array)
+            event = cl.enqueue_copy(self.handle, buffer.handle, contiguous, is_blocking=False)
+            self._uploads.append(event)
+            if len(self._uploads) > _UPLOADS_AHEAD:
+                self._uploads.popleft()
+        except DriverError as error:
+            raise translate(error) from None
+
+    def table(self, array: Array) -> Buffer:
+        """Return a small buffer, outside the pool, that holds `array`."""
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        try:
+            return Buffer(cl.Buffer(self.context, flags, hostbuf=array), self.pool, 0)
+        except DriverError as error:
+            raise translate(error) from None
+
+    def read(self, buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """Wait for the commands so far, and return a copy of a buffer's contents."""
+        array = np.empty(shape, dtype)
+        self._wait(buffer if array.size else None, array)
+        return array
+
+    def finish(self) -> None:
+        """Wait for the commands so far."""
+        self._wait(None, None)
+
+    def _wait(self, source: Buffer | None, destination: Array | None) -> None:
+        """Drain the queue in one round trip, and raise the fault that a kernel reported."""
+        report = np.zeros(REPORT_LENGTH, np.int64)
+        try:
+            handle = self.handle
+            if self.may_have_faulted:
+                copy = cl.enqueue_copy(handle, report, self.fault_report.handle, is_blocking=False)
+                self._uploads.append(copy)
+            if source is None:
+                handle.finish()
+            else:
+                cl.enqueue_copy(handle, destination, source.handle)
+        except DriverError as error:
+            raise translate(error) from None
+        self._uploads.clear()
+        self.may_have_faulted = False
+        if report[0]:
+            self.write(self.fault_report, np.zeros_like(report))
+            raise Fault(report[:1].view(np.int32)[0]).error(int(report[2]), int(report[3]))
+
+
+_forked = False
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = bool(_opened)
+
+
+def _check_process() -> None:
+    if _forked:
+        raise RuntimeError(
+            "OpenCL cannot be used in a forked process once its parent has used it; "
+            "start processes with multiprocessing's 'spawn' method"
+        )
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)

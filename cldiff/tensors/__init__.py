@@ -1,0 +1,1 @@
+"""What makes immutable values behave as PyTorch's tensors: storage, aliases and writes."""

@@ -1,0 +1,146 @@
+"""The steps from a storage to a view: reading through them, and writing back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cldiff.dtypes import Shape
+from cldiff.graph.index import row_major_strides
+from cldiff.graph.views import AffineRow, Steps, matching_runs
+from cldiff.tape import primitives
+from cldiff.tape.value import Value
+
+Strides = tuple[int, ...]
+
+
+class Reshape(NamedTuple):
+    """The same elements in another shape."""
+
+    shape: Shape
+
+    def read(self, source: Value) -> Value:
+        """Return the view of `source`."""
+        return primitives.reshape(source, self.shape)
+
+    def strides(self, shape: Shape, strides: Strides) -> Strides | None:
+        """Return the view's strides, or None if no strides can describe it."""
+        if 0 in shape:
+            return row_major_strides(self.shape)
+        result: list[int] = []
+        for old, new in matching_runs(shape, self.shape):
+            run = [pair for pair in zip(shape[old], strides[old], strict=True) if pair[0] != 1]
+            if any(outer[1] != size * inner for outer, (size, inner) in zip(run, run[1:])):
+                return None
+            unit = run[-1][1] if run else 1
+            result += [stride * unit for stride in row_major_strides(self.shape[new])]
+        return tuple(result)
+
+
+class Permute(NamedTuple):
+    """The axes in another order."""
+
+    order: tuple[int, ...]
+
+    def read(self, source: Value) -> Value:
+        """Return the view of `source`."""
+        return primitives.permute(source, self.order)
+
+    def strides(self, shape: Shape, strides: Strides) -> Strides:
+        """Return the view's strides."""
+        return tuple([strides[axis] for axis in self.order])
+
+
+class Expand(NamedTuple):
+    """A broadcast."""
+
+    shape: Shape
+
+    def read(self, source: Value) -> Value:
+        """Return the view of `source`."""
+        return primitives.expand(source, self.shape)
+
+    def strides(self, shape: Shape, strides: Strides) -> Strides:
+        """Return the view's strides."""
+        added = len(self.shape) - len(shape)
+        kept = zip(shape, self.shape[added:], strides, strict=True)
+        return (0,) * added + tuple(stride if old == new else 0 for old, new, stride in kept)
+
+
+class Slice(NamedTuple):
+    """Evenly spaced elements along one axis."""
+
+    axis: int
+    start: int
+    length: int
+    step: int = 1
+
+    def read(self, source: Value) -> Value:
+        """Return the view of `source`."""
+        return primitives.take_slice(source, *self)
+
+    def strides(self, shape: Shape, strides: Strides) -> Strides:
+        """Return the view's strides."""
+        return primitives.resized(strides, self.axis, strides[self.axis] * self.step)
+
+
+class Linear(NamedTuple):
+    """Any other strided view, such as a diagonal. Its rows have no divisors and stay inside."""
+
+    rows: tuple[AffineRow, ...]
+    shape: Shape
+
+    def read(self, source: Value) -> Value:
+        """Return the view of `source`."""
+        return primitives.affine(source, self.rows, self.shape)
+
+    def strides(self, shape: Shape, strides: Strides) -> Strides:
+        """Return the view's strides."""
+        pairs = list(zip(self.rows, strides, strict=True))
+        axes = range(len(self.shape))
+        return tuple(sum(row.factors[axis] * stride for row, stride in pairs) for axis in axes)
+
+
+Step = Reshape | Permute | Expand | Slice | Linear
+
+
+def read_through(source: Value, steps: Sequence[Step]) -> Value:
+    """Return the view that `steps` make of `source`."""
+    for step in steps:
+        source = step.read(source)
+    return source
+
+
+def write_through(source: Value, steps: Sequence[Step], new: Value) -> Value:
+    """Return `source` with the elements of its view replaced by `new`."""
+    if any(isinstance(step, (Expand, Linear)) for step in steps):
+        flat = primitives.reshape(source, (source.size,))
+        index = primitives.reshape(read_through(primitives.positions(source.shape), steps), (new.size,))
+        written = primitives.scatter(flat, 0, index, primitives.reshape(new, index.shape), add=False)
+        return primitives.reshape(written, source.shape)
+    views = [source]
+    for step in steps[:-1]:
+        views.append(step.read(views[-1]))
+    for step, old in zip(reversed(steps), reversed(views), strict=False):
+        if isinstance(step, Reshape):
+            new = primitives.reshape(new, old.shape)
+        elif isinstance(step, Permute):
+            new = primitives.permute(new, tuple(map(step.order.index, range(len(step.order)))))
+        elif isinstance(step, Slice) and new.shape != old.shape:
+            new = primitives.put_slice(old, new, Steps(step.axis, step.start, step.step))
+    return new
+
+
+def is_contiguous(shape: Shape, strides: Strides) -> bool:
+    """Whether strides are row-major on every axis where it matters."""
+    axes = zip(shape, strides, row_major_strides(shape), strict=True)
+    return 0 in shape or all(size == 1 or stride == plain for size, stride, plain in axes)
+
+
+def dense_strides(shape: Shape, strides: Strides) -> Strides | None:
+    """Return gapless strides in the same order of axes, or None if that order is row-major."""
+    moving = [axis for axis, stride in enumerate(strides) if stride and shape[axis] != 1]
+    ranked = iter(sorted(moving, key=lambda axis: -strides[axis]))
+    order = [next(ranked) if axis in moving else axis for axis in range(len(shape))]
+    dense = row_major_strides([shape[axis] for axis in order])
+    return None if order == sorted(order) else tuple(dense[order.index(x)] for x in range(len(order)))

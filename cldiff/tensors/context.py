@@ -1,0 +1,46 @@
+"""What each thread is in the middle of: its pending tensors, and the capture under way."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Hashable, MutableMapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from cldiff.tensors.core import TensorCore
+    from cldiff.tensors.live import Live
+    from cldiff.tensors.storage import Storage
+
+FIRST_SWEEP = 2048
+
+
+class Listener(Protocol):
+    """What `compile` needs to hear of while it captures a function."""
+
+    lives: list[Live]
+
+    def use(self, tensor: TensorCore) -> None:
+        """Note that a tensor is about to be read or written."""
+
+    def use_grad(self, tensor: TensorCore, *, writing: bool) -> None:
+        """Note that a tensor's `grad` is about to be read or replaced."""
+
+    def guard(self, read: Callable[[], Any], key: Hashable) -> None:
+        """Replay only while `read` returns what it does now."""
+
+    def count(self, counts: MutableMapping[str, Any], key: str) -> int:
+        """Add one to a count on every call; return how many times this call already has."""
+
+
+class _Context(threading.local):
+    def __init__(self) -> None:
+        self.pending: list[weakref.ref[Storage]] = []
+        self.hosted: list[weakref.ref[Storage]] = []
+        self.next_sweep = FIRST_SWEEP
+        self.hosted_bytes = 0
+        self.capture: Listener | None = None
+        self.tracing = False
+
+
+context = _Context()

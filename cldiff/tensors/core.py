@@ -1,0 +1,296 @@
+"""A tensor's state: which storage it views, and which history its gradient follows."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from cldiff.builder.ops import Op
+from cldiff.dtypes import DType, Shape
+from cldiff.graph.index import row_major_strides
+from cldiff.runtime.devices import Device, get_default_device
+from cldiff.tape.backward import Leaf
+from cldiff.tape.value import RULES, Value, constant, mode, recording, with_rule
+from cldiff.tensors.aliasing import (
+    Reshape,
+    Step,
+    Strides,
+    is_contiguous,
+    read_through,
+    write_through,
+)
+from cldiff.tensors.context import context
+from cldiff.tensors.storage import Storage
+
+if TYPE_CHECKING:
+    from cldiff.ops.tensor import Tensor
+
+MOST_DIMENSIONS = 64
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        """Return the number of elements."""
+        return math.prod(self)
+
+    def __getitem__(self, key: Any) -> Any:
+        item = tuple.__getitem__(self, key)
+        return Size(item) if isinstance(key, slice) else item
+
+    def __repr__(self) -> str:
+        return f"cldiff.Size({list(self)})"
+
+
+class TensorCore:
+    """The state of a tensor. The functions of this module read and change it.
+
+    A tensor is `_steps` applied to its storage. `_cached` is that value with its history, as of
+    the storage's version `_seen`. A view takes its history from its `_base`, and a tensor that
+    gradients end at has a `_leaf`. `_strides` are those that PyTorch would have, or None if
+    contiguous; they decide only what aliases.
+    """
+
+    __slots__ = (
+        *("__dict__", "__weakref__", "_base", "_cached", "_grad", "_leaf"),
+        *("_seen", "_shape", "_steps", "_storage", "_strides"),
+    )
+    _base: Tensor | None
+    _cached: Value | None
+    _grad: Tensor | None
+    _leaf: Leaf | None
+    _seen: int
+    _shape: Shape
+    _steps: tuple[Step, ...]
+    _storage: Storage
+    _strides: Strides | None
+    _has_views = False
+    _public_class: ClassVar[type[Tensor]]
+
+    @property
+    def shape(self) -> Size:
+        """The size of each dimension."""
+        return Size(self._shape)
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return len(self._shape)
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._storage.value.dtype
+
+    @property
+    def device(self) -> Device:
+        """Where the tensor computes, unless it names no device and meets one that does."""
+        return self._storage.value.device or get_default_device()
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow to or through this tensor."""
+        root = self if self._base is None else self._base
+        if context.capture is not None:
+            context.capture.use(self)
+        return root._leaf is not None or (root._cached is not None and root._cached.record is not None)
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted == self.requires_grad:
+            return
+        if not self.is_leaf:
+            raise RuntimeError(
+                "you can only change requires_grad flags of leaf variables; use detach()"
+            )
+        if wanted and not self.dtype.is_floating_point:
+            raise RuntimeError(f"only floating point tensors can require gradients, not {self.dtype}")
+        self._base = None
+        self._leaf = Leaf(weakref.ref(self)) if wanted else None
+        if self._has_views:
+            self._storage.version += 1
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether no gradient flows from this tensor to others."""
+        return self._leaf is not None or not self.requires_grad
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The gradient that `backward` has accumulated, if any."""
+        if context.capture is not None:
+            context.capture.use_grad(self, writing=False)
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        if grad is not None and (grad._shape != self._shape or grad.dtype is not self.dtype):
+            raise RuntimeError(
+                f"grad: a {self.dtype.name} tensor of shape {self._shape} cannot have a "
+                f"{grad.dtype.name} gradient of shape {grad._shape}"
+            )
+        if context.capture is not None:
+            context.capture.use_grad(self, writing=True)
+        self._grad = grad
+
+
+def wrap(value: Value, strides: Strides | None = None) -> Tensor:
+    """Return a new tensor that holds `value`."""
+    tensor = object.__new__(TensorCore._public_class)
+    attach(tensor, value, strides)
+    return tensor
+
+
+def attach(tensor: TensorCore, value: Value, strides: Strides | None = None) -> None:
+    """Make `tensor` a new tensor that holds `value`."""
+    tensor._cached = None if value.record is None else value
+    tensor._base = tensor._grad = tensor._leaf = None
+    tensor._seen = 0
+    tensor._shape = value.shape
+    tensor._steps = ()
+    tensor._strides = strides
+    if len(value.shape) > MOST_DIMENSIONS:
+        _refuse_dimensions(value.shape)
+    tensor._storage = Storage(value)
+
+
+def unwrap(tensor: TensorCore) -> Value:
+    """Return a tensor's current value, with its history."""
+    if context.capture is not None:
+        context.capture.use(tensor)
+    storage, value = tensor._storage, tensor._cached
+    if value is None:
+        value = storage.value
+    elif tensor._seen != storage.version:
+        value = _refresh(tensor, value)
+    if tensor._leaf is not None and mode.recording:
+        return tensor._leaf.track(value)
+    return value
+
+
+def _refresh(tensor: TensorCore, stale: Value) -> Value:
+    """Read a tensor again after a write to its storage."""
+    base = tensor._base
+    with recording(True):
+        if base is not None:
+            value = read_through(unwrap(base), tensor._steps[len(base._steps) :])
+        else:
+            value = read_through(tensor._storage.value.detached(), tensor._steps)
+            if stale.record is not None:
+                # The write went round the tape, so the history stays.
+                value = value.alias()
+                value.record = (RULES[Op.IDENTITY], None, stale)
+    tensor._cached, tensor._seen = value, tensor._storage.version
+    return value
+
+
+def strides_of(tensor: TensorCore) -> Strides:
+    """Return the strides that PyTorch would give a tensor."""
+    return tensor._strides or row_major_strides(tensor._shape)
+
+
+def can_reshape_in_place(tensor: TensorCore, shape: Shape) -> bool:
+    """Whether PyTorch could view a tensor in another shape."""
+    return not tensor._strides or Reshape(shape).strides(tensor._shape, tensor._strides) is not None
+
+
+def view(tensor: Tensor, *steps: Step) -> Tensor:
+    """Return an alias of a tensor, through steps that fit it."""
+    value, strides = unwrap(tensor), tensor._strides
+    if not mode.recording:
+        _forget_history(tensor._storage)
+        value = value.detached()
+    for step in steps:
+        if strides is not None or not isinstance(step, Reshape):
+            strides = step.strides(value.shape, strides or row_major_strides(value.shape))
+        value = step.read(value)
+        if strides is not None and is_contiguous(value.shape, strides):
+            strides = None
+    if len(value.shape) > MOST_DIMENSIONS:
+        _refuse_dimensions(value.shape)
+    alias = _alias_of(tensor, value, tensor._steps + steps, strides)
+    if mode.recording:
+        alias._base = tensor if tensor._base is None else tensor._base
+        alias._base._has_views = True
+    return alias
+
+
+def detach(tensor: Tensor) -> Tensor:
+    """Return an alias of a tensor that shares its data but not its history."""
+    with recording(False):
+        if tensor._steps:
+            if context.capture is not None:
+                context.capture.use(tensor)
+            _forget_history(tensor._storage)
+            value = read_through(tensor._storage.value, tensor._steps)
+            return _alias_of(tensor, value, tensor._steps, tensor._strides)
+        return view(tensor)
+
+
+def _forget_history(storage: Storage) -> None:
+    """Keep an alias with no history from holding the tape alive through the storage."""
+    if storage.value.record is not None:
+        storage.value = storage.value.detached()
+
+
+def _alias_of(
+    tensor: TensorCore, value: Value, steps: tuple[Step, ...], strides: Strides | None
+) -> Tensor:
+    alias = object.__new__(TensorCore._public_class)
+    alias._storage, alias._steps, alias._strides = tensor._storage, steps, strides
+    alias._cached = value if steps or mode.recording else None
+    alias._seen, alias._shape = tensor._storage.version, value.shape
+    alias._base = alias._grad = alias._leaf = None
+    return alias
+
+
+def write(tensor: TensorCore, new: Value) -> None:
+    """Replace a tensor's elements by a value of its shape and dtype, for all its aliases."""
+    if context.capture is not None:
+        context.capture.use(tensor)
+    storage, root = tensor._storage, tensor if tensor._base is None else tensor._base
+    if tensor._strides and any(
+        size > 1 and not stride for size, stride in zip(tensor._shape, tensor._strides, strict=True)
+    ):
+        raise RuntimeError(
+            "unsupported operation: more than one element of the written-to tensor refers to a "
+            "single memory location; clone() the tensor first"
+        )
+    if mode.recording and (new.record is not None or root.requires_grad):
+        if root._leaf is not None:
+            raise RuntimeError(
+                "a leaf Variable that requires grad, or a view of one, is being used in an "
+                "in-place operation; do it under no_grad()"
+            )
+        old = unwrap(root)
+        new = write_through(old, tensor._steps[len(root._steps) :], new)
+        if new.record is None:
+            new = with_rule(new.alias(), _overwritten, old)
+        _store(storage, root._steps, new)
+        root._cached, root._seen = new, storage.version
+    else:
+        _store(storage, tensor._steps, new)
+
+
+def _store(storage: Storage, steps: tuple[Step, ...], new: Value) -> None:
+    new, device = new.detached(), storage.value.device
+    if steps:
+        new = write_through(storage.value.detached(), steps, new)
+    if device is not None and new.device is not device:
+        new = new.alias()
+        new.device = device
+    storage.replace(new)
+
+
+def _overwritten(grad: Value, result: Value, old: Value) -> tuple[Value]:
+    return (constant(0, old.dtype, old.shape),)
+
+
+def _refuse_dimensions(shape: Shape) -> None:
+    raise RuntimeError(
+        f"a tensor can have at most {MOST_DIMENSIONS} dimensions, but {shape} has {len(shape)}"
+    )

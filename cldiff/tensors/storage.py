@@ -1,0 +1,167 @@
+"""Storage, the cell that aliases share, and deciding when pending values are computed."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Sequence
+
+from cldiff.builder.ops import Op
+from cldiff.compiler import submission
+from cldiff.graph.host import Array, host_array
+from cldiff.graph.node import Node
+from cldiff.graph.structure import walk
+from cldiff.runtime.devices import open_queues
+from cldiff.runtime.exclusion import lock
+from cldiff.tape.value import Value
+from cldiff.tensors.context import FIRST_SWEEP, context
+
+# Bounds on the pending graph. The tape keeps a recorded graph alive anyway, so its bound is high.
+_MOST_NODES = 2048
+_MOST_RECORDED_NODES = 250_000
+_MOST_HOSTED_BYTES = 8 << 20
+_LARGEST_TOTAL = 1024
+
+
+class Storage:
+    """The current value behind a tensor and its aliases. `version` counts the writes."""
+
+    __slots__ = ("__weakref__", "value", "version")
+
+    def __init__(self, value: Value) -> None:
+        self.version = -1
+        self.replace(value)
+
+    def replace(self, value: Value) -> None:
+        """Hold another value. Whatever was computed from the old one keeps it."""
+        self.value = value
+        self.version += 1
+        if value.op is Op.HOST:
+            _note_hosted(self)
+        elif value.op is not Op.BUFFER:
+            pending = context.pending
+            pending.append(weakref.ref(self))
+            if len(pending) > context.next_sweep:
+                _sweep()
+
+
+def read(value: Value) -> Array:
+    """Return a value's elements, computing with it the held values that share its work."""
+    if context.capture is not None or context.tracing:
+        return _read_during_capture(value)
+    with lock:
+        if value.op is not Op.BUFFER and host_array(value) is None:
+            compute(value)
+        return submission.read(value)
+
+
+def compute(value: Value) -> None:
+    """Enqueue the work for a value, and for the held values that share it."""
+    with lock:
+        held = _held_values()
+        submission.compute(_connected(value, held) if held else [value])
+        _submitted()
+
+
+def submit() -> None:
+    """Enqueue the work for every pending value that a tensor holds."""
+    if context.capture is None:
+        with lock:
+            submission.compute(_held_values())
+            _submitted()
+
+
+def synchronize() -> None:
+    """Compute every pending value that this thread's tensors hold, and wait for the devices."""
+    if context.capture is not None:
+        return
+    with lock:
+        submit()
+        for storage in _alive(context.hosted):
+            if storage.value.op is Op.HOST:
+                submission.bring_to(submission.device_of(storage.value), storage.value)
+        context.hosted = []
+        for queue in open_queues():
+            queue.finish()
+
+
+def _read_during_capture(value: Value) -> Array:
+    if (array := host_array(value)) is not None:
+        return array.copy()
+    raise RuntimeError(
+        "a tensor's value cannot be read inside a function under cldiff.compile, because later "
+        "calls would not run this line; return the tensor and read it outside"
+    )
+
+
+def _alive(references: Iterable[weakref.ref[Storage]]) -> list[Storage]:
+    return [x for x in dict.fromkeys([reference() for reference in references]) if x is not None]
+
+
+def _pending_storages() -> list[Storage]:
+    return [x for x in _alive(context.pending) if x.value.op not in (Op.BUFFER, Op.HOST)]
+
+
+def _held_values() -> list[Value]:
+    return [storage.value for storage in _pending_storages()]
+
+
+def _submitted() -> None:
+    context.pending = [weakref.ref(storage) for storage in _pending_storages()]
+    context.next_sweep = 2 * len(context.pending) + FIRST_SWEEP
+    context.hosted_bytes = 0
+
+
+def _connected(value: Value, held: Sequence[Value]) -> list[Value]:
+    """Return `value` and the held values that share pending work with it, or with each other."""
+    roots = [value, *held]
+    leaders = list(range(len(roots)))
+
+    def leader(number: int) -> int:
+        while leaders[number] != number:
+            leaders[number] = leaders[leaders[number]]
+            number = leaders[number]
+        return number
+
+    owners: dict[Node, int] = {}
+    for number, root in enumerate(roots):
+        stack: list[Node] = [root]
+        while stack:
+            node = stack.pop()
+            if node in owners:
+                if owners[node] != number:
+                    leaders[leader(owners[node])] = leader(number)
+            elif node.inputs or node is root:
+                owners[node] = number
+                stack += node.inputs
+    # Looking at the others again on every read would cost more than computing them.
+    if len(owners) > _MOST_NODES and any(x.record is None for x in held):
+        return [value, *(x for at, x in enumerate(held, 1) if not x.record or leader(at) == leader(0))]
+    return [root for number, root in enumerate(roots) if leader(number) == leader(0)]
+
+
+def _note_hosted(storage: Storage) -> None:
+    context.hosted.append(weakref.ref(storage))
+    if len(context.hosted) % FIRST_SWEEP == 0 and len(context.hosted).bit_count() == 1:
+        context.hosted = [weakref.ref(x) for x in _alive(context.hosted) if x.value.op is Op.HOST]
+    context.hosted_bytes += storage.value.data.nbytes
+    if context.hosted_bytes > _MOST_HOSTED_BYTES:
+        _sweep()
+
+
+def _sweep() -> None:
+    """Forget dead tensors, and submit the graph if it has grown past its bounds."""
+    holds_much = context.hosted_bytes > _MOST_HOSTED_BYTES
+    if context.capture is None and not context.tracing:
+        with lock:
+            held = _held_values()
+            plain = [value for value in held if value.record is None]
+            # Running totals come first: cutting a model in the middle would need new kernels.
+            for values in ([value for value in plain if value.size <= _LARGEST_TOTAL], plain):
+                nodes = walk(values)[0]
+                hosted = sum(node.data.nbytes for node in nodes if node.op is Op.HOST)
+                if len(nodes) > _MOST_NODES or (holds_much and hosted > _MOST_HOSTED_BYTES // 2):
+                    del nodes
+                    submission.compute(values)
+            if len(walk(held)[0]) > _MOST_RECORDED_NODES:
+                submission.compute(held)
+    _submitted()
