@@ -77,11 +77,17 @@ def emit(
     layouts.update(zip(outputs, written.layouts, strict=True))
     arguments = [nodes[position] for position in written.arguments]
     pairs = [(nodes[output], nodes[read]) for output, read in written.overwritable]
-    return Task(group, written.routine, arguments, outputs, pairs, written.work_groups, written.work)
+    return Task(
+        group, written.routine, arguments, outputs, pairs, written.work_groups, written.work
+    )
 
 
 def _write(
-    group: Group, nodes: list[Node], outputs: list[Node], layouts: dict[Node, Layout], target: Target
+    group: Group,
+    nodes: list[Node],
+    outputs: list[Node],
+    layouts: dict[Node, Layout],
+    target: Target,
 ) -> _Written:
     def attempt(index_dtype: dtypes.DType) -> tuple[Draft, int]:
         known = {node: layouts[node] for node in (*group.reads, *outputs) if node in layouts}

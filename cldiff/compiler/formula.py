@@ -251,7 +251,6 @@ class Formula:
         return Term(op, Type(dtype), operands, Leaf(self.position(index, node), unknowns))
 
 
-
 def extent(variables: Iterable[Variable]) -> int:
     """Return the number of points that some loops visit."""
     return math.prod(variable.size for variable in variables)

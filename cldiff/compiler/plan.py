@@ -167,7 +167,9 @@ class Plan:
         self, launch: Launch, assembly: Assembly, kernel: Kernel, table: Buffer | None
     ) -> BuiltLaunch:
         arguments = [
-            (index, key) for index, key in enumerate(assembly.arguments) if isinstance(key, Argument)
+            (index, key)
+            for index, key in enumerate(assembly.arguments)
+            if isinstance(key, Argument)
         ]
         size = self.target.group_size
         return BuiltLaunch(

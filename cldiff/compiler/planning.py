@@ -125,7 +125,9 @@ def _step(
     operations = tuple(dict.fromkeys(name for work in works for name in work.operations))
     work = Work(operations, sum(x.flops for x in works), sum(x.bytes for x in works))
     anchors = [group.anchor.op for group in launch if group.anchor]
-    label = (Op.CONTRACT if Op.CONTRACT in anchors else anchors[0]).name.lower() if anchors else "map"
+    label = (
+        (Op.CONTRACT if Op.CONTRACT in anchors else anchors[0]).name.lower() if anchors else "map"
+    )
     copied = None
     if len(launch) == 1 and is_plain_copy(first):
         copied = (places[memory.buffer_under(first.inputs[0])], places[first])

@@ -172,7 +172,9 @@ class Rewriter:
         parts = tuning.reduction_parts(self.target, source.shape, axes)
         return self._in_parts(Op.REDUCE, (source,), shape, Reduction(reduction.op, axes, parts))
 
-    def _plan_contraction(self, left: Node, right: Node, shape: Shape, reduction: Reduction) -> Node:
+    def _plan_contraction(
+        self, left: Node, right: Node, shape: Shape, reduction: Reduction
+    ) -> Node:
         axes = blocking.classify_axes(left.shape, right.shape, reduction.axes)
         full = tuple(map(max, left.shape, right.shape))
         sizes = axes.extents(full)
@@ -190,7 +192,9 @@ class Rewriter:
         if reduction.parts == 1:
             return self.intern(op, inputs, shape, dtype, reduction)
         partial = self.intern(op, inputs, (reduction.parts, *shape), dtype, reduction)
-        total = self.intern(Op.REDUCE, (partial,), (1, *shape), dtype, Reduction(reduction.op, (0,)))
+        total = self.intern(
+            Op.REDUCE, (partial,), (1, *shape), dtype, Reduction(reduction.op, (0,))
+        )
         return self._reshape(total, shape)
 
 

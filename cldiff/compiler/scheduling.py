@@ -25,7 +25,9 @@ def argument_key(node: Node) -> Hashable:
     return node.arg if node.op is Op.SCALAR else node
 
 
-def schedule(groups: Sequence[Group], tasks: dict[Group, Task], target: Target) -> list[list[Group]]:
+def schedule(
+    groups: Sequence[Group], tasks: dict[Group, Task], target: Target
+) -> list[list[Group]]:
     """Return the launches, in the program's order as far as merging allows.
 
     Updates come last and together, when nothing else needs the buffers that they can overwrite.

@@ -176,6 +176,14 @@ class Index:
         return None
 
 
+def _has_factor(term: tuple[Atom, int]) -> bool:
+    return term[1] != 0
+
+
+def _rank(term: tuple[Atom, int]) -> tuple[int, ...]:
+    return term[0].rank
+
+
 ZERO = Index()
 
 
@@ -240,11 +248,3 @@ def _rejoin(total: Index) -> Index | None:
 
 def _division_count(index: Index) -> int:
     return sum(1 for _ in index.parts()) - 1
-
-
-def _has_factor(term: tuple[Atom, int]) -> bool:
-    return term[1] != 0
-
-
-def _rank(term: tuple[Atom, int]) -> tuple[int, ...]:
-    return term[0].rank

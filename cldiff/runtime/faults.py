@@ -32,7 +32,10 @@ class IndexRangeError(IndexError, RuntimeError):
 
 
 _DESCRIPTIONS: dict[Fault, tuple[type[Exception], str]] = {
-    Fault.INDEX: (IndexRangeError, "index {value} is out of bounds for a dimension of size {limit}"),
+    Fault.INDEX: (
+        IndexRangeError,
+        "index {value} is out of bounds for a dimension of size {limit}",
+    ),
     Fault.TARGET: (IndexRangeError, "target {value} is out of bounds for {limit} classes"),
     Fault.ZERO_DIVISION: (IntegerDivisionError, "ZeroDivisionError: integer division by zero"),
     Fault.PROBABILITY: (RuntimeError, "a probability is not between 0 and 1"),

@@ -73,7 +73,9 @@ class Profile:
                 f"{byte_count * rate:>8.1f}  {' '.join(operations)}"
             )
         total = sum(map(sum, times.values())) * 1e3
-        return "\n".join([*lines, f"{self.launches} launches, {total:.3f} ms, {self.builds} builds"])
+        return "\n".join(
+            [*lines, f"{self.launches} launches, {total:.3f} ms, {self.builds} builds"]
+        )
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the launches as a trace that Chrome and Perfetto open."""

@@ -197,7 +197,9 @@ def concatenate(pieces: Sequence[Value], axis: int) -> Value:
             result = put_slice(result, piece, Steps(axis, start, 1))
         elif start:
             place = iota(shape, axis)
-            result = select(place < scalar(start, place.dtype), result, pad(piece, axis, start, size))
+            result = select(
+                place < scalar(start, place.dtype), result, pad(piece, axis, start, size)
+            )
         else:
             result = pad(piece, axis, 0, size)
         start += piece.shape[axis]

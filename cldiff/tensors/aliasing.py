@@ -115,8 +115,12 @@ def write_through(source: Value, steps: Sequence[Step], new: Value) -> Value:
     """Return `source` with the elements of its view replaced by `new`."""
     if any(isinstance(step, (Expand, Linear)) for step in steps):
         flat = primitives.reshape(source, (source.size,))
-        index = primitives.reshape(read_through(primitives.positions(source.shape), steps), (new.size,))
-        written = primitives.scatter(flat, 0, index, primitives.reshape(new, index.shape), add=False)
+        index = primitives.reshape(
+            read_through(primitives.positions(source.shape), steps), (new.size,)
+        )
+        written = primitives.scatter(
+            flat, 0, index, primitives.reshape(new, index.shape), add=False
+        )
         return primitives.reshape(written, source.shape)
     views = [source]
     for step in steps[:-1]:
@@ -143,4 +147,6 @@ def dense_strides(shape: Shape, strides: Strides) -> Strides | None:
     ranked = iter(sorted(moving, key=lambda axis: -strides[axis]))
     order = [next(ranked) if axis in moving else axis for axis in range(len(shape))]
     dense = row_major_strides([shape[axis] for axis in order])
-    return None if order == sorted(order) else tuple(dense[order.index(x)] for x in range(len(order)))
+    return (
+        None if order == sorted(order) else tuple(dense[order.index(x)] for x in range(len(order)))
+    )

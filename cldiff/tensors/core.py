@@ -97,7 +97,9 @@ class TensorCore:
         root = self if self._base is None else self._base
         if context.capture is not None:
             context.capture.use(self)
-        return root._leaf is not None or (root._cached is not None and root._cached.record is not None)
+        return root._leaf is not None or (
+            root._cached is not None and root._cached.record is not None
+        )
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
@@ -108,8 +110,11 @@ class TensorCore:
                 "you can only change requires_grad flags of leaf variables; use detach()"
             )
         if wanted and not self.dtype.is_floating_point:
-            raise RuntimeError(f"only floating point tensors can require gradients, not {self.dtype}")
+            raise RuntimeError(
+                f"only floating point tensors can require gradients, not {self.dtype}"
+            )
         self._base = None
+        self._storage.generation += 1
         self._leaf = Leaf(weakref.ref(self)) if wanted else None
         if self._has_views:
             self._storage.version += 1
@@ -274,6 +279,20 @@ def write(tensor: TensorCore, new: Value) -> None:
         root._cached, root._seen = new, storage.version
     else:
         _store(storage, tensor._steps, new)
+
+
+def replace_data(tensor: TensorCore, new: Value) -> None:
+    """Give a tensor other data, of any shape, dtype or device. Its aliases keep the old.
+
+    This is `tensor.data = new`. The tensor's identity, `requires_grad` and `grad` stay.
+    """
+    if context.capture is not None:
+        context.capture.use(tensor)
+        context.capture.give_up("it assigns to a tensor's .data")
+    leaf, grad = tensor._leaf, tensor._grad
+    tensor._storage.generation += 1
+    attach(tensor, new)
+    tensor._leaf, tensor._grad = leaf, grad
 
 
 def _store(storage: Storage, steps: tuple[Step, ...], new: Value) -> None:

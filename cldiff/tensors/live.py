@@ -109,7 +109,9 @@ def number_value(number: Number | Live, dtype: DType, shape: Shape = ()) -> Valu
     """Return a user's number as a value that can change without a build."""
     if not isinstance(number, Live):
         return scalar(number, dtype, shape)
-    return Value(Op.SCALAR, (), shape, dtype, lambda: number.value, None, dtype.convert(number.value))
+    return Value(
+        Op.SCALAR, (), shape, dtype, lambda: number.value, None, dtype.convert(number.value)
+    )
 
 
 def host_step(function: Callable[[Array], Array], x: Value) -> Value:

@@ -23,12 +23,16 @@ _LARGEST_TOTAL = 1024
 
 
 class Storage:
-    """The current value behind a tensor and its aliases. `version` counts the writes."""
+    """The current value behind a tensor and its aliases.
 
-    __slots__ = ("__weakref__", "value", "version")
+    `version` counts the writes. `generation` counts the changes that outdate a capture: a tensor
+    leaves this storage, or its `requires_grad` changes.
+    """
+
+    __slots__ = ("__weakref__", "generation", "value", "version")
 
     def __init__(self, value: Value) -> None:
-        self.version = -1
+        self.version, self.generation = -1, 0
         self.replace(value)
 
     def replace(self, value: Value) -> None:
@@ -135,7 +139,10 @@ def _connected(value: Value, held: Sequence[Value]) -> list[Value]:
                 stack += node.inputs
     # Looking at the others again on every read would cost more than computing them.
     if len(owners) > _MOST_NODES and any(x.record is None for x in held):
-        return [value, *(x for at, x in enumerate(held, 1) if not x.record or leader(at) == leader(0))]
+        return [
+            value,
+            *(x for at, x in enumerate(held, 1) if not x.record or leader(at) == leader(0)),
+        ]
     return [root for number, root in enumerate(roots) if leader(number) == leader(0)]
 
 

@@ -163,11 +163,16 @@ class _Contraction:
             routine.loop(0, columns, blocking.tile_columns) as edge,
         ):
             sums = {at: routine.variable(zero) for at in tile}
-            strip, panel = routine.offset(left.array, top * row_stride), routine.offset(right.array, edge)
+            strip, panel = (
+                routine.offset(left.array, top * row_stride),
+                routine.offset(right.array, edge),
+            )
             with routine.loop(0, depth, unroll=4) as step:
                 left_line = routine.offset(strip, step * step_stride)
                 right_line = routine.offset(panel, step * right.pitch)
-                factors = {column: routine.let(right_line.load(column, LANES)) for column in vectors}
+                factors = {
+                    column: routine.let(right_line.load(column, LANES)) for column in vectors
+                }
                 for row in range(blocking.tile_rows):
                     element = routine.let(left_line.load(routine.index(row) * row_stride))
                     for column in vectors:

@@ -62,7 +62,8 @@ class _Operand:
             step = (thread % run + thread / (run * lines) * run) * count % self.depth
             steps_per_round, across = GPU_GROUP_SIZE * count // lines, width // lines
             places = [
-                (position + n % across * lines, step + n // across * steps_per_round) for n in rounds
+                (position + n % across * lines, step + n // across * steps_per_round)
+                for n in rounds
             ]
         else:
             run = width // count
@@ -86,7 +87,9 @@ class _Operand:
     def stash(self, values: Sequence[Term], half: Term) -> None:
         """Write what `fetch` read to one half of local memory."""
         routine = self.routine
-        with routine.when(self.takes_part if self.surplus else literal(True, self.takes_part.dtype)):
+        with routine.when(
+            self.takes_part if self.surplus else literal(True, self.takes_part.dtype)
+        ):
             for value, (position, step, _) in zip(values, self.places, strict=True):
                 at = (half * self.depth + step) * self.pitch + position
                 if self.along_depth:
@@ -130,7 +133,8 @@ class _Contraction:
         right = _Operand(self, product.right, second, tile.columns, edge)
         zero = literal(0, product.dtype).spread(LANES)
         sums = [
-            [routine.variable(zero) for _ in range(self.quadrants[1])] for _ in range(tile.item_rows)
+            [routine.variable(zero) for _ in range(self.quadrants[1])]
+            for _ in range(tile.item_rows)
         ]
         half = routine.variable(0)
         for operand in (left, right):

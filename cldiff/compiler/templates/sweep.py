@@ -184,7 +184,9 @@ class _Sweep:
             self.known[reduction] = routine.let(self._across_team(reduction.detail, value))
 
     def _accumulator(self, reduction: Term) -> Term:
-        return self.routine.variable(_neutral(reduction).spread(self.lanes.count if self.lanes else 1))
+        return self.routine.variable(
+            _neutral(reduction).spread(self.lanes.count if self.lanes else 1)
+        )
 
     @contextmanager
     def _blocks(
@@ -232,7 +234,9 @@ class _Sweep:
             routine.barrier()
             first = self.thread - self.member % (combined * count) * self.spacing
             values = [
-                exchange.load((first + other * combined * self.spacing) * lanes, lanes, aligned=True)
+                exchange.load(
+                    (first + other * combined * self.spacing) * lanes, lanes, aligned=True
+                )
                 for other in range(count)
             ]
             while len(values) > 1:

@@ -1,0 +1,214 @@
+"""Asking for gradients, and the parts of a tensor that concern them."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from cldiff.tape import backward as walk
+from cldiff.tape.backward import Leaf, Target
+from cldiff.tape.value import Value, constant, mode, recording
+from cldiff.tensors import core
+from cldiff.tensors.core import TensorCore, unwrap, wrap, write
+
+if TYPE_CHECKING:
+    from cldiff.ops.tensor import Tensor
+
+
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensor | Sequence[Tensor] | None = None,
+) -> None:
+    """Add the gradients of `tensors` to the `grad` of the leaves, or of `inputs` alone."""
+    chosen = None if inputs is None else {_target(x): x for x in _listed(inputs)}
+    found = _differentiate(tensors, grad_tensors, chosen, retain_graph, create_graph)
+    with recording(create_graph):
+        for target, gradient in found.items():
+            owner = chosen[target] if chosen else cast("Leaf", target).owner()
+            if owner is not None:
+                _accumulate(owner, gradient)
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    *,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """Return the gradients of `outputs` with respect to `inputs`, leaving `grad` alone."""
+    if not only_inputs:
+        raise NotImplementedError("grad: only_inputs=False is not supported; use backward()")
+    tensors = _listed(inputs)
+    targets = [_target(tensor) for tensor in tensors]
+    found = _differentiate(outputs, grad_outputs, set(targets), retain_graph, create_graph)
+    results: list[Tensor | None] = []
+    for position, (tensor, target) in enumerate(zip(tensors, targets, strict=True)):
+        if target in found:
+            results.append(wrap(found[target] if create_graph else found[target].detached()))
+        elif materialize_grads:
+            results.append(wrap(constant(0, tensor.dtype, tensor._shape)))
+        elif allow_unused:
+            results.append(None)
+        else:
+            raise RuntimeError(
+                f"grad: the differentiated tensor at index {position} appears to not have been "
+                "used in the graph; set allow_unused=True if that is intended"
+            )
+    return tuple(results)
+
+
+def _listed(tensors: Any) -> list[Any]:
+    return [tensors] if isinstance(tensors, TensorCore) else list(tensors)
+
+
+def _target(tensor: Tensor) -> Target:
+    if not tensor.requires_grad:
+        raise RuntimeError("one of the differentiated tensors does not require grad")
+    return tensor._leaf or unwrap(tensor)
+
+
+def _differentiate(
+    outputs: Any, seeds: Any, targets: Any, retain_graph: bool | None, create_graph: bool
+) -> dict[Target, Value]:
+    outputs = _listed(outputs)
+    seeds = [None] * len(outputs) if seeds is None else _listed(seeds)
+    if len(seeds) != len(outputs):
+        raise RuntimeError(f"got {len(outputs)} tensors but {len(seeds)} gradients")
+    pairs = []
+    for position, (output, seed) in enumerate(zip(outputs, seeds, strict=True)):
+        with recording(True):
+            value = unwrap(output)
+            pairs.append((value, _seed(position, value, seed)))
+    retain = create_graph if retain_graph is None else retain_graph
+    return walk.gradients(pairs, targets, retain_graph=retain, create_graph=create_graph)
+
+
+def _seed(position: int, output: Value, seed: Tensor | None) -> Value:
+    if output.record is None:
+        raise RuntimeError(
+            f"element {position} of tensors does not require grad and does not have a grad_fn"
+        )
+    if seed is None:
+        if output.size != 1:
+            raise RuntimeError(
+                f"grad can be implicitly created only for scalar outputs, not shape {output.shape}"
+            )
+        return constant(1, output.dtype, output.shape)
+    if seed._shape != output.shape:
+        raise RuntimeError(
+            f"mismatch in shape: gradient {position} has shape {seed._shape}, "
+            f"but its output has shape {output.shape}"
+        )
+    return unwrap(seed).cast(output.dtype)
+
+
+def _accumulate(tensor: Tensor, gradient: Value) -> None:
+    earlier = tensor.grad
+    if not mode.recording:
+        gradient = gradient.detached()
+    if gradient.device is not tensor._storage.value.device and not gradient.record:
+        gradient = gradient.alias()
+        gradient.device = tensor._storage.value.device or gradient.device
+    if earlier is None:
+        tensor.grad = wrap(gradient)
+    elif mode.recording:
+        tensor.grad = wrap(unwrap(earlier) + gradient)
+    else:
+        write(earlier, unwrap(earlier) + gradient)
+
+
+class GradientFunction:
+    """What `grad_fn` returns for a tensor that has a history."""
+
+    def __repr__(self) -> str:
+        return "<Backward>"
+
+
+class Hook:
+    """A function on a gradient's way back. `remove` takes it off."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor | None]) -> None:
+        self._function: Callable[[Tensor], Tensor | None] | None = function
+
+    def __call__(self, gradient: Value) -> Value:
+        """Return the gradient that goes on."""
+        replacement = self._function(wrap(gradient)) if self._function else None
+        return gradient if replacement is None else unwrap(replacement)
+
+    def remove(self) -> None:
+        """Stop calling the function."""
+        self._function = None
+
+
+class GradientMethods(TensorCore):
+    """The methods of Tensor that concern gradients."""
+
+    __slots__ = ()
+    detach = core.detach
+
+    @property
+    def data(self: Any) -> Tensor:
+        """The same elements, with no history. Writes to it reach this tensor."""
+        return core.detach(self)
+
+    @data.setter
+    def data(self: Any, new: Tensor) -> None:
+        core.replace_data(self, unwrap(new).detached())
+
+    @property
+    def grad_fn(self) -> GradientFunction | None:
+        """None for a leaf, else an object that stands for the tensor's history."""
+        return None if self.is_leaf else GradientFunction()
+
+    def requires_grad_(self: Any, requires_grad: bool = True) -> Tensor:
+        """Set `requires_grad`, and return this tensor."""
+        self.requires_grad = requires_grad
+        return cast("Tensor", self)
+
+    def detach_(self: Any) -> Tensor:
+        """Drop this tensor's history, making it a leaf."""
+        if self._base is not None:
+            raise RuntimeError("can't detach views in-place; use detach() instead")
+        self._cached, self._leaf = core.detach(self)._cached, None
+        return cast("Tensor", self)
+
+    def backward(
+        self: Any,
+        gradient: Tensor | None = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
+        inputs: Tensor | Sequence[Tensor] | None = None,
+    ) -> None:
+        """Add this tensor's gradient to the `grad` of the leaves that it came from."""
+        backward(self, gradient, retain_graph, create_graph, inputs)
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> Hook:
+        """Call `hook` with this tensor's gradient; what it returns, if anything, replaces it."""
+        target, handle = _target(cast("Tensor", self)), Hook(hook)
+        if isinstance(target, Leaf):
+            target.hooks.append(handle)
+        else:
+            walk.intercept(target, handle)
+        return handle
+
+    def retain_grad(self) -> None:
+        """Let `backward` fill in `grad`, though this tensor is no leaf."""
+        target, owner = _target(cast("Tensor", self)), weakref.ref(cast("Tensor", self))
+
+        def keep(gradient: Value) -> Value:
+            if (tensor := owner()) is not None:
+                _accumulate(tensor, gradient)
+            return gradient
+
+        if isinstance(target, Value) and not vars(self).get("_retains_grad"):
+            vars(self)["_retains_grad"] = True
+            walk.intercept(target, keep)
