@@ -1,0 +1,164 @@
+"""Copies, and changes of dtype and device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from cldiff.dtypes import DType, Number
+from cldiff.graph.host import host_array
+from cldiff.ops.arguments import assign, require_tensor
+from cldiff.ops.options import (
+    DeviceLike,
+    MemoryFormat,
+    chosen_dtype,
+    filled,
+    strides_in,
+    wrap_copy,
+)
+from cldiff.runtime.devices import Device, get_default_device
+from cldiff.tape.value import Value, constant, with_rule
+from cldiff.tensors.context import context
+from cldiff.tensors.core import TensorCore, unwrap, wrap, write
+from cldiff.tensors.storage import compute
+
+if TYPE_CHECKING:
+    from cldiff.ops.tensor import Tensor
+
+
+def moved(value: Value, device: Device) -> Value:
+    """Return a value on another device. Gradients flow back to where it came from."""
+    source = value.device or get_default_device()
+    if source is not device and context.capture is None and host_array(value) is None:
+        compute(value)
+    result = value.alias()
+    result.device = device
+    return with_rule(result, _move_back, value, arg=source)
+
+
+def _move_back(grad: Value, result: Value, x: Value, source: Device) -> tuple[Value]:
+    return (moved(grad, source),)
+
+
+def beside(value: Value, tensor: TensorCore) -> Value:
+    """Return a value where it can meet a tensor, moving it if both name different devices."""
+    device = tensor._storage.value.device
+    return value if device is None or value.device in (None, device) else moved(value, device)
+
+
+def to(
+    input: Tensor,
+    *targets: Any,
+    device: DeviceLike = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """Return the tensor with a device, a dtype, or those of another; itself if it has them."""
+    switches = []
+    for target in targets:
+        if isinstance(target, bool):
+            switches.append(target)
+        elif isinstance(target, TensorCore):
+            device, dtype = target.device, target.dtype
+        elif isinstance(target, (Device, str, int)):
+            device = target
+        elif target is not None:
+            dtype = target
+    dtype = chosen_dtype("to", dtype, input.dtype)
+    destination = None if device is None else Device(device)
+    moves = destination is not None and destination is not input.device
+    strides = strides_in(memory_format, input)
+    reorders = memory_format is MemoryFormat.channels_last and strides != input._strides
+    if dtype is input.dtype and not (moves or reorders or copy or any(switches[1:])):
+        return input
+    value = unwrap(input)
+    if destination is not None and moves:
+        return wrap(moved(value, destination).cast(dtype), strides)
+    return wrap_copy(value, strides) if dtype is value.dtype else wrap(value.cast(dtype), strides)
+
+
+def converter(dtype: Any) -> Callable[..., Tensor]:
+    """Return a method such as `float`."""
+
+    def convert(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+        return to(input, dtype=dtype, memory_format=memory_format)
+
+    convert.__doc__ = f"Return the tensor as {dtype.name}; itself if it already is."
+    return convert
+
+
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """Return the tensor with another's dtype and device."""
+    require_tensor("type_as", other)
+    return to(input, other)
+
+
+def cpu(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+    """Return the tensor on the CPU."""
+    return to(input, "cpu", memory_format=memory_format)
+
+
+def cuda(input: Tensor, device: DeviceLike = None, non_blocking: bool = False) -> Tensor:
+    """Return the tensor on a GPU."""
+    return to(input, "gpu" if device is None else device)
+
+
+def pin_memory(input: Tensor) -> Tensor:
+    """Return the tensor itself: pinning is only a hint."""
+    return input
+
+
+def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+    """Return a copy that gradients flow through."""
+    require_tensor("clone", input)
+    return wrap_copy(unwrap(input), strides_in(memory_format, input))
+
+
+def is_contiguous(
+    input: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format
+) -> bool:
+    """Whether the strides are those of a memory format, by default row-major."""
+    if memory_format is MemoryFormat.channels_last and len(input._shape) != 4:
+        return False
+    return input._strides == strides_in(memory_format, input)
+
+
+def contiguous(
+    input: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format
+) -> Tensor:
+    """Return the tensor itself if it is contiguous, else a copy that is."""
+    strides = strides_in(memory_format, input)
+    return input if input._strides == strides else wrap_copy(unwrap(input), strides)
+
+
+def copy_(input: Tensor, other: Tensor | Number, non_blocking: bool = False) -> Tensor:
+    """Overwrite the elements with another tensor's, broadcast, converted and moved to fit."""
+    if not isinstance(other, TensorCore):
+        return fill_(input, other)
+    value = unwrap(other)
+    if value.device not in (None, input.device):
+        value = moved(value, input.device)
+    return assign("copy_", input, unwrap(wrap_copy(value.cast(input.dtype))))
+
+
+def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
+    """Set every element to a number, or to a tensor with no dimensions."""
+    if not isinstance(value, TensorCore):
+        write(input, filled("fill_", value, input.dtype, input._shape))
+        return input
+    if value._shape:
+        raise RuntimeError(f"fill_: the value must have no dimensions, not shape {value._shape}")
+    return copy_(input, value)
+
+
+def fill(input: Tensor, value: Tensor | Number) -> Tensor:
+    """Return a tensor like `input` that holds `value` everywhere."""
+    return fill_(clone(input), value)
+
+
+def zero_(input: Tensor) -> Tensor:
+    """Set every element to zero."""
+    write(input, constant(0, input.dtype, input._shape))
+    return input

@@ -1,0 +1,249 @@
+"""Asking a tensor about its shape and its values, and Python's protocols for the same."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+import numpy as np
+
+from cldiff.graph.host import Array
+from cldiff.ops import views
+from cldiff.ops.arguments import get_default_dtype, normalize_dim, require_tensor
+from cldiff.ops.options import hosted
+from cldiff.runtime.devices import Device, get_default_device
+from cldiff.tape.value import mode
+from cldiff.tensors.context import context
+from cldiff.tensors.core import Size, TensorCore, attach, strides_of, unwrap
+from cldiff.tensors.storage import read
+
+if TYPE_CHECKING:
+    from cldiff.ops.tensor import Tensor
+
+_print_options: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3}
+
+
+def is_tensor(obj: object) -> TypeGuard[Tensor]:
+    """Whether an object is a tensor."""
+    return isinstance(obj, TensorCore)
+
+
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the elements are floats."""
+    return input.dtype.is_floating_point
+
+
+def is_complex(input: Tensor) -> bool:
+    """Whether the elements are complex, which no dtype is."""
+    return input.dtype.is_complex
+
+
+def is_cuda(input: Tensor) -> bool:
+    """Whether the tensor is on a GPU."""
+    return input.device.device_type == "gpu"
+
+
+def is_cpu(input: Tensor) -> bool:
+    """Whether the tensor is on the CPU."""
+    return input.device.device_type == "cpu"
+
+
+def get_device(input: Tensor) -> int:
+    """Return the number of the tensor's GPU, or -1 on the CPU."""
+    return input.device.index if is_cuda(input) else -1
+
+
+def size(input: Tensor, dim: int | None = None) -> Any:
+    """Return the shape, or the size of one dimension."""
+    return Size(input._shape) if dim is None else input._shape[_axis("size", input, dim)]
+
+
+def stride(input: Tensor, dim: int | None = None) -> Any:
+    """Return the strides that PyTorch would have, or that of one dimension."""
+    return strides_of(input) if dim is None else strides_of(input)[_axis("stride", input, dim)]
+
+
+def _axis(operation: str, input: Tensor, dim: int) -> int:
+    if not input._shape:
+        raise IndexError(f"{operation}: dimension {dim} was named, but the tensor has none")
+    return normalize_dim(operation, dim, len(input._shape))
+
+
+def dim(input: Tensor) -> int:
+    """Return the number of dimensions."""
+    return len(input._shape)
+
+
+def numel(input: Tensor) -> int:
+    """Return the number of elements."""
+    require_tensor("numel", input)
+    return math.prod(input._shape)
+
+
+def element_size(input: Tensor) -> int:
+    """Return the bytes in one element."""
+    return input.dtype.itemsize
+
+
+def nbytes(input: Tensor) -> int:
+    """Return the bytes in all elements."""
+    return numel(input) * input.dtype.itemsize
+
+
+def numpy(input: Tensor, *, force: bool = False) -> Array:
+    """Return a copy as a NumPy array, from any device."""
+    if mode.recording and not force and input.requires_grad:
+        raise RuntimeError(
+            "numpy: can't be called on a tensor that requires grad; use tensor.detach().numpy()"
+        )
+    return read(unwrap(input))
+
+
+def as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+    """Serve `np.asarray`."""
+    if copy is False:
+        raise ValueError("a tensor cannot become a NumPy array without a copy")
+    return np.asarray(numpy(input), dtype)
+
+
+def tolist(input: Tensor) -> Any:
+    """Return the elements as nested lists of Python numbers."""
+    return read(unwrap(input)).tolist()
+
+
+def item(input: Tensor) -> Any:
+    """Return the only element as a Python number."""
+    if (value := unwrap(input)).size != 1:
+        raise RuntimeError(f"item: a tensor with {value.size} elements is not a scalar")
+    return read(value).item()
+
+
+def is_nonzero(input: Tensor) -> bool:
+    """Whether the only element is not zero."""
+    if numel(input) != 1:
+        raise RuntimeError(
+            f"the boolean value of a tensor of shape {input._shape} is ambiguous; "
+            "use any() or all()"
+        )
+    return bool(item(input))
+
+
+def _only_element(input: Tensor) -> Any:
+    if numel(input) != 1:
+        raise ValueError(
+            f"only one element tensors can be converted to Python scalars, not shape {input._shape}"
+        )
+    return item(input)
+
+
+def as_float(input: Tensor) -> float:
+    """Serve `float(tensor)`."""
+    return float(_only_element(input))
+
+
+def as_int(input: Tensor) -> int:
+    """Serve `int(tensor)`."""
+    return int(_only_element(input))
+
+
+def as_index(input: Tensor) -> int:
+    """Serve `items[tensor]` and `range(tensor)`."""
+    if input.dtype.is_floating_point or numel(input) != 1:
+        raise TypeError("only integer tensors of a single element can be converted to an index")
+    return int(item(input))
+
+
+def length(input: Tensor) -> int:
+    """Serve `len(tensor)`."""
+    if not input._shape:
+        raise TypeError("len() of a 0-d tensor")
+    return input._shape[0]
+
+
+def iterate(input: Tensor) -> Iterator[Tensor]:
+    """Serve `iter(tensor)`, with views along the first dimension."""
+    if not input._shape:
+        raise TypeError("iteration over a 0-d tensor")
+    return (views.select(input, 0, row) for row in range(input._shape[0]))
+
+
+def contains(input: Tensor, element: Any) -> bool:
+    """Serve `element in tensor`."""
+    return bool((input == element).any())
+
+
+def formatted(input: Tensor, specification: str) -> str:
+    """Serve `format`: a tensor with no dimensions is formatted as its number."""
+    if not input._shape:
+        return format(item(input), specification)
+    return object.__format__(input, specification)
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """Choose how tensors print. Whatever is left out stays as it was."""
+    chosen = {
+        "precision": precision,
+        "threshold": threshold,
+        "edgeitems": edgeitems,
+        "max_line_width": linewidth,
+        "suppress_small": None if sci_mode is None else not sci_mode,
+    }
+    _print_options.update({name: value for name, value in chosen.items() if value is not None})
+
+
+def describe(input: Tensor) -> str:
+    """Serve `repr`: the elements, and whatever else is not the default."""
+    if context.capture is not None or context.tracing:
+        return f"tensor(..., size={input._shape}, dtype={input.dtype})"
+    array = read(unwrap(input))
+    settings = {"separator": ", ", "prefix": "tensor(", "floatmode": "maxprec_equal"}
+    parts = [np.array2string(array, **settings, **_print_options)]  # type: ignore[call-overload]
+    if not array.size and array.ndim != 1:
+        parts.append(f"size={input._shape}")
+    if input.device is not get_default_device():
+        parts.append(f"device='{input.device}'")
+    implied = ("bool", "int64") if array.size else ()
+    if input.dtype is not get_default_dtype() and input.dtype.name not in implied:
+        parts.append(f"dtype={input.dtype}")
+    if input.requires_grad:
+        parts.append("requires_grad=True" if input.is_leaf else f"grad_fn={input.grad_fn}")
+    return f"tensor({', '.join(parts)})"
+
+
+def _attributes(input: Tensor) -> dict[str, Any]:
+    return {name: value for name, value in vars(input).items() if name != "_has_views"}
+
+
+def deep_copy(input: Tensor, memo: dict[int, Any]) -> Tensor:
+    """Serve `copy.deepcopy`, which keeps the class, `requires_grad`, `grad` and attributes."""
+    if not input.is_leaf:
+        raise RuntimeError("deepcopy: only leaf tensors can be copied; use detach() or clone()")
+    result = memo[id(input)] = object.__new__(type(input))
+    attach(result, unwrap(input.detach().clone()), input.clone()._strides)
+    result.requires_grad = input.requires_grad
+    result.grad = copy.deepcopy(input.grad, memo)
+    vars(result).update(copy.deepcopy(_attributes(input), memo))
+    return result
+
+
+def reduce_for_pickle(input: Tensor) -> tuple[Any, ...]:
+    """Serve `pickle`, with the elements as a NumPy array."""
+    state = (type(input), read(unwrap(input)), input._storage.value.device, input.requires_grad)
+    return _unpickled, state, _attributes(input) or None
+
+
+def _unpickled(
+    kind: type[Tensor], array: Array, device: Device | None, requires_grad: bool
+) -> Tensor:
+    result = object.__new__(kind)
+    attach(result, hosted(np.array(array, order="C"), device))
+    result.requires_grad = requires_grad
+    return result
