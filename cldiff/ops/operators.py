@@ -1,0 +1,81 @@
+"""Python's operators on tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cldiff import dtypes
+from cldiff.builder.ops import Op
+from cldiff.ops import arithmetic, comparison, unary
+from cldiff.ops.arguments import NUMBERS, in_place
+from cldiff.tape.value import Value
+from cldiff.tensors.core import TensorCore, wrap
+
+if TYPE_CHECKING:
+    from cldiff.ops.tensor import Tensor
+
+_OPERANDS = (TensorCore, *NUMBERS)
+
+
+def _from_array(array: np.ndarray[Any, Any]) -> Tensor:
+    dtype = dtypes.from_numpy_dtype(array.dtype)
+    private = np.array(array, dtype.numpy, order="C")
+    return wrap(Value(Op.HOST, (), array.shape, dtype, None, None, private))
+
+
+def _operator(
+    function: Callable[[Any, Any], Tensor], *, reflected: bool = False
+) -> Callable[[Any, Any], Tensor]:
+    """Return an operation as a special method, which leaves unknown operands to their own."""
+
+    def method(tensor: Tensor, other: Any) -> Any:
+        if not isinstance(other, _OPERANDS):
+            if not isinstance(other, np.ndarray):
+                return NotImplemented
+            other = _from_array(other)
+        return function(other, tensor) if reflected else function(tensor, other)
+
+    return method
+
+
+def _operators(
+    function: Callable[[Any, Any], Tensor],
+) -> tuple[
+    Callable[[Any, Any], Tensor], Callable[[Any, Any], Tensor], Callable[[Any, Any], Tensor]
+]:
+    """Return the plain, reflected and augmented forms."""
+    return _operator(function), _operator(function, reflected=True), _operator(in_place(function))
+
+
+class Operators(TensorCore):
+    """The operators of Tensor. The other operand is a tensor, a number or a NumPy array."""
+
+    __slots__ = ()
+    # Makes NumPy leave `array * tensor` to the tensor.
+    __array_priority__ = 1000
+
+    __add__, __radd__, __iadd__ = _operators(arithmetic.add)
+    __sub__, __rsub__, __isub__ = _operators(arithmetic.sub)
+    __mul__, __rmul__, __imul__ = _operators(arithmetic.mul)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(arithmetic.div)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(arithmetic.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(arithmetic.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(arithmetic.pow)
+    __and__, __rand__, __iand__ = _operators(comparison.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(comparison.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(comparison.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(comparison.bitwise_left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(comparison.bitwise_right_shift)
+
+    __eq__ = _operator(comparison.eq)  # type: ignore[assignment]
+    __ne__ = _operator(comparison.ne)  # type: ignore[assignment]
+    __lt__, __le__ = _operator(comparison.lt), _operator(comparison.le)
+    __gt__, __ge__ = _operator(comparison.gt), _operator(comparison.ge)
+
+    __neg__ = unary.neg
+    __pos__ = unary.positive
+    __abs__ = unary.absolute
+    __invert__ = comparison.bitwise_not
