@@ -1,0 +1,53 @@
+"""`python -m cldiff` lists the devices, and `python -m cldiff check` tests them."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from cldiff import errors
+from cldiff.runtime.devices import Device, devices, get_default_device
+
+
+def _columns(device: Device) -> dict[str, str]:
+    return {
+        "": "*" if device is get_default_device() else "",
+        "device": str(device),
+        "type": device.device_type,
+        "name": device.name,
+        "platform": device.platform,
+        "memory": f"{device.memory / 2**30:.1f} GiB",
+        "compute units": str(device.max_compute_units),
+        "work group": str(device.max_work_group_size),
+        "work items": "x".join(map(str, device.max_work_item_sizes)),
+        "float64": "yes" if device.supports_float64 else "no",
+    }
+
+
+def _device_table() -> str:
+    described = [_columns(device) for device in devices()]
+    rows = [list(described[0]), *(list(columns.values()) for columns in described)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([*lines, "* is the default; CLDIFF_DEVICE chooses another."])
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    parser = argparse.ArgumentParser("python -m cldiff", description="List the OpenCL devices.")
+    commands = parser.add_subparsers(dest="command")
+    commands.add_parser("check", help="try each kernel template on each device, and report")
+    if parser.parse_args(arguments).command == "check":
+        return int(importlib.import_module("cldiff.selfcheck").main())
+    try:
+        print(_device_table())
+    except (errors.OpenCLError, ValueError) as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
