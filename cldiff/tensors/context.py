@@ -26,6 +26,9 @@ class Listener(Protocol):
     def use_grad(self, tensor: TensorCore, *, writing: bool) -> None:
         """Note that a tensor's `grad` is about to be read or replaced."""
 
+    def adopt(self, tensor: TensorCore) -> None:
+        """Note that a tensor made just now, from host data, is state that later calls continue."""
+
     def give_up(self, reason: str) -> None:
         """Note that the function cannot be replayed, so that it runs as plain Python."""
 

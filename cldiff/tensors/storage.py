@@ -60,6 +60,8 @@ def read(value: Value) -> Array:
 
 def compute(value: Value) -> None:
     """Enqueue the work for a value, and for the held values that share it."""
+    if context.capture is not None:
+        context.capture.give_up("it needs a value at once, as moving between devices does")
     with lock:
         held = _held_values()
         submission.compute(_connected(value, held) if held else [value])

@@ -1,0 +1,8 @@
+"""Optimizers, and schedules for their learning rates."""
+
+from cldiff.optim.adam import Adam, AdamW
+from cldiff.optim.optimizer import Optimizer
+from cldiff.optim.rms import Adadelta, RMSprop
+from cldiff.optim.sgd import SGD
+
+__all__ = ["SGD", "Adadelta", "Adam", "AdamW", "Optimizer", "RMSprop"]

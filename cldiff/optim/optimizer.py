@@ -1,0 +1,132 @@
+"""What all optimizers share: parameter groups, state, and state dicts."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from cldiff.autograd.modes import no_grad
+from cldiff.ops.tensor import Tensor
+from cldiff.tensors.context import context
+from cldiff.tensors.live import current, guard
+
+Group = dict[str, Any]
+Parameters = Iterable[Tensor] | Iterable[Group]
+
+
+class Optimizer:
+    """The base of optimizers. `param_groups` holds the settings, and `state` the running values."""
+
+    def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("an optimizer needs an iterable of tensors or dicts, not one tensor")
+        groups: list[Any] = list(params)
+        if not groups:
+            raise ValueError("optimizer got an empty parameter list")
+        self.defaults = defaults
+        self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self.param_groups: list[Group] = []
+        self._revision = 0
+        for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
+            self.add_param_group(group)
+
+    def __init_subclass__(cls, replayable: bool = False) -> None:
+        step = vars(cls).get("step")
+        if step is None or replayable:
+            return
+
+        @functools.wraps(step)
+        def plain_step(*arguments: Any, **keywords: Any) -> Any:
+            if context.capture is not None:
+                context.capture.give_up(f"{cls.__name__}.step keeps its settings in Python")
+            return step(*arguments, **keywords)
+
+        cls.step = plain_step  # type: ignore[method-assign]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters from their gradients. Return what `closure` does, if given."""
+        raise NotImplementedError(f"{type(self).__name__} must define step()")
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Add parameters with settings of their own; the defaults fill in the rest."""
+        given = param_group["params"]
+        if isinstance(given, set):
+            raise TypeError("parameters must come in a fixed order, which a set does not have")
+        listed = [given] if isinstance(given, Tensor) else list(given)
+        if listed and isinstance(listed[0], tuple):
+            param_group["param_names"], listed = map(list, zip(*listed, strict=True))
+        known = {parameter for group in self.param_groups for parameter in group["params"]}
+        for parameter in listed:
+            if not isinstance(parameter, Tensor):
+                raise TypeError(f"an optimizer can only optimize tensors, not {type(parameter)}")
+            if not parameter.is_leaf:
+                raise ValueError("can't optimize a non-leaf Tensor")
+            if parameter in known:
+                raise ValueError("some parameters appear in more than one parameter group")
+        param_group.update(self.defaults | param_group, params=listed)
+        self.param_groups.append(param_group)
+        self._revision += 1
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients, or fill them with zeros."""
+        for group in self._guarded_groups():
+            for parameter in group["params"]:
+                if set_to_none:
+                    parameter.grad = None
+                elif parameter.grad is not None:
+                    with no_grad():
+                        parameter.grad.detach_().zero_()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the state and the settings, with parameters as their numbers."""
+        numbers: dict[Tensor, int] = {}
+        groups = [
+            {name: current(setting) for name, setting in group.items()}
+            | {"params": [numbers.setdefault(x, len(numbers)) for x in group["params"]]}
+            for group in self.param_groups
+        ]
+        state = {numbers[x]: dict(values) for x, values in self.state.items() if x in numbers}
+        return {"state": state, "param_groups": groups}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take over what `state_dict` returned. If it does not fit, nothing changes."""
+        saved = state_dict["param_groups"]
+        sizes = [[len(group["params"]) for group in x] for x in (saved, self.param_groups)]
+        if sizes[0] != sizes[1]:
+            raise ValueError(
+                f"the state dict's parameter groups have sizes {sizes[0]}, "
+                f"but the optimizer's have {sizes[1]}"
+            )
+        state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
+        for old, group in zip(saved, self.param_groups, strict=True):
+            for number, parameter in zip(old["params"], group["params"], strict=True):
+                for name, value in state_dict["state"].get(number, {}).items():
+                    state[parameter][name] = _restored(name, value, number, parameter)
+        for old, group in zip(saved, self.param_groups, strict=True):
+            group.update(old, params=group["params"])
+        self.state = state
+        self._revision += 1
+
+    def _guarded_groups(self) -> list[Group]:
+        if context.capture is not None:
+            guard(lambda: (self._revision, id(self.state)), self)
+        return self.param_groups
+
+    def __repr__(self) -> str:
+        settings = [{k: v for k, v in x.items() if k != "params"} for x in self.param_groups]
+        return f"{type(self).__name__}({settings})"
+
+
+def _restored(name: str, value: Any, number: int, parameter: Tensor) -> Any:
+    if name == "step":
+        return int(value)
+    if not isinstance(value, Tensor):
+        return value
+    if value.ndim and value.shape != parameter.shape:
+        raise ValueError(
+            f"{name!r} of parameter {number} has shape {tuple(value.shape)}, "
+            f"but the parameter has {tuple(parameter.shape)}"
+        )
+    return value.detach().to(parameter.dtype).clone()
