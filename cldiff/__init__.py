@@ -7,6 +7,7 @@ from cldiff.autograd.modes import inference_mode as inference_mode
 from cldiff.autograd.modes import is_grad_enabled as is_grad_enabled
 from cldiff.autograd.modes import no_grad as no_grad
 from cldiff.autograd.modes import set_grad_enabled as set_grad_enabled
+from cldiff.capture import compile as compile
 from cldiff.compiler.target import get_float32_matmul_precision as get_float32_matmul_precision
 from cldiff.compiler.target import set_float32_matmul_precision as set_float32_matmul_precision
 from cldiff.ops.tensor import Tensor as Tensor

@@ -95,11 +95,13 @@ class _Graph:
 _graphs: dict[tuple[Structure, int, Device, Target], _Graph] = {}
 
 
-def compute(nodes: Iterable[Node]) -> None:
-    """Enqueue the work for some nodes, and turn each into the buffer that will hold its value."""
+def compute(nodes: Iterable[Node], default: Device | None = None) -> None:
+    """Enqueue the work for some nodes, and turn each into the buffer that will hold its value.
+
+    Nodes that name no device compute on `default`.
+    """
     with lock:
         by_device: dict[Device, list[Node]] = {}
-        default = None
         for node in nodes:
             if node.op is not Op.BUFFER:
                 device = node.device or default or (default := get_default_device())

@@ -64,7 +64,7 @@ def compute(value: Value) -> None:
         context.capture.give_up("it needs a value at once, as moving between devices does")
     with lock:
         held = _held_values()
-        submission.compute(_connected(value, held) if held else [value])
+        submission.compute(_connected(value, held) if held else [value], value.device)
         _submitted()
 
 
