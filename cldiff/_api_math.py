@@ -63,6 +63,7 @@ from cldiff.ops.comparison import lt as less
 from cldiff.ops.comparison import lt as lt
 from cldiff.ops.comparison import ne as ne
 from cldiff.ops.comparison import ne as not_equal
+from cldiff.ops.einsum import einsum as einsum
 from cldiff.ops.extremes import amax as amax
 from cldiff.ops.extremes import amin as amin
 from cldiff.ops.extremes import aminmax as aminmax
@@ -70,6 +71,8 @@ from cldiff.ops.extremes import argmax as argmax
 from cldiff.ops.extremes import argmin as argmin
 from cldiff.ops.extremes import max as max
 from cldiff.ops.extremes import min as min
+from cldiff.ops.limits import finfo as finfo
+from cldiff.ops.limits import iinfo as iinfo
 from cldiff.ops.reductions import all as all
 from cldiff.ops.reductions import any as any
 from cldiff.ops.reductions import count_nonzero as count_nonzero
@@ -79,6 +82,18 @@ from cldiff.ops.reductions import nanmean as nanmean
 from cldiff.ops.reductions import nansum as nansum
 from cldiff.ops.reductions import prod as prod
 from cldiff.ops.reductions import sum as sum
+from cldiff.ops.scans import cummax as cummax
+from cldiff.ops.scans import cummin as cummin
+from cldiff.ops.scans import cumprod as cumprod
+from cldiff.ops.scans import cumsum as cumsum
+from cldiff.ops.scans import diff as diff
+from cldiff.ops.sorting import argsort as argsort
+from cldiff.ops.sorting import bucketize as bucketize
+from cldiff.ops.sorting import kthvalue as kthvalue
+from cldiff.ops.sorting import median as median
+from cldiff.ops.sorting import searchsorted as searchsorted
+from cldiff.ops.sorting import sort as sort
+from cldiff.ops.sorting import topk as topk
 from cldiff.ops.statistics import dist as dist
 from cldiff.ops.statistics import norm as norm
 from cldiff.ops.statistics import std as std

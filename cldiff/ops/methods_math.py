@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
-from cldiff.ops import arithmetic, choosing, comparison, extremes, reductions, statistics, unary
+from cldiff.ops import (
+    arithmetic,
+    choosing,
+    comparison,
+    extremes,
+    reductions,
+    scans,
+    sorting,
+    statistics,
+    unary,
+)
 from cldiff.ops.arguments import Operand, in_place
 from cldiff.ops.operators import Operators
 
@@ -164,3 +174,15 @@ class MathMethods(Operators):
     std = statistics.std
     norm = statistics.norm
     dist = statistics.dist
+
+    cumsum, cumsum_ = scans.cumsum, in_place(scans.cumsum)
+    cumprod, cumprod_ = scans.cumprod, in_place(scans.cumprod)
+    cummax = scans.cummax
+    cummin = scans.cummin
+    diff = scans.diff
+
+    sort = sorting.sort
+    argsort = sorting.argsort
+    topk = sorting.topk
+    kthvalue = sorting.kthvalue
+    median = sorting.median
