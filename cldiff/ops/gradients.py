@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from cldiff.tape import backward as walk
 from cldiff.tape.backward import Leaf, Target
@@ -14,6 +14,16 @@ from cldiff.tensors.core import TensorCore, unwrap, wrap, write
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
+
+
+class GradientListener(Protocol):
+    """Something that acts on gradients before the optimizer does, say to average them."""
+
+    def gradients_ready(self, tensors: list[Tensor]) -> None:
+        """Take the tensors whose `grad` a call of `backward` has just changed."""
+
+
+after_backward: weakref.WeakSet[GradientListener] = weakref.WeakSet()
 
 
 def backward(
@@ -26,11 +36,16 @@ def backward(
     """Add the gradients of `tensors` to the `grad` of the leaves, or of `inputs` alone."""
     chosen = None if inputs is None else {_target(x): x for x in _listed(inputs)}
     found = _differentiate(tensors, grad_tensors, chosen, retain_graph, create_graph)
+    changed = []
     with recording(create_graph):
         for target, gradient in found.items():
             owner = chosen[target] if chosen else cast("Leaf", target).owner()
             if owner is not None:
                 _accumulate(owner, gradient)
+                changed.append(owner)
+    if after_backward:
+        for listener in list(after_backward):
+            listener.gradients_ready(changed)
 
 
 def grad(
