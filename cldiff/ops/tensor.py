@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from cldiff.ops.gradients import GradientMethods
+from cldiff.ops.methods_interop import InteropMethods
 from cldiff.ops.methods_math import MathMethods
 from cldiff.ops.methods_structure import StructureMethods
 from cldiff.tensors.core import TensorCore
 
 
-class Tensor(MathMethods, StructureMethods, GradientMethods, TensorCore):
+class Tensor(MathMethods, StructureMethods, GradientMethods, InteropMethods, TensorCore):
     """An array on an OpenCL device. Operations on it run when their result is needed."""
 
     __slots__ = ()

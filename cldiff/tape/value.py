@@ -26,6 +26,8 @@ class _Mode(threading.local):
     recording = True
     # Called with each new value while anomalies are being detected.
     observer: Callable[[Value], None] | None = None
+    # Likewise, with each value that a tensor is about to hold.
+    inspector: Callable[[Value], None] | None = None
     # The value whose rule is running.
     differentiating: Value | None = None
 

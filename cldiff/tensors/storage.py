@@ -12,7 +12,7 @@ from cldiff.graph.node import Node
 from cldiff.graph.structure import walk
 from cldiff.runtime.devices import open_queues
 from cldiff.runtime.exclusion import lock
-from cldiff.tape.value import Value
+from cldiff.tape.value import Value, mode
 from cldiff.tensors.context import FIRST_SWEEP, context
 
 # Bounds on the pending graph. The tape keeps a recorded graph alive anyway, so its bound is high.
@@ -37,6 +37,8 @@ class Storage:
 
     def replace(self, value: Value) -> None:
         """Hold another value. Whatever was computed from the old one keeps it."""
+        if mode.inspector is not None:
+            mode.inspector(value)
         self.value = value
         self.version += 1
         if value.op is Op.HOST:
