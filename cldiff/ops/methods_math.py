@@ -9,6 +9,9 @@ from cldiff.ops import (
     choosing,
     comparison,
     extremes,
+    matrix,
+    network,
+    products,
     reductions,
     scans,
     sorting,
@@ -186,3 +189,22 @@ class MathMethods(Operators):
     topk = sorting.topk
     kthvalue = sorting.kthvalue
     median = sorting.median
+
+    matmul = matrix.matmul
+
+    mm = products.mm
+    bmm = products.bmm
+    mv = products.mv
+    dot = products.dot
+    inner = products.inner
+    outer = products.outer
+    addmm, addmm_ = products.addmm, in_place(products.addmm)
+    addmv, addmv_ = products.addmv, in_place(products.addmv)
+    baddbmm, baddbmm_ = products.baddbmm, in_place(products.baddbmm)
+    kron = products.kron
+    cross = products.cross
+    trace = products.trace
+
+    relu, relu_ = network.relu, in_place(network.relu)
+    softmax = reductions.along_dims(network.softmax)
+    log_softmax = reductions.along_dims(network.log_softmax)

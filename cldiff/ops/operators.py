@@ -9,7 +9,7 @@ import numpy as np
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
-from cldiff.ops import arithmetic, comparison, unary
+from cldiff.ops import arithmetic, comparison, matrix, unary
 from cldiff.ops.arguments import NUMBERS, in_place
 from cldiff.tape.value import Value
 from cldiff.tensors.core import TensorCore, wrap
@@ -69,6 +69,7 @@ class Operators(TensorCore):
     __xor__, __rxor__, __ixor__ = _operators(comparison.bitwise_xor)
     __lshift__, __rlshift__, __ilshift__ = _operators(comparison.bitwise_left_shift)
     __rshift__, __rrshift__, __irshift__ = _operators(comparison.bitwise_right_shift)
+    __matmul__, __rmatmul__ = _operator(matrix.matmul), _operator(matrix.matmul, reflected=True)
 
     __eq__ = _operator(comparison.eq)  # type: ignore[assignment]
     __ne__ = _operator(comparison.ne)  # type: ignore[assignment]
