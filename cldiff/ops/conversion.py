@@ -12,6 +12,7 @@ from cldiff.ops.options import (
     DeviceLike,
     MemoryFormat,
     chosen_dtype,
+    distinct,
     filled,
     strides_in,
     wrap_copy,
@@ -140,7 +141,7 @@ def copy_(input: Tensor, other: Tensor | Number, non_blocking: bool = False) -> 
     value = unwrap(other)
     if value.device not in (None, input.device):
         value = moved(value, input.device)
-    return assign("copy_", input, unwrap(wrap_copy(value.cast(input.dtype))))
+    return assign("copy_", input, distinct(value.cast(input.dtype)))
 
 
 def fill_(input: Tensor, value: Tensor | Number) -> Tensor:

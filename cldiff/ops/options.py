@@ -159,8 +159,13 @@ def strides_in(memory_format: MemoryFormat | None, tensor: TensorCore) -> Stride
     return None if is_contiguous(shape, strides) else strides
 
 
+def distinct(value: Value) -> Value:
+    """Return a value that may be an operand's, with a history of its own."""
+    if value.record is None:
+        return value
+    return value.apply(Op.IDENTITY) if mode.recording else value.detached()
+
+
 def wrap_copy(value: Value, strides: Strides | None = None) -> Tensor:
-    """Return a tensor with a history of its own, for a value that may be an operand's."""
-    if value.record is not None:
-        value = value.apply(Op.IDENTITY) if mode.recording else value.detached()
-    return wrap(value, strides)
+    """Return a new tensor for a value that may be an operand's."""
+    return wrap(distinct(value), strides)

@@ -1,0 +1,135 @@
+"""The state of random numbers: a seed and a count of draws, from which each draw's key follows."""
+
+from __future__ import annotations
+
+import operator
+import os
+import struct
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cldiff import dtypes
+from cldiff.dtypes import Shape
+from cldiff.ops.options import DeviceLike, hosted
+from cldiff.runtime.devices import Device, get_default_device
+from cldiff.runtime.exclusion import lock
+from cldiff.tape.primitives import random_bits
+from cldiff.tape.value import Value
+from cldiff.tensors.context import context
+from cldiff.tensors.core import TensorCore, unwrap, wrap
+from cldiff.tensors.live import advance, live, number_value
+from cldiff.tensors.storage import read
+
+if TYPE_CHECKING:
+    from cldiff.ops.tensor import Tensor
+
+_WORD = 1 << 64
+_STATE = struct.Struct("<QQ")
+_UNSEEDED = 67280421310721
+
+
+def _mixed(word: int) -> int:
+    """Scramble 64 bits, as SplitMix64 does."""
+    word = (word + 0x9E3779B97F4A7C15) % _WORD
+    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9 % _WORD
+    word = (word ^ word >> 27) * 0x94D049BB133111EB % _WORD
+    return word ^ word >> 31
+
+
+class Generator:
+    """A stream of random numbers. It serves every device, with the same bits on each."""
+
+    def __init__(self, device: DeviceLike = None) -> None:
+        self._device = device
+        self._state = {"seed": _UNSEEDED, "draws": 0}
+        self._restart(_UNSEEDED, 0)
+
+    @property
+    def device(self) -> Device:
+        """The device that was named when the generator was made, else the default."""
+        return get_default_device() if self._device is None else Device(self._device)
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Start the stream that a seed names."""
+        seed = operator.index(seed)
+        if not -_WORD // 2 <= seed < _WORD:
+            raise ValueError(f"manual_seed: the seed {seed} does not fit in 64 bits")
+        return self._restart(seed % _WORD, 0)
+
+    def seed(self) -> int:
+        """Start an unpredictable stream, and return its seed."""
+        return self.manual_seed(int.from_bytes(os.urandom(8), "little")).initial_seed()
+
+    def initial_seed(self) -> int:
+        """Return the seed of the stream."""
+        return self._state["seed"]
+
+    def get_state(self) -> Tensor:
+        """Return the place in the stream, as a tensor of bytes."""
+        _stop_capture()
+        packed = _STATE.pack(self._state["seed"], self._state["draws"])
+        return wrap(hosted(np.frombuffer(packed, np.uint8).copy()))
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        """Go back to a place that `get_state` returned."""
+        if not isinstance(new_state, TensorCore) or new_state.dtype is not dtypes.uint8:
+            raise TypeError("set_state: the state must be a uint8 tensor from get_state()")
+        if new_state._shape != (_STATE.size,):
+            raise RuntimeError(
+                f"set_state: expected {_STATE.size} bytes from cldiff's get_state(), "
+                f"not shape {new_state._shape}"
+            )
+        return self._restart(*_STATE.unpack(read(unwrap(new_state)).tobytes()))
+
+    def _restart(self, seed: int, draws: int) -> Generator:
+        _stop_capture()
+        self._state.update(seed=seed, draws=draws)
+        return self
+
+
+def _stop_capture() -> None:
+    if context.capture is not None:
+        context.capture.give_up("it makes, seeds, saves or restores a random generator")
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def next_key(generator: Generator | None) -> int:
+    """Count one draw, and return its 64-bit key. In a capture, each replay gets a new one."""
+    state = (generator or default_generator)._state
+    with lock:
+        count = advance(state, "draws")
+    return live(lambda: _mixed(_mixed(state["seed"]) + count()) - _WORD // 2)
+
+
+def draw_bits(shape: Shape, generator: Generator | None) -> Value:
+    """Return 32 random bits, as int32, for each element."""
+    return random_bits(number_value(next_key(generator), dtypes.int64), shape)
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seed the default generator, and return it."""
+    return default_generator.manual_seed(int(seed))
+
+
+def seed() -> int:
+    """Seed the default generator unpredictably, and return the seed."""
+    return default_generator.seed()
+
+
+def initial_seed() -> int:
+    """Return the default generator's seed."""
+    return default_generator.initial_seed()
+
+
+def get_rng_state() -> Tensor:
+    """Return the default generator's state."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Restore the default generator's state."""
+    default_generator.set_state(new_state)

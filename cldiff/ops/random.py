@@ -1,0 +1,321 @@
+"""Random tensors. Each element is a function of its position and its draw's key."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from cldiff import dtypes
+from cldiff.builder.ops import Op
+from cldiff.dtypes import DType, Shape
+from cldiff.ops.arguments import as_value, require_tensor
+from cldiff.ops.creation import Maker, create, create_like, given_size
+from cldiff.ops.generators import Generator, draw_bits
+from cldiff.ops.options import LikeOptions, Options, Sizes
+from cldiff.ops.positions import count_not_above
+from cldiff.runtime.faults import Fault
+from cldiff.tape import primitives
+from cldiff.tape.value import Value, binary, broadcast_shapes, make, scalar, select
+from cldiff.tensors.core import TensorCore, unwrap, wrap, write
+from cldiff.tensors.live import derive, number_value
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from cldiff.ops.tensor import Tensor
+
+_LOW_WORD = 2**32 - 1
+
+
+def _wide_bits(shape: Shape, generator: Generator | None) -> Value:
+    """Return random int64 values that are not negative."""
+    high, low = (draw_bits(shape, generator).cast(dtypes.int64) for _ in range(2))
+    return ((high & (_LOW_WORD >> 1)) << 32) | (low & _LOW_WORD)
+
+
+def uniform(dtype: DType, shape: Shape, generator: Generator | None = None) -> Value:
+    """Return values from 0 up to but without 1."""
+    if not dtype.is_floating_point:
+        raise NotImplementedError(f"random floats cannot be drawn as {dtype}; use randint()")
+    if dtype is dtypes.float64:
+        return (_wide_bits(shape, generator) >> 10).cast(dtype) * 2.0**-53
+    return (draw_bits(shape, generator) & (2**24 - 1)).cast(dtype) * 2.0**-24
+
+
+def _exponential(dtype: DType, shape: Shape, generator: Generator | None) -> Value:
+    """Return exponentially distributed values, which are finite and above zero."""
+    smallest = 2.0**-54 if dtype is dtypes.float64 else 2.0**-25
+    return -uniform(dtype, shape, generator).maximum(smallest).apply(Op.LOG)
+
+
+def _gaussian(dtype: DType, shape: Shape, generator: Generator | None) -> Value:
+    """Return standard normal values, by the Box-Muller transform."""
+    radius = (_exponential(dtype, shape, generator) * 2).apply(Op.SQRT)
+    return radius * (uniform(dtype, shape, generator) * (2 * math.pi)).apply(Op.COS)
+
+
+def _integers(operation: str, low: int, high: int, generator: Generator | None) -> Maker:
+    low, high = operator.index(low), operator.index(high)
+
+    def draw(dtype: DType, shape: Shape) -> Value:
+        if low >= high:
+            raise RuntimeError(f"{operation}: low must be less than high, not {low} and {high}")
+        if low < dtype.lowest or high - 1 > dtype.highest or high - low > 2**63:
+            raise RuntimeError(f"{operation}: {low} to {high} is out of bounds for {dtype}")
+        span = scalar(min(high - low, 2**63 - 1), dtypes.int64)
+        return (binary(Op.FMOD, _wide_bits(shape, generator), span) + scalar(low, span.dtype)).cast(
+            dtype
+        )
+
+    return draw
+
+
+def _using(sampler: Any, generator: Generator | None) -> Maker:
+    return lambda dtype, shape: sampler(dtype, shape, generator)
+
+
+def rand(
+    *sizes: Sizes,
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Return numbers drawn evenly from 0 up to but without 1."""
+    return create("rand", _using(uniform, generator), given_size("rand", sizes, size), options)
+
+
+def randn(
+    *sizes: Sizes,
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Return numbers drawn from the standard normal distribution."""
+    return create("randn", _using(_gaussian, generator), given_size("randn", sizes, size), options)
+
+
+def rand_like(
+    input: Tensor, *, generator: Generator | None = None, **options: Unpack[LikeOptions]
+) -> Tensor:
+    """Return `rand` with a tensor's shape, dtype and device."""
+    return create_like("rand_like", _using(uniform, generator), input, options)
+
+
+def randn_like(
+    input: Tensor, *, generator: Generator | None = None, **options: Unpack[LikeOptions]
+) -> Tensor:
+    """Return `randn` with a tensor's shape, dtype and device."""
+    return create_like("randn_like", _using(_gaussian, generator), input, options)
+
+
+def _bounds(operation: str, low: Any, high: Any) -> tuple[int, int]:
+    """Return the bounds of `f(high)` or of `f(low, high)`."""
+    if low is None and high is None:
+        raise TypeError(f"{operation}: expected high, or low and high")
+    return (0, low) if high is None else (low or 0, high)
+
+
+def randint(
+    low: int | None = None,
+    high: int | Sequence[int] | None = None,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Return integers from `low` up to but without `high`. `low` may be left out."""
+    if size is None:
+        if not isinstance(high, Sequence):
+            raise TypeError("randint: expected a size, such as (2, 3), after the bounds")
+        high, size = None, high
+    options["dtype"] = options.get("dtype") or dtypes.int64
+    draw = _integers("randint", *_bounds("randint", low, high), generator)
+    return create("randint", draw, (size,), options)
+
+
+def randint_like(
+    input: Tensor,
+    low: int | None = None,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[LikeOptions],
+) -> Tensor:
+    """Return `randint` with a tensor's shape, dtype and device."""
+    draw = _integers("randint_like", *_bounds("randint_like", low, high), generator)
+    return create_like("randint_like", draw, input, options)
+
+
+def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """Return the integers below `n` in a random order."""
+
+    def shuffled(dtype: DType, shape: Shape) -> Value:
+        (count,), row = shape, (1, *shape)
+        place_bits = scalar((1 << count.bit_length()) - 1, dtypes.int64)
+        keys = (_wide_bits(row, generator) & ~place_bits) | primitives.iota(row, 1, dtypes.int64)
+        return primitives.reshape(primitives.smallest(keys, count) & place_bits, shape).cast(dtype)
+
+    options["dtype"] = options.get("dtype") or dtypes.int64
+    return create("randperm", shuffled, (n,), options)
+
+
+def _check_deviation(std: Any) -> Any:
+    if not std >= 0:
+        raise RuntimeError(f"normal: expects std >= 0.0, but found {std}")
+    return std
+
+
+def _normal(mean: Any, std: Any, generator: Generator | None) -> Maker:
+    def draw(dtype: DType, shape: Shape) -> Value:
+        spread = std if isinstance(std, TensorCore) else derive(_check_deviation, std)
+        scale, shift = (as_value(x, dtype).detached() for x in (spread, mean))
+        return _gaussian(dtype, shape, generator) * scale + shift
+
+    return draw
+
+
+def normal(
+    mean: Tensor | float = 0.0,
+    std: Tensor | float = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Return normal numbers: of a `size`, or one for each element of `mean` and `std`."""
+    tensors = [x for x in (mean, std) if isinstance(x, TensorCore)]
+    if bool(tensors) == (size is not None):
+        raise TypeError("normal: expected either tensors, or two numbers and a size")
+    if tensors:
+        size = broadcast_shapes("normal", *(x._shape for x in tensors))
+        options["dtype"] = options.get("dtype") or tensors[0].dtype
+    return create("normal", _normal(mean, std, generator), (size,), options)
+
+
+def _check_probability(p: Any) -> Any:
+    if not 0 <= p <= 1:
+        raise RuntimeError(f"bernoulli: expects p to be in [0, 1], but got {p}")
+    return p
+
+
+def _coins(p: Tensor | float, generator: Generator | None) -> Maker:
+    def draw(dtype: DType, shape: Shape) -> Value:
+        if not isinstance(p, TensorCore):
+            chance = number_value(derive(_check_probability, p), dtypes.float32)
+            return (uniform(chance.dtype, shape, generator) < chance).cast(dtype)
+        chance = unwrap(p.expand(shape))
+        valid = primitives.require((chance >= 0) & (chance <= 1), Fault.PROBABILITY)
+        return ((uniform(chance.dtype, shape, generator) < chance) & valid).cast(dtype)
+
+    return draw
+
+
+def bernoulli(
+    input: Tensor, p: float | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """Return 1 with the probability that each element, or `p`, gives, and else 0."""
+    return create_like("bernoulli", _coins(input if p is None else p, generator), input, {})
+
+
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Draw positions from each row of weights, which need not sum to 1."""
+    require_tensor("multinomial", input)
+    shape = input._shape
+    if len(shape) not in (1, 2) or not shape[-1] or not input.dtype.is_floating_point:
+        raise RuntimeError(
+            f"multinomial: expected one or more rows of float weights, not {input.dtype} {shape}"
+        )
+    if num_samples <= 0 or (num_samples > shape[-1] and not replacement):
+        raise RuntimeError(f"multinomial: cannot draw {num_samples} from {shape[-1]} categories")
+    weights = primitives.reshape(unwrap(input).detached(), (math.prod(shape[:-1]), shape[-1]))
+    largest = primitives.reduce(Op.MAX, select(weights >= 0, weights, math.inf), [1])
+    valid = primitives.require((largest > 0) & (largest < math.inf), Fault.DISTRIBUTION)
+    weights = select(valid, weights / largest, 1).cast(dtypes.float32)
+    draw = _draw_independently if replacement and num_samples > 1 else _draw_by_race
+    drawn = draw(weights, num_samples, generator).cast(dtypes.int64)
+    return wrap(primitives.reshape(drawn, (*shape[:-1], num_samples)))
+
+
+def _draw_by_race(weights: Value, count: int, generator: Generator | None) -> Value:
+    """Give each category an exponential waiting time at its rate; the first to finish win."""
+    waits = _exponential(weights.dtype, weights.shape, generator) / weights
+    # The bits of floats that are not negative have the floats' order.
+    order = select(weights > 0, make(Op.BITCAST, (waits,), waits.shape, dtypes.int32), 2**31 - 1)
+    keys = (order.cast(dtypes.int64) << 32) | primitives.iota(waits.shape, 1, dtypes.int64)
+    first = primitives.reduce(Op.MIN, keys, [1]) if count == 1 else primitives.smallest(keys, count)
+    return first & _LOW_WORD
+
+
+def _draw_independently(weights: Value, count: int, generator: Generator | None) -> Value:
+    """Search running totals. They are integers, so rounding never gives a zero weight a share."""
+    rows, categories = weights.shape
+    # Totals far below 2**63 keep the remainder of random bits even.
+    unit = scalar(2.0 ** (48 - categories.bit_length()), weights.dtype)
+    totals = primitives.scan(Op.ADD, (weights * unit).cast(dtypes.int64), 1)
+    whole = primitives.take_slice(totals, 1, categories - 1, 1).maximum(1)
+    return count_not_above(totals, binary(Op.FMOD, _wide_bits((rows, count), generator), whole))
+
+
+def _refill(input: Tensor, maker: Maker) -> Tensor:
+    write(input, maker(input.dtype, input._shape))
+    return input
+
+
+def uniform_(
+    input: Tensor, low: float = 0.0, to: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with numbers drawn evenly from `low` up to `to`."""
+    if low > to:
+        raise RuntimeError(f"uniform_: expects a range from low to high, not {low} to {to}")
+    drawn = uniform(input.dtype, input._shape, generator)
+    start, end = as_value(low, input.dtype), as_value(to, input.dtype)
+    drawn = drawn * (end - start) + start
+    # Rounding can reach the end, which is left out.
+    write(input, select(drawn < end, drawn, start))
+    return input
+
+
+def normal_(
+    input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with numbers drawn from a normal distribution."""
+    return _refill(input, _normal(mean, std, generator))
+
+
+def bernoulli_(
+    input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with 1 with probability `p`, and else 0."""
+    return _refill(input, _coins(p, generator))
+
+
+def exponential_(
+    input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with numbers drawn from the exponential distribution of rate `lambd`."""
+    if not lambd > 0:
+        raise RuntimeError(f"exponential_: expects lambd > 0, but found {lambd}")
+    write(input, _exponential(input.dtype, input._shape, generator) / as_value(lambd, input.dtype))
+    return input
+
+
+def random_(
+    input: Tensor,
+    low: int | None = None,
+    to: int | None = None,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Fill with integers below `to`; by default, with any that the dtype holds exactly."""
+    if low is None and to is None:
+        exact = {dtypes.float32: 2**24, dtypes.float64: 2**53}
+        to = int(exact.get(input.dtype, input.dtype.highest)) + 1
+    return _refill(input, _integers("random_", *_bounds("random_", low, to), generator))
