@@ -158,3 +158,24 @@ from cldiff.ops.unary import square as square
 from cldiff.ops.unary import tan as tan
 from cldiff.ops.unary import tanh as tanh
 from cldiff.ops.unary import trunc as trunc
+
+abs = absolute
+arccos = acos
+arccosh = acosh
+arcsin = asin
+arcsinh = asinh
+arctan = atan
+arctan2 = atan2
+arctanh = atanh
+clip = clamp
+divide = div
+fix = trunc
+greater = gt
+greater_equal = ge
+less = lt
+less_equal = le
+multiply = mul
+negative = neg
+not_equal = ne
+sgn = sign
+subtract = sub

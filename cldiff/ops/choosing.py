@@ -30,7 +30,7 @@ def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
 def where(
     condition: Tensor, input: Operand | None = None, other: Operand | None = None
 ) -> Tensor | tuple[Tensor, ...]:
-    """Return `input` where `condition` holds, else `other`; with neither, the places where it does."""
+    """Return `input` where `condition` holds, else `other`; with neither, where it holds."""
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
     if input is None or other is None:
