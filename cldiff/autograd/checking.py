@@ -52,8 +52,10 @@ def gradcheck(
     2^-8, 1e-3 and 1e-2. `fast_mode` tries one random direction, and every element only if it fails.
     """
     with recording(True):
-        check = _Check(func, _as_tuple(inputs), eps, atol, rtol)
-        failure = None if fast_mode and check.agrees_at_random() else check.worst_mismatch()
+        settings = func, _as_tuple(inputs), eps, atol, rtol
+        if fast_mode and _Check(*settings).agrees_at_random():
+            return True
+        failure = _Check(*settings).worst_mismatch()
     if failure and raise_exception:
         raise GradcheckError(failure)
     return failure is None
@@ -90,7 +92,10 @@ def gradgradcheck(
 
 
 class _Check:
-    """A function at one point, and its Jacobians by both methods."""
+    """A function at one point, for one comparison.
+
+    Perturbing an input gives it a new place on the tape, so the tape is used before that.
+    """
 
     def __init__(
         self,
@@ -133,7 +138,6 @@ class _Check:
 
     def worst_mismatch(self) -> str | None:
         """Describe the worst entry of the first Jacobian that is wrong, if one is."""
-        # Perturbing an input gives it a new place on the tape, so the tape is used first.
         rows = {at: self._rows(at) for at in self.outputs}
         for source, point in self.points.items():
             columns = [self._slopes(source, unit)[0] for unit in _units(point.size)]
@@ -162,7 +166,7 @@ class _Check:
         )
 
     def _rows(self, at: int) -> list[dict[int, Array]]:
-        """Return an output's Jacobians by row. A seed of 1 would hide a backward that ignores it."""
+        """Return an output's Jacobians by row. Seeds of 1 could hide a wrong backward."""
         weights = _weights(self.random, self.outputs[at])
         return [
             {source: row / weight for source, row in self._pull_back(at, unit * weight).items()}

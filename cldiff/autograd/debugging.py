@@ -191,7 +191,9 @@ def _calling_site(primitive: Op) -> _Site:
     package, operation = sys.modules[_PACKAGE], primitive.name.lower()
     frame: FrameType = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
-        name = frame.f_code.co_name
+        # The operations that a factory makes share their code, and close over their names.
+        made = "name" in frame.f_code.co_freevars
+        name = str(frame.f_locals.get("name")) if made else frame.f_code.co_name
         module = frame.f_globals["__name__"].removeprefix(_PACKAGE)
         is_public = hasattr(package, name) or hasattr(package.nn.functional, name)
         if is_public and not name.startswith("_") and module.startswith((".ops", ".nn")):

@@ -1,0 +1,106 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from numpy.testing import assert_allclose
+
+import cldiff
+from cldiff.autograd import detect_anomaly, set_detect_anomaly
+from cldiff.nn import functional as F
+
+
+def leaf(*numbers):
+    return cldiff.tensor(numbers, requires_grad=True)
+
+
+def test_a_forward_nan_names_its_operation_and_line():
+    x = leaf(1.0, -1.0)
+    with detect_anomaly(), pytest.raises(RuntimeError, match=r"^log returned NaN") as caught:
+        (x * 2).log().sum()
+    assert f"{__file__}:" in str(caught.value) and "(x * 2).log().sum()" in str(caught.value)
+    assert not cldiff.is_anomaly_enabled()
+
+
+def test_a_composite_is_named_as_the_user_called_it():
+    with detect_anomaly(), pytest.raises(RuntimeError, match=r"^softmax returned NaN"):
+        F.softmax(leaf(float("inf"), 1.0), dim=0)
+
+
+def test_a_backward_nan_names_the_forward_line():
+    x = leaf(0.0, 4.0)
+    with detect_anomaly():
+        root = (x * x).sqrt()
+        loss = (root * x).sum()
+        with pytest.raises(RuntimeError, match=r"^the gradient of sqrt returned NaN") as caught:
+            loss.backward()
+    assert "root = (x * x).sqrt()" in str(caught.value) and "loss.backward()" in str(caught.value)
+
+
+def test_a_nan_that_an_operation_discards_is_no_anomaly():
+    x = leaf(0.0, -2.0)
+    with detect_anomaly():
+        (x**3 + cldiff.atan2(x, x) + cldiff.nan_to_num(leaf(float("nan"), 1.0))).sum().backward()
+    assert x.grad.tolist() == [0, 12]
+
+
+def test_a_nan_in_the_data_is_reported_and_the_write_is_refused():
+    x = cldiff.tensor([1.0, 2.0])
+    set_detect_anomaly(True)
+    try:
+        with pytest.raises(RuntimeError, match=r"^add was given a NaN"):
+            x += cldiff.tensor([float("nan"), 0.0])
+        with set_detect_anomaly(False):
+            assert not cldiff.is_anomaly_enabled()
+        assert cldiff.is_anomaly_enabled()
+    finally:
+        set_detect_anomaly(False)
+    assert x.tolist() == [1, 2]
+
+
+def test_debug_mode_turns_fusion_and_replay_off():
+    calls = []
+
+    @cldiff.compile
+    def chain(x):
+        calls.append(x)
+        return ((x * 2).log() * 2).log()
+
+    x = cldiff.tensor([1.0, 2.0])
+    fused = [chain(x).tolist() for _ in range(3)][-1]
+    calls.clear()
+    with cldiff.debug_mode(), cldiff.profile() as profile:
+        results = [chain(x), chain(x)]
+    assert (len(calls), profile.launches) == (2, 8)
+    assert results[0].tolist() == fused
+
+
+def test_debug_mode_gives_the_same_gradients():
+    def gradient():
+        x = cldiff.tensor([[1.0, -2.0], [0.5, 3.0], [2.0, 1.0]], requires_grad=True)
+        F.log_softmax(x[1:] @ x[:2].T, dim=1)[0, 0].backward()
+        return x.grad.numpy()
+
+    with cldiff.debug_mode():
+        unfused = gradient()
+    assert_allclose(unfused, gradient(), rtol=1e-5)
+
+
+def test_debug_mode_raises_a_fault_at_its_line():
+    zero = cldiff.tensor([1, 0]).compute()
+    with cldiff.debug_mode(), pytest.raises(ZeroDivisionError):
+        zero // zero
+
+
+def test_the_environment_switch_reaches_every_thread():
+    script = """
+import threading, cldiff
+with cldiff.profile() as profile:
+    thread = threading.Thread(target=lambda: (cldiff.tensor([1.0, 2.0]) * 2).log())
+    thread.start()
+    thread.join()
+print(profile.launches)
+"""
+    environment = os.environ | {"CLDIFF_DEBUG": "1"}
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)
+    assert run.stdout.strip() == b"2", run.stderr
