@@ -1,6 +1,17 @@
 """Public names."""
 
+from cldiff import accelerator as accelerator
+from cldiff import backends as backends
+from cldiff import cuda as cuda
+from cldiff import distributions as distributions
 from cldiff import dtypes as _dtypes
+from cldiff import utils as utils
+from cldiff.backends import (
+    are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled,
+)
+from cldiff.backends import get_num_threads as get_num_threads
+from cldiff.backends import set_num_threads as set_num_threads
+from cldiff.backends import use_deterministic_algorithms as use_deterministic_algorithms
 from cldiff.dtypes import float32 as float32
 from cldiff.dtypes import float64 as float64
 from cldiff.dtypes import int32 as int32

@@ -18,7 +18,7 @@ from cldiff.tape.primitives import random_bits
 from cldiff.tape.value import Value
 from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, unwrap, wrap
-from cldiff.tensors.live import advance, live, number_value
+from cldiff.tensors.live import advance, current, live, number_value
 from cldiff.tensors.storage import read
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class Generator:
 
 def _stop_capture() -> None:
     if context.capture is not None:
-        context.capture.give_up("it makes, seeds, saves or restores a random generator")
+        context.capture.give_up("it uses a random generator's state on the host")
 
 
 default_generator = Generator()
@@ -108,6 +108,12 @@ def next_key(generator: Generator | None) -> int:
 def draw_bits(shape: Shape, generator: Generator | None) -> Value:
     """Return 32 random bits, as int32, for each element."""
     return random_bits(number_value(next_key(generator), dtypes.int64), shape)
+
+
+def host_generator(generator: Generator | None) -> np.random.Generator:
+    """Count one draw, and return a stream of its own for choices that Python makes."""
+    _stop_capture()
+    return np.random.default_rng(current(next_key(generator)) % _WORD)
 
 
 def manual_seed(seed: int) -> Generator:

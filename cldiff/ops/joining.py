@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -13,13 +13,17 @@ from cldiff.graph.host import host_array
 from cldiff.ops import views
 from cldiff.ops.arguments import normalize_dim, require_tensor
 from cldiff.ops.options import hosted, wrap_copy
+from cldiff.ops.positions import take_along_axis
 from cldiff.tape import primitives
 from cldiff.tape.primitives import resized
 from cldiff.tape.value import Value, mode
+from cldiff.tensors.aliasing import Reshape, Slice, read_through
 from cldiff.tensors.core import TensorCore, unwrap
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
+
+_FEWEST_GATHERED = 4
 
 
 def _promoted(operation: str, tensors: Sequence[Tensor]) -> list[Value]:
@@ -84,8 +88,44 @@ def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -
                 f"stack: expects each tensor to be equal size, but got {shape} at entry 0 and "
                 f"{piece.shape} at entry {position}"
             )
+    if (rows := _gathered(tensors)) is not None:
+        return wrap_copy(primitives.move_axis(rows, 0, axis))
     widened = (*shape[:axis], 1, *shape[axis:])
     return _joined([primitives.reshape(piece, widened) for piece in pieces], axis)
+
+
+def _gathered(tensors: Sequence[Tensor]) -> Value | None:
+    """Stack many slices of one tensor on the device, such as a batch's samples, in one gather."""
+    first = tensors[0]
+    storage, steps = first._storage, first._steps
+    at = max((at for at, step in enumerate(steps) if isinstance(step, Slice)), default=None)
+    if at is None or len(tensors) < _FEWEST_GATHERED or host_array(unwrap(first)) is not None:
+        return None
+    if not all(isinstance(step, Reshape) for step in steps[at + 1 :]):
+        return None
+    starts, (axis, _, length, step) = [], cast("Slice", steps[at])
+    for tensor in tensors:
+        own = tensor._steps
+        if tensor._storage is not storage or tensor.requires_grad or len(own) != len(steps):
+            return None
+        cut = own[at]
+        if not isinstance(cut, Slice) or cut != (axis, cut.start, length, step):
+            return None
+        if any(
+            type(a) is not type(b) or (a != b and a is not cut)
+            for a, b in zip(own, steps, strict=True)
+        ):
+            return None
+        starts.append(cut.start)
+    source = read_through(storage.value.detached(), steps[:at])
+    dtype = primitives.index_dtype(source.shape[axis])
+    index = (
+        hosted(np.array(starts, dtype.numpy)[:, None]) + primitives.iota((length,), 0, dtype) * step
+    )
+    rows = primitives.reshape(
+        take_along_axis(source, axis, index), resized(source.shape, axis, len(starts), length)
+    )
+    return primitives.reshape(primitives.move_axis(rows, axis, 0), (len(starts), *first._shape))
 
 
 def _each(widen: Callable[[Tensor], Tensor], tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -1,0 +1,41 @@
+"""Settings that PyTorch scripts make for its own back ends. Here they are kept, and only hints."""
+
+from __future__ import annotations
+
+import os
+from types import SimpleNamespace
+
+
+def _absent() -> bool:
+    return False
+
+
+cudnn = SimpleNamespace(
+    enabled=True, benchmark=False, deterministic=False, allow_tf32=True, is_available=_absent
+)
+cuda = SimpleNamespace(matmul=SimpleNamespace(allow_tf32=False), is_built=_absent)
+mps = SimpleNamespace(is_available=_absent, is_built=_absent)
+
+_hints = SimpleNamespace(threads=os.cpu_count() or 1, deterministic=False)
+
+
+def set_num_threads(num: int) -> None:
+    """Note a number of threads. It is only a hint: the driver decides how many it uses."""
+    if num <= 0:
+        raise RuntimeError(f"set_num_threads: expects a positive integer, not {num}")
+    _hints.threads = num
+
+
+def get_num_threads() -> int:
+    """Return what `set_num_threads` was given, or else the number of processors."""
+    return _hints.threads
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Note the wish. Every operation is deterministic anyway."""
+    _hints.deterministic = mode
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    """Return what `use_deterministic_algorithms` was given."""
+    return _hints.deterministic

@@ -1,0 +1,80 @@
+"""PyTorch's questions about GPUs, answered for every GPU that OpenCL offers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from cldiff import errors
+from cldiff.ops import generators
+from cldiff.ops.options import DeviceLike
+from cldiff.runtime.devices import Device, devices, get_default_device, set_default_device
+from cldiff.runtime.memory import empty_cache as empty_cache
+from cldiff.runtime.memory import max_memory_allocated as max_memory_allocated
+from cldiff.runtime.memory import memory_allocated as memory_allocated
+from cldiff.runtime.memory import reset_peak_memory_stats as reset_peak_memory_stats
+from cldiff.tensors import storage
+
+
+class DeviceProperties(NamedTuple):
+    """What `get_device_properties` returns."""
+
+    name: str
+    total_memory: int
+    multi_processor_count: int
+
+
+def _gpu(device: DeviceLike) -> Device:
+    return Device("gpu" if device is None else device)
+
+
+def device_count() -> int:
+    """Return the number of GPUs."""
+    try:
+        return sum(device.device_type == "gpu" for device in devices())
+    except (errors.DeviceNotFound, errors.PlatformNotFoundKhr):
+        return 0
+
+
+def is_available() -> bool:
+    """Whether the default device is a GPU. `CLDIFF_DEVICE=cpu` hides them from a script."""
+    return device_count() > 0 and get_default_device().device_type == "gpu"
+
+
+def is_bf16_supported() -> bool:
+    """Return False: there is no bfloat16."""
+    return False
+
+
+def current_device() -> int:
+    """Return the number of the GPU that `"cuda"` names."""
+    return _gpu(None).index
+
+
+def set_device(device: Device | str | int) -> None:
+    """Make a GPU the default device. A negative number changes nothing."""
+    if not isinstance(device, int) or device >= 0:
+        set_default_device(device)
+
+
+def get_device_name(device: DeviceLike = None) -> str:
+    """Return a GPU's name."""
+    return _gpu(device).name
+
+
+def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
+    """Return a GPU's name, bytes of memory and number of compute units."""
+    gpu = _gpu(device)
+    return DeviceProperties(gpu.name, gpu.memory, gpu.max_compute_units)
+
+
+def synchronize(device: DeviceLike = None) -> None:
+    """Compute every pending value, and wait for all devices."""
+    storage.synchronize()
+
+
+def manual_seed(seed: int) -> None:
+    """Seed the default generator, which all devices share."""
+    generators.manual_seed(seed)
+
+
+manual_seed_all = manual_seed

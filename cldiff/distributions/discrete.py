@@ -1,0 +1,143 @@
+"""Distributions over a few outcomes, given by probabilities or by logits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+from cldiff.autograd.modes import enable_grad
+from cldiff.distributions.distribution import Distribution, as_parameters
+from cldiff.ops.limits import finfo
+from cldiff.ops.random import bernoulli, multinomial
+from cldiff.ops.tensor import Tensor
+from cldiff.ops.views import broadcast_shapes
+
+
+def _given(name: str, probs: Tensor | float | None, logits: Tensor | float | None) -> Tensor:
+    given = [x for x in (probs, logits) if x is not None]
+    if len(given) != 1:
+        raise ValueError(f"{name}: either probs or logits must be given, but not both")
+    return as_parameters(*given)[0]
+
+
+def _short_of_certain(probs: Tensor) -> Tensor:
+    """Keep probabilities from 0 and 1, so that their logarithms are finite."""
+    margin = finfo(probs.dtype).eps
+    return probs.clamp(margin, 1 - margin)
+
+
+class Categorical(Distribution):
+    """A choice among the positions of the last dimension. The parameters are normalised."""
+
+    def __init__(
+        self,
+        probs: Tensor | None = None,
+        logits: Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        given = _given("Categorical", probs, logits)
+        if not given.ndim:
+            raise ValueError("Categorical: the parameters must have at least one dimension")
+        if probs is None:
+            self.logits = given.log_softmax(-1)
+        else:
+            self.probs = given / given.sum(-1, keepdim=True)
+        super().__init__(given.shape[:-1], (), validate_args)
+        self._check(lambda: self.probs >= 0, "probabilities that are neither negative nor NaN")
+
+    # Whichever form is derived keeps its history, even if it is first used under no_grad.
+    @cached_property
+    def logits(self) -> Tensor:
+        """The logarithm of each category's probability."""
+        with enable_grad():
+            return _short_of_certain(self.probs).log()
+
+    @cached_property
+    def probs(self) -> Tensor:
+        """The probability of each category."""
+        with enable_grad():
+            return self.logits.exp()
+
+    @property
+    def mode(self) -> Tensor:
+        """The likeliest category."""
+        return self.probs.argmax(-1)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draw categories."""
+        rows = self.probs.reshape(self.batch_shape.numel(), self.probs.size(-1))
+        drawn = multinomial(rows, math.prod(sample_shape), replacement=True)
+        return drawn.t().reshape(self._extended_shape(sample_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """Return the logarithm of each category's probability."""
+        categories = self.logits.size(-1)
+        self._check(
+            lambda: (value >= 0) & (value < categories) & (value == value.long()),
+            f"whole numbers from 0 to {categories - 1}",
+        )
+        shape = broadcast_shapes(value.shape, self.batch_shape)
+        index = value.long().expand(shape).unsqueeze(-1)
+        return self.logits.expand(*shape, categories).gather(-1, index).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        """Return the entropy of each distribution in the batch."""
+        return -(self.logits.clamp(min=finfo(self.logits.dtype).min) * self.probs).sum(-1)
+
+
+class Bernoulli(Distribution):
+    """A coin that gives 1 with probability `probs`, and else 0."""
+
+    def __init__(
+        self,
+        probs: Tensor | float | None = None,
+        logits: Tensor | float | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        given = _given("Bernoulli", probs, logits)
+        if probs is None:
+            self.logits = given
+        else:
+            self.probs = given
+        super().__init__(given.shape, (), validate_args)
+        self._check(lambda: (self.probs >= 0) & (self.probs <= 1), "probabilities from 0 to 1")
+
+    @cached_property
+    def logits(self) -> Tensor:
+        """The logarithm of the odds of a 1."""
+        with enable_grad():
+            return _short_of_certain(self.probs).logit()
+
+    @cached_property
+    def probs(self) -> Tensor:
+        """The probability of a 1."""
+        with enable_grad():
+            return self.logits.sigmoid()
+
+    @property
+    def mean(self) -> Tensor:
+        """The expected value."""
+        return self.probs
+
+    @property
+    def variance(self) -> Tensor:
+        """The expected squared distance from the mean."""
+        return self.probs * (1 - self.probs)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draw zeros and ones."""
+        return bernoulli(self.probs.expand(self._extended_shape(sample_shape)))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """Return the logarithm of each outcome's probability."""
+        self._check(lambda: (value == 0) | (value == 1), "zeros and ones")
+        return -self._cross_entropy(value)
+
+    def entropy(self) -> Tensor:
+        """Return the entropy of each distribution in the batch."""
+        return self._cross_entropy(self.probs)
+
+    def _cross_entropy(self, target: Tensor) -> Tensor:
+        logits, zero = self.logits, self.logits.new_zeros(())
+        return target * zero.logaddexp(-logits) + (1 - target) * zero.logaddexp(logits)

@@ -1,0 +1,3 @@
+"""Tools around training."""
+
+from cldiff.utils import data as data

@@ -1,0 +1,19 @@
+"""Data sets, samplers and the loader."""
+
+from cldiff.utils.data.collation import default_collate as default_collate
+from cldiff.utils.data.collation import default_convert as default_convert
+from cldiff.utils.data.datasets import ChainDataset as ChainDataset
+from cldiff.utils.data.datasets import ConcatDataset as ConcatDataset
+from cldiff.utils.data.datasets import Dataset as Dataset
+from cldiff.utils.data.datasets import IterableDataset as IterableDataset
+from cldiff.utils.data.datasets import Subset as Subset
+from cldiff.utils.data.datasets import TensorDataset as TensorDataset
+from cldiff.utils.data.datasets import random_split as random_split
+from cldiff.utils.data.loader import DataLoader as DataLoader
+from cldiff.utils.data.loader import get_worker_info as get_worker_info
+from cldiff.utils.data.samplers import BatchSampler as BatchSampler
+from cldiff.utils.data.samplers import RandomSampler as RandomSampler
+from cldiff.utils.data.samplers import Sampler as Sampler
+from cldiff.utils.data.samplers import SequentialSampler as SequentialSampler
+from cldiff.utils.data.samplers import SubsetRandomSampler as SubsetRandomSampler
+from cldiff.utils.data.samplers import WeightedRandomSampler as WeightedRandomSampler
