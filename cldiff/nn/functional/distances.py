@@ -1,0 +1,122 @@
+"""Distances between vectors, and the losses that rank by them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cldiff.nn.functional.formulas import reduced, reduction_of
+from cldiff.ops.tensor import Tensor
+from cldiff.tape.value import broadcast_shapes
+from cldiff.tensors.core import unwrap, wrap
+
+
+def normalize(
+    input: Tensor, p: float = 2.0, dim: int | Sequence[int] = 1, eps: float = 1e-12
+) -> Tensor:
+    """Divide by the p-norm along a dimension, or by `eps` if that is larger."""
+    return input / input.norm(p, dim, keepdim=True).clamp(min=eps)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """Return the cosine of the angle between vectors along a dimension."""
+    shape = broadcast_shapes("cosine_similarity", x1._shape, x2._shape)
+
+    def direction(x: Tensor) -> Tensor:
+        length = x.norm(2, dim, keepdim=True)
+        # As in PyTorch, the bound changes the value but not the gradient.
+        return x / (length + (length.clamp(min=eps) - length).detach())
+
+    return (direction(x1.expand(shape)) * direction(x2.expand(shape))).sum(dim)
+
+
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """Return the p-norm of `x1 - x2 + eps` along the last dimension."""
+    return (x1 - x2 + eps).norm(p, -1, keepdim=keepdim)
+
+
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return how far `target * (input1 - input2)` falls short of the margin."""
+    _require_same_rank("margin_ranking_loss", input1, input2, target)
+    losses = (float(margin) - target * (input1 - input2)).clamp(min=0)
+    return _reduced("margin_ranking_loss", losses, size_average, reduce, reduction)
+
+
+def hinge_embedding_loss(
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return the distance where the target is 1, and its shortfall from the margin where -1."""
+    apart = (margin - input).clamp(min=0)
+    losses = apart.where(target != 1, 0) + input.where(target != -1, 0)
+    return _reduced("hinge_embedding_loss", losses, size_average, reduce, reduction)
+
+
+def cosine_embedding_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return `1 - cosine` for a target of 1, and the cosine's excess over the margin for -1."""
+    if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
+        raise RuntimeError(
+            f"cosine_embedding_loss: inputs of shapes {input1._shape} and {input2._shape} do not "
+            f"suit a target of shape {target._shape}"
+        )
+    first, second = ((x * x).sum(-1) + 1e-12 for x in (input1, input2))
+    cosine = (input1 * input2).sum(-1) / (first * second).sqrt()
+    apart = (cosine - margin).clamp(min=0)
+    losses = (1 - cosine).where(target == 1, 0) + apart.where(target == -1, 0)
+    return _reduced("cosine_embedding_loss", losses, size_average, reduce, reduction)
+
+
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return how far the negative falls short of being `margin` further away than the positive."""
+    if margin <= 0:
+        raise ValueError(f"triplet_margin_loss: margin must be greater than 0, not {margin}")
+    _require_same_rank("triplet_margin_loss", anchor, positive, negative)
+    near, far = (pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
+    if swap:
+        far = far.minimum(pairwise_distance(positive, negative, p, eps))
+    losses = (margin + near - far).clamp(min=0)
+    return _reduced("triplet_margin_loss", losses, size_average, reduce, reduction)
+
+
+def _require_same_rank(operation: str, *tensors: Tensor) -> None:
+    if len({tensor.ndim for tensor in tensors}) > 1:
+        shapes = ", ".join(str(tensor._shape) for tensor in tensors)
+        raise RuntimeError(f"{operation}: expected equally many dimensions, but got {shapes}")
+
+
+def _reduced(
+    operation: str, losses: Tensor, size_average: bool | None, reduce: bool | None, reduction: str
+) -> Tensor:
+    return wrap(reduced(operation, unwrap(losses), reduction_of(size_average, reduce, reduction)))

@@ -1,0 +1,112 @@
+"""What the functional forms share: formulas on values as single nodes, and their small parts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cldiff.builder.ops import Op
+from cldiff.ops.arguments import require_tensor
+from cldiff.ops.tensor import Tensor
+from cldiff.ops.unary import logistic
+from cldiff.tape import primitives
+from cldiff.tape.value import Value, scalar, with_rule
+from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.fusing import one_node
+from cldiff.tensors.live import number_value
+
+
+def formula(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Turn a function of values, the first of them floating, into one node on tensors.
+
+    The function runs once for each signature, so the checks in it cost nothing on later calls.
+    """
+    operation = function.__name__.lstrip("_")
+
+    @one_node
+    def node(*tensors: Any, **settings: Any) -> Any:
+        require_floating(operation, tensors[0])
+        results = function(*[x if x is None else unwrap(x) for x in tensors], **settings)
+        return tuple(map(wrap, results)) if isinstance(results, tuple) else wrap(results)
+
+    @functools.wraps(function)
+    def call(*tensors: Any, **settings: Any) -> Any:
+        try:
+            return node(*tensors, **settings)
+        except AttributeError:
+            require_tensor(operation, tensors[0], *[x for x in tensors if x is not None])
+            raise
+
+    return call
+
+
+def require_floating(operation: str, input: Tensor) -> None:
+    """Refuse anything but a floating tensor."""
+    require_tensor(operation, input)
+    if not input.dtype.is_floating_point:
+        raise RuntimeError(f"{operation}: expected a floating tensor, not {input.dtype.name}")
+
+
+def setting(number: Any, input: Tensor) -> Tensor:
+    """Return a user's number as an argument for a formula, so that changing it needs no build."""
+    if isinstance(number, Tensor):
+        return number.to(input.dtype)
+    return wrap(number_value(number, input.dtype))
+
+
+def spread(operation: str, name: str, sizes: Any, count: int) -> tuple[Any, ...]:
+    """Return a setting that is given once, or for each of `count` dimensions, as a tuple."""
+    listed = tuple(sizes) if isinstance(sizes, Sequence) else (sizes,) * count
+    if len(listed) != count:
+        raise ValueError(f"{operation}: {name} must be one number or {count}, not {sizes}")
+    return listed
+
+
+def mean(x: Value, axes: Sequence[int]) -> Value:
+    """Average along axes, which keep size 1."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    return primitives.reduce(Op.ADD, x, axes) / scalar(count, x.dtype)
+
+
+def total(x: Value) -> Value:
+    """Sum all elements."""
+    return primitives.sum_to(x, ())
+
+
+def take(x: Value, axis: int, index: Value) -> Value:
+    """Return the slices of `x` at a list of valid positions along an axis."""
+    lined_up = primitives.resized((1,) * len(x.shape), axis, index.size)
+    shape = primitives.resized(x.shape, axis, index.size)
+    return primitives.gather(x, axis, primitives.expand(primitives.reshape(index, lined_up), shape))
+
+
+def log_logistic(x: Value) -> Value:
+    """Return the logarithm of the sigmoid, which never overflows."""
+    result = x.minimum(0) - (-abs(x)).apply(Op.EXP).apply(Op.LOG1P)
+    return with_rule(result, _log_logistic_rule, x)
+
+
+def _log_logistic_rule(grad: Value, result: Value, x: Value) -> tuple[Value]:
+    return (grad * logistic(-x),)
+
+
+def reduction_of(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """Return the name of a loss's reduction. The two older flags override it."""
+    if size_average is None and reduce is None:
+        return reduction
+    if reduce is not None and not reduce:
+        return "none"
+    return "mean" if size_average is None or size_average else "sum"
+
+
+def reduced(operation: str, losses: Value, reduction: str) -> Value:
+    """Return losses as they are, summed or averaged."""
+    if reduction == "none":
+        return losses
+    if reduction == "sum":
+        return total(losses)
+    if reduction == "mean":
+        return total(losses) / scalar(losses.size, losses.dtype)
+    raise ValueError(f"{operation}: {reduction!r} is not a valid value for reduction")

@@ -1,0 +1,67 @@
+"""Looking up rows of a table."""
+
+from __future__ import annotations
+
+from cldiff import dtypes
+from cldiff.autograd.modes import no_grad
+from cldiff.ops.arguments import require_tensor
+from cldiff.ops.tensor import Tensor
+from cldiff.tape.value import Value, scalar, select, with_rule
+from cldiff.tensors.core import unwrap, wrap
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """Return the rows of `weight` that `input` names. The row `padding_idx` gets no gradient.
+
+    With `max_norm`, rows that are used and longer than that are first shortened, in place.
+    """
+    require_tensor("embedding", input, weight)
+    if sparse:
+        raise NotImplementedError("embedding: sparse gradients are not supported")
+    if weight.ndim != 2:
+        raise RuntimeError(f"embedding: weight must have 2 dimensions, not shape {weight._shape}")
+    if input.dtype is not dtypes.int64 and input.dtype is not dtypes.int32:
+        raise RuntimeError(f"embedding: indices must be int64 or int32, not {input.dtype.name}")
+    count, width = weight._shape
+    indices = input.reshape(-1)
+    if max_norm is not None:
+        with no_grad():
+            norms = weight.norm(norm_type, 1)
+            too_long = (norms > max_norm) & (_uses(indices, weight) > 0)
+            weight.mul_((max_norm / (norms + 1e-7)).where(too_long, 1).unsqueeze(1))
+    rows = weight.index_select(0, indices)
+    if scale_grad_by_freq:
+        x, uses = unwrap(rows), _uses(indices, weight).index_select(0, indices).unsqueeze(1)
+        rows = wrap(with_rule(x.alias(), _divided_rule, x, unwrap(uses)))
+    if padding_idx is not None:
+        x, named = unwrap(rows), unwrap(indices.unsqueeze(1))
+        padding = scalar(padding_row(padding_idx, count), named.dtype)
+        rows = wrap(with_rule(x.alias(), _masked_rule, x, named.equals(padding)))
+    return rows.view(*input._shape, width)
+
+
+def padding_row(padding_idx: int, count: int) -> int:
+    """Return a table's padding row, counted from the front."""
+    if not -count <= padding_idx < count:
+        raise AssertionError(f"embedding: padding_idx {padding_idx} is not among {count} rows")
+    return padding_idx % count
+
+
+def _uses(indices: Tensor, weight: Tensor) -> Tensor:
+    return weight.new_zeros(len(weight)).index_add(0, indices, weight.new_ones(len(indices)))
+
+
+def _divided_rule(grad: Value, result: Value, rows: Value, uses: Value) -> tuple[Value, None]:
+    return grad / uses, None
+
+
+def _masked_rule(grad: Value, result: Value, rows: Value, padding: Value) -> tuple[Value, None]:
+    return select(padding, 0, grad), None

@@ -1,0 +1,237 @@
+"""Losses that compare an input with a target, element by element."""
+
+from __future__ import annotations
+
+import math
+import warnings
+
+from cldiff.builder.ops import Op
+from cldiff.nn.functional.formulas import (
+    formula,
+    log_logistic,
+    reduced,
+    reduction_of,
+    require_floating,
+    setting,
+    total,
+)
+from cldiff.ops.arguments import promote, require_tensor
+from cldiff.ops.tensor import Tensor
+from cldiff.runtime.faults import Fault
+from cldiff.tape import primitives
+from cldiff.tape.value import Value, broadcast_shapes, scalar, select, with_rule
+from cldiff.tensors.core import unwrap, wrap
+
+_LOWEST_LOGARITHM = -100
+
+
+def _difference(operation: str, input: Tensor, target: Tensor) -> Value:
+    require_tensor(operation, input, target)
+    if input._shape != target._shape:
+        broadcast_shapes(operation, input._shape, target._shape)
+        warnings.warn(
+            f"{operation}: the target's shape {target._shape} differs from the input's "
+            f"{input._shape}, so they are broadcast, which is likely a mistake",
+            stacklevel=3,
+        )
+    x, y = promote(input, target)
+    if not x.dtype.is_floating_point:
+        raise RuntimeError(f"{operation}: expected floating tensors, not {x.dtype.name}")
+    return x - y
+
+
+def _weighted(operation: str, losses: Value, weight: Tensor | None, reduction: str) -> Tensor:
+    if weight is None:
+        return wrap(reduced(operation, losses, reduction))
+    if weight._shape != losses.shape:
+        raise ValueError(f"{operation}: weight has shape {weight._shape}, not {losses.shape}")
+    shares = unwrap(weight).cast(losses.dtype)
+    if reduction == "mean" and operation != "huber_loss":
+        return wrap(total(losses * shares) / total(shares))
+    return wrap(reduced(operation, losses * shares, reduction))
+
+
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Return the squared error."""
+    error = _difference("mse_loss", input, target)
+    reduction = reduction_of(size_average, reduce, reduction)
+    return _weighted("mse_loss", error * error, weight, reduction)
+
+
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Return the absolute error."""
+    error = _difference("l1_loss", input, target)
+    return _weighted("l1_loss", abs(error), weight, reduction_of(size_average, reduce, reduction))
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """Return the absolute error, rounded to a parabola within `beta` of zero."""
+    if beta < 0:
+        raise RuntimeError(f"smooth_l1_loss: beta must not be negative, but is {beta}")
+    error = wrap(_difference("smooth_l1_loss", input, target))
+    losses = _huber(error, setting(beta, error)) / beta if beta else error.abs()
+    reduction = reduction_of(size_average, reduce, reduction)
+    return wrap(reduced("smooth_l1_loss", unwrap(losses), reduction))
+
+
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Return half the squared error within `delta` of zero, and a straight line beyond."""
+    if delta <= 0:
+        raise RuntimeError(f"huber_loss: delta must be positive, not {delta}")
+    error = wrap(_difference("huber_loss", input, target))
+    return _weighted("huber_loss", unwrap(_huber(error, setting(delta, error))), weight, reduction)
+
+
+@formula
+def _huber(error: Value, delta: Value) -> Value:
+    return select(abs(error) < delta, error * error * 0.5, delta * (abs(error) - delta * 0.5))
+
+
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return the cross-entropy of probabilities. Logarithms stop at -100, so it is finite."""
+    reduction = reduction_of(size_average, reduce, reduction)
+    return _binary_cross_entropy(input, target, weight, reduction=reduction)
+
+
+@formula
+def _binary_cross_entropy(x: Value, y: Value, weight: Value | None, *, reduction: str) -> Value:
+    y = _same_shape("binary_cross_entropy", x, y)
+    valid = primitives.require((x >= 0) & (x <= 1) & (y >= 0) & (y <= 1), Fault.PROBABILITY)
+    log_yes, log_no = _bounded_logarithms(x)
+    losses = with_rule((y - 1) * log_no - y * log_yes, _binary_cross_entropy_rule, x, y)
+    losses = select(valid, losses, math.nan)
+    losses = losses if weight is None else losses * weight.cast(x.dtype)
+    return reduced("binary_cross_entropy", losses, reduction)
+
+
+def _bounded_logarithms(x: Value) -> tuple[Value, Value]:
+    log_yes, log_no = x.apply(Op.LOG), (-x).apply(Op.LOG1P)
+    return log_yes.maximum(_LOWEST_LOGARITHM), log_no.maximum(_LOWEST_LOGARITHM)
+
+
+def _binary_cross_entropy_rule(grad: Value, result: Value, x: Value, y: Value) -> list[Value]:
+    log_yes, log_no = _bounded_logarithms(x)
+    return [grad * (x - y) / ((1 - x) * x).maximum(1e-12), grad * (log_no - log_yes)]
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """Return the cross-entropy of `sigmoid(input)`, without losing precision to the sigmoid."""
+    reduction = reduction_of(size_average, reduce, reduction)
+    return _binary_cross_entropy_with_logits(input, target, weight, pos_weight, reduction=reduction)
+
+
+@formula
+def _binary_cross_entropy_with_logits(
+    x: Value, y: Value, weight: Value | None, positive: Value | None, *, reduction: str
+) -> Value:
+    y = _same_shape("binary_cross_entropy_with_logits", x, y)
+    log_yes = log_logistic(x)
+    if positive is not None:
+        log_yes = log_yes * ((positive.cast(x.dtype) - 1) * y + 1)
+    losses = (1 - y) * x - log_yes
+    losses = losses if weight is None else losses * weight.cast(x.dtype)
+    return reduced("binary_cross_entropy_with_logits", losses, reduction)
+
+
+def _same_shape(operation: str, x: Value, target: Value) -> Value:
+    if x.shape != target.shape:
+        raise ValueError(
+            f"{operation}: the target's shape {target.shape} must be the input's, {x.shape}"
+        )
+    return target.cast(x.dtype)
+
+
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """Return the Kullback-Leibler divergence of log-probabilities from a target distribution."""
+    require_floating("kl_div", input)
+    require_floating("kl_div", target)
+    x, y = promote(input, target)
+    if log_target:
+        losses = y.apply(Op.EXP) * (y - x)
+    else:
+        losses = y * select(y.equals(0), 1, y).apply(Op.LOG) - y * x
+    reduction = reduction_of(size_average, reduce, reduction)
+    if reduction == "batchmean":
+        return wrap(total(losses) / scalar(x.shape[0] if x.shape else 1, x.dtype))
+    return wrap(reduced("kl_div", losses, reduction))
+
+
+def soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return the logistic loss for targets of 1 and -1."""
+    x, y = promote(input, target, to_float=True)
+    reduction = reduction_of(size_average, reduce, reduction)
+    return wrap(reduced("soft_margin_loss", -log_logistic(x * y), reduction))
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return minus the Poisson log-likelihood of counts. `full` adds Stirling's term."""
+    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:
+        stirling = target * target.log() - target + 0.5 * (2 * math.pi * target).log()
+        losses = losses + stirling.masked_fill(target <= 1, 0)
+    reduction = reduction_of(size_average, reduce, reduction)
+    return wrap(reduced("poisson_nll_loss", unwrap(losses), reduction))

@@ -1,0 +1,146 @@
+"""One step of a recurrent network."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cldiff.builder.ops import Op
+from cldiff.dtypes import DType, Shape
+from cldiff.nn import functional as F
+from cldiff.nn.functional.formulas import formula
+from cldiff.nn.layers.linear import reset_uniformly
+from cldiff.nn.module import Module
+from cldiff.nn.parameter import blank
+from cldiff.ops.tensor import Tensor
+from cldiff.ops.unary import logistic
+from cldiff.tape.primitives import take_slice
+from cldiff.tape.value import Value
+
+State = tuple[Tensor, ...]
+
+GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
+
+
+def plain_mode(nonlinearity: str) -> str:
+    """Return the name of the network with no gates and this nonlinearity."""
+    if nonlinearity not in ("tanh", "relu"):
+        raise ValueError(f"the nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}")
+    return f"RNN_{nonlinearity.upper()}"
+
+
+def advanced(mode: str, projected: Tensor, recurrent: Tensor, state: State) -> State:
+    """Return the next state, from the linear maps of the input and of the hidden state."""
+    if mode == "LSTM":
+        return _lstm(projected, recurrent, state[1])
+    if mode == "GRU":
+        return (_gru(projected, recurrent, state[0]),)
+    total = projected + recurrent
+    return (total.tanh() if mode == "RNN_TANH" else total.relu(),)
+
+
+def _gates(x: Value, count: int) -> list[Value]:
+    axis, size = len(x.shape) - 1, x.shape[-1] // count
+    return [take_slice(x, axis, at * size, size) for at in range(count)]
+
+
+@formula
+def _lstm(projected: Value, recurrent: Value, cell: Value) -> tuple[Value, Value]:
+    remember, keep, candidate, show = _gates(projected + recurrent, 4)
+    cell = logistic(keep) * cell + logistic(remember) * candidate.apply(Op.TANH)
+    return logistic(show) * cell.apply(Op.TANH), cell
+
+
+@formula
+def _gru(projected: Value, recurrent: Value, hidden: Value) -> Value:
+    from_input, from_state = _gates(projected, 3), _gates(recurrent, 3)
+    reset, keep = (logistic(from_input[at] + from_state[at]) for at in (0, 1))
+    candidate = (from_input[2] + reset * from_state[2]).apply(Op.TANH)
+    return candidate + keep * (hidden - candidate)
+
+
+def first_state(layer: Module, input: Tensor, given: Any, shapes: list[Shape]) -> State:
+    """Check a layer's input and the state that came with it. No state means zeros."""
+    name = type(layer).__name__
+    if input.shape[-1] != layer.input_size:
+        raise RuntimeError(
+            f"{name}: the input's last size must be {layer.input_size}, "
+            f"but its shape is {input._shape}"
+        )
+    if given is None:
+        return tuple(input.new_zeros(shape) for shape in shapes)
+    state = (given,) if isinstance(given, Tensor) else tuple(given)
+    if (found := [part._shape for part in state]) != shapes:
+        raise RuntimeError(f"{name}: expected a state of shapes {shapes}, but got {found}")
+    if any(part.dtype is not input.dtype for part in state):
+        raise RuntimeError(f"{name}: the state must have the input's dtype, {input.dtype.name}")
+    return state
+
+
+class _Cell(Module):
+    _shown = ("input_size", "hidden_size", "bias")
+    mode: str
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+        rows = GATES[self.mode] * hidden_size
+        self.weight_ih = blank((rows, input_size), device, dtype)
+        self.weight_hh = blank((rows, hidden_size), device, dtype)
+        for name in ("bias_ih", "bias_hh"):
+            self.register_parameter(name, blank((rows,), device, dtype) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw new parameters."""
+        reset_uniformly(self, self.hidden_size)
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        """Return the state after one input of shape ([batch,] input_size)."""
+        if input.ndim not in (1, 2):
+            raise ValueError(
+                f"{type(self).__name__}: expected a 1D or 2D input, but got shape {input._shape}"
+            )
+        shape = (*input._shape[:-1], self.hidden_size)
+        state = first_state(self, input, hx, [shape] * (2 if self.mode == "LSTM" else 1))
+        projected = F.linear(input, self.weight_ih, self.bias_ih)
+        state = advanced(
+            self.mode, projected, F.linear(state[0], self.weight_hh, self.bias_hh), state
+        )
+        return state if self.mode == "LSTM" else state[0]
+
+
+class RNNCell(_Cell):
+    """One step of a network with no gates."""
+
+    mode = "RNN_TANH"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+        self.nonlinearity, self.mode = nonlinearity, plain_mode(nonlinearity)
+
+
+class LSTMCell(_Cell):
+    """One step of a long short-term memory. Its state is the pair (hidden, cell)."""
+
+    mode = "LSTM"
+
+
+class GRUCell(_Cell):
+    """One step of a gated recurrent unit."""
+
+    mode = "GRU"

@@ -1,0 +1,180 @@
+"""Module, the base of every layer and model."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from cldiff import dtypes
+from cldiff.autograd.modes import no_grad
+from cldiff.nn.state import State
+from cldiff.ops.tensor import Tensor
+from cldiff.tensors.context import context
+from cldiff.tensors.core import unwrap
+
+_Self = TypeVar("_Self", bound="Module")
+Hook = Callable[..., Any]
+
+
+class HookHandle:
+    """A hook on a module. `remove`, or leaving a `with` block, takes it off."""
+
+    def __init__(self, module: Module, function: Hook, before: bool, with_kwargs: bool) -> None:
+        self.module, self.function = module, function
+        self.before, self.with_kwargs = before, with_kwargs
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        self.module._hooks = tuple(hook for hook in self.module._hooks if hook is not self)
+
+    def __enter__(self) -> HookHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+class Module(State):
+    """A layer or a model. Assign its parts in `__init__`, and define `forward`."""
+
+    _hooks: tuple[HookHandle, ...] = ()
+    # The attributes that `repr` shows.
+    _shown: tuple[str, ...] = ()
+
+    def _undefined_forward(self, *arguments: Any, **keywords: Any) -> Any:
+        raise NotImplementedError(
+            f'Module [{type(self).__name__}] is missing the required "forward" function'
+        )
+
+    forward: Callable[..., Any] = _undefined_forward
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """Run `forward`, and the hooks around it."""
+        if context.capture is not None:
+            self._guard_settings()
+        if self._hooks:
+            return self._call_with_hooks(arguments, keywords)
+        return self.forward(*arguments, **keywords)
+
+    def _call_with_hooks(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        for hook in [hook for hook in self._hooks if hook.before]:
+            if hook.with_kwargs:
+                changed = hook.function(self, arguments, keywords)
+                arguments, keywords = changed or (arguments, keywords)
+            elif (changed := hook.function(self, arguments)) is not None:
+                arguments = changed if isinstance(changed, tuple) else (changed,)
+        output = self.forward(*arguments, **keywords)
+        for hook in [hook for hook in self._hooks if not hook.before]:
+            inputs = (arguments, keywords) if hook.with_kwargs else (arguments,)
+            if (changed := hook.function(self, *inputs, output)) is not None:
+                output = changed
+        return output
+
+    def register_forward_pre_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(module, args)` before `forward`; what it returns replaces the arguments."""
+        return self._add_hook(HookHandle(self, hook, True, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(module, args, output)` after `forward`; what it returns is the output."""
+        return self._add_hook(HookHandle(self, hook, False, with_kwargs), prepend)
+
+    def _add_hook(self, hook: HookHandle, prepend: bool) -> HookHandle:
+        self._hooks = (hook, *self._hooks) if prepend else (*self._hooks, hook)
+        return hook
+
+    def apply(self: _Self, fn: Callable[[Module], Any]) -> _Self:
+        """Call `fn` on every submodule, and then on this one."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self: _Self, mode: bool = True) -> _Self:
+        """Put this module and all below it in training mode, or take them out of it."""
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: the mode must be True or False, not {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self: _Self) -> _Self:
+        """Leave training mode: dropout stops, and batch norm uses its running statistics."""
+        return self.train(False)
+
+    def requires_grad_(self: _Self, requires_grad: bool = True) -> _Self:
+        """Freeze or thaw every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear every parameter's gradient."""
+        for parameter in self.parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif parameter.grad is not None:
+                parameter.grad.detach_().zero_()
+
+    def to(self: _Self, *arguments: Any, **keywords: Any) -> _Self:
+        """Move the module, or cast its floating tensors, in place. It takes `Tensor.to`'s forms."""
+        for given in (*arguments, *keywords.values()):
+            dtype = given.dtype if isinstance(given, Tensor) else given
+            if isinstance(dtype, dtypes.DType) and not dtype.is_floating_point:
+                raise TypeError(f"Module.to only accepts floating point dtypes, not {dtype}")
+
+        def convert(tensor: Tensor) -> Tensor:
+            moved = tensor.to(*arguments, **keywords)
+            if tensor.dtype.is_floating_point or moved.dtype is tensor.dtype:
+                return moved
+            device = unwrap(moved).device
+            return tensor if device is None else tensor.to(device)
+
+        return self._apply(convert)
+
+    def cpu(self: _Self) -> _Self:
+        """Move the module to the CPU."""
+        return self.to("cpu")
+
+    def cuda(self: _Self, device: Any = None) -> _Self:
+        """Move the module to a GPU."""
+        return self._apply(lambda tensor: tensor.cuda(device))
+
+    def _apply(self: _Self, convert: Callable[[Tensor], Tensor]) -> _Self:
+        """Convert every tensor, keeping its identity. An error changes nothing."""
+        tensors = [*self.parameters(), *self.buffers()]
+        tensors += [tensor.grad for tensor in tensors if tensor.grad is not None]
+        with no_grad():
+            converted = [convert(tensor) for tensor in tensors]
+            for tensor, new in zip(tensors, converted, strict=True):
+                if new.dtype is not tensor.dtype or unwrap(new).device is not unwrap(tensor).device:
+                    tensor.data = new
+        return self
+
+    def extra_repr(self) -> str:
+        """Return the settings that `repr` shows."""
+        values = {name: getattr(self, name) for name in self._shown}
+        if "bias" in values and "bias" in self._parameters:
+            values["bias"] = values["bias"] is not None
+        return ", ".join(f"{name}={value!r}" for name, value in values.items())
+
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines()
+        lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
+        if len(lines) <= 1 and not self._modules:
+            return f"{type(self).__name__}({''.join(lines)})"
+        body = textwrap.indent("\n".join(lines), "  ")
+        return f"{type(self).__name__}(\n{body}\n)"
+
+    def float(self: _Self) -> _Self:
+        """Cast the floating tensors to float32."""
+        return self.to(dtypes.float32)
+
+    def double(self: _Self) -> _Self:
+        """Cast the floating tensors to float64."""
+        return self.to(dtypes.float64)

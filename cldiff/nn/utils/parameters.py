@@ -1,0 +1,98 @@
+"""Treating all of a model's parameters, or their gradients, as one vector."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable
+
+from cldiff.autograd.modes import no_grad
+from cldiff.builder.ops import Op
+from cldiff.dtypes import promote_types
+from cldiff.nn.functional.formulas import formula, total
+from cldiff.ops.arguments import require_tensor
+from cldiff.ops.creation import zeros
+from cldiff.ops.joining import cat, stack
+from cldiff.ops.tensor import Tensor
+from cldiff.tape.value import Value
+
+Tensors = Tensor | Iterable[Tensor]
+
+
+def _listed(tensors: Tensors) -> list[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _gradients(parameters: Tensors) -> list[Tensor]:
+    return [grad for x in _listed(parameters) if (grad := x.grad) is not None]
+
+
+def get_total_norm(
+    tensors: Tensors,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """Return the norm of tensors, as if they were joined into one vector."""
+    listed, order = _listed(tensors), float(norm_type)
+    if not listed:
+        return zeros(())
+    with no_grad():
+        if order == 2:
+            norm = _euclidean_norm(*listed)
+        else:
+            norm = stack([tensor.norm(order) for tensor in listed]).norm(order)
+    if error_if_nonfinite and not math.isfinite(norm.item()):
+        raise RuntimeError(f"the total norm of order {order} is non-finite: {norm.item()}")
+    return norm
+
+
+@formula
+def _euclidean_norm(*parts: Value) -> Value:
+    dtype = functools.reduce(promote_types, [x.dtype for x in parts])
+    first, *others = (total(x * x).cast(dtype) for x in parts)
+    return sum(others, first).apply(Op.SQRT)
+
+
+def clip_grad_norm_(
+    parameters: Tensors,
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """Scale the gradients down together to a norm of at most `max_norm`. Return the old norm."""
+    gradients = _gradients(parameters)
+    norm = get_total_norm(gradients, norm_type, error_if_nonfinite)
+    with no_grad():
+        factor = (max_norm / (norm + 1e-6)).clamp(max=1.0)
+        for gradient in gradients:
+            gradient.mul_(factor)
+    return norm
+
+
+def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
+    """Clamp each element of the gradients to within `clip_value` of zero."""
+    with no_grad():
+        for gradient in _gradients(parameters):
+            gradient.clamp_(-clip_value, clip_value)
+
+
+def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+    """Return tensors flattened and joined."""
+    return cat([parameter.reshape(-1) for parameter in parameters])
+
+
+def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
+    """Copy consecutive pieces of a vector into tensors: the inverse of `parameters_to_vector`."""
+    require_tensor("vector_to_parameters", vec)
+    listed = list(parameters)
+    sizes = [parameter.numel() for parameter in listed]
+    if vec.shape != (sum(sizes),):
+        raise RuntimeError(
+            f"vector_to_parameters: the parameters have {sum(sizes)} elements, "
+            f"but the vector has shape {vec._shape}"
+        )
+    with no_grad():
+        for parameter, piece in zip(listed, vec.split(sizes), strict=True):
+            parameter.copy_(piece.view(parameter.shape))

@@ -1,0 +1,125 @@
+"""Sequences of unequal length: padding them, and packing them for the recurrent layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cldiff import dtypes
+from cldiff.graph.host import Array
+from cldiff.ops.construction import tensor
+from cldiff.ops.joining import cat, stack
+from cldiff.ops.tensor import Tensor
+
+__all__ = [
+    "PackedSequence",
+    "pack_padded_sequence",
+    "pack_sequence",
+    "pad_packed_sequence",
+    "pad_sequence",
+]
+
+
+class PackedSequence(NamedTuple):
+    """Sequences, longest first, step after step. `batch_sizes` says how many have each step."""
+
+    data: Tensor
+    batch_sizes: Tensor
+    sorted_indices: Tensor | None = None
+    unsorted_indices: Tensor | None = None
+
+    def to(self, *arguments: Any, **keywords: Any) -> PackedSequence:
+        """Move or cast the data."""
+        return self._replace(data=self.data.to(*arguments, **keywords))
+
+
+def pad_sequence(
+    sequences: Sequence[Tensor],
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    padding_side: str = "right",
+) -> Tensor:
+    """Stack sequences, padded to the length of the longest."""
+    if padding_side not in ("left", "right"):
+        raise ValueError(f"pad_sequence: padding_side is 'left' or 'right', not {padding_side!r}")
+    listed = list(sequences)
+    if not listed:
+        raise RuntimeError("pad_sequence: received an empty list of sequences")
+    longest = max(map(len, listed))
+
+    def padded(sequence: Tensor) -> Tensor:
+        filler = sequence.new_full((longest - len(sequence), *sequence.shape[1:]), padding_value)
+        return cat([sequence, filler] if padding_side == "right" else [filler, sequence])
+
+    return stack([padded(sequence) for sequence in listed], 0 if batch_first else 1)
+
+
+def pack_padded_sequence(
+    input: Tensor,
+    lengths: Tensor | Sequence[int],
+    batch_first: bool = False,
+    enforce_sorted: bool = True,
+) -> PackedSequence:
+    """Pack padded sequences. Unless `enforce_sorted` is false, the longest must come first."""
+    steps = input.transpose(0, 1) if batch_first else input
+    counts = np.array(
+        [int(length) for length in (lengths.tolist() if isinstance(lengths, Tensor) else lengths)]
+    )
+    if (
+        len(counts) != steps.shape[1]
+        or not len(counts)
+        or not 0 < counts.min() <= counts.max() <= len(steps)
+    ):
+        raise RuntimeError(
+            f"pack_padded_sequence: expected {steps.shape[1]} lengths from 1 to {len(steps)}, "
+            f"but got {counts.tolist()}"
+        )
+    if enforce_sorted and (np.diff(counts) > 0).any():
+        raise RuntimeError(
+            "pack_padded_sequence: lengths must be sorted in decreasing order; "
+            "pass enforce_sorted=False to lift that"
+        )
+    order = np.argsort(-counts, kind="stable")
+    present = np.arange(counts.max())[:, None] < counts[order]
+    rows = np.arange(counts.max())[:, None] * len(counts) + order
+    data = steps.flatten(0, 1).index_select(0, _indices(rows[present]))
+    permutations = () if enforce_sorted else (_indices(order), _indices(np.argsort(order)))
+    return PackedSequence(data, _indices(present.sum(1)), *permutations)
+
+
+def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+    """Pack a list of sequences."""
+    lengths = [len(sequence) for sequence in sequences]
+    return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
+
+
+def pad_packed_sequence(
+    sequence: PackedSequence,
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    total_length: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Return packed sequences padded, in their first order, and their lengths."""
+    data, sizes = sequence.data, sequence.batch_sizes.tolist()
+    if total_length is not None and total_length < len(sizes):
+        raise ValueError(
+            f"pad_packed_sequence: total_length {total_length} is less than the longest "
+            f"sequence's, {len(sizes)}"
+        )
+    sizes += [0] * ((total_length or 0) - len(sizes))
+    present = np.arange(sizes[0]) < np.array(sizes)[:, None]
+    rows = np.where(present, present.cumsum().reshape(present.shape) - 1, len(data))
+    if sequence.unsorted_indices is not None:
+        rows = rows[:, sequence.unsorted_indices.tolist()]
+    lengths = (rows < len(data)).sum(0)
+    rows = rows.T if batch_first else rows
+    filled = cat([data, data.new_full((1, *data.shape[1:]), padding_value)])
+    return filled.index_select(0, _indices(rows.ravel())).unflatten(0, rows.shape), _indices(
+        lengths
+    )
+
+
+def _indices(array: Array) -> Tensor:
+    return tensor(array, dtype=dtypes.int64)
