@@ -118,9 +118,12 @@ class Index:
             common, multiple, small = factored
             return multiple % (divisor // common) * common + small
         for atom, factor in rest.terms:
-            if isinstance(atom, Division) and atom.is_remainder:
-                if atom.divisor * factor % divisor == 0:
-                    return (rest + (atom.dividend - Index.of(atom)) * factor) % divisor
+            if (
+                isinstance(atom, Division)
+                and atom.is_remainder
+                and atom.divisor * factor % divisor == 0
+            ):
+                return (rest + (atom.dividend - Index.of(atom)) * factor) % divisor
         return Index.of(Division(rest, divisor, True))
 
     def factor_of(self, atom: Atom) -> int:

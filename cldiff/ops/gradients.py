@@ -34,14 +34,18 @@ def backward(
     inputs: Tensor | Sequence[Tensor] | None = None,
 ) -> None:
     """Add the gradients of `tensors` to the `grad` of the leaves, or of `inputs` alone."""
+    if inputs is not None and not (inputs := _listed(inputs)):
+        raise RuntimeError("backward: `inputs` cannot be empty")
     chosen = None if inputs is None else {_target(x): x for x in _listed(inputs)}
     found = _differentiate(tensors, grad_tensors, chosen, retain_graph, create_graph)
     changed = []
     with recording(create_graph):
         for target, gradient in found.items():
             owner = chosen[target] if chosen else cast("Leaf", target).owner()
-            if owner is not None:
-                _accumulate(owner, gradient)
+            # A leaf may have been frozen since the forward pass.
+            if owner is not None and (chosen or owner._leaf is not None):
+                if not (chosen and vars(owner).get("_retains_grad")):
+                    _accumulate(owner, gradient)
                 changed.append(owner)
     if after_backward:
         for listener in list(after_backward):
@@ -68,7 +72,8 @@ def grad(
     results: list[Tensor | None] = []
     for position, (tensor, target) in enumerate(zip(tensors, targets, strict=True)):
         if target in found:
-            results.append(wrap(found[target] if create_graph else found[target].detached()))
+            with recording(create_graph):
+                results.append(wrap(found[target]))
         elif materialize_grads:
             results.append(wrap(constant(0, tensor.dtype, tensor._shape)))
         elif allow_unused:
@@ -157,7 +162,14 @@ class Hook:
     def __call__(self, gradient: Value) -> Value:
         """Return the gradient that goes on."""
         replacement = self._function(wrap(gradient)) if self._function else None
-        return gradient if replacement is None else unwrap(replacement)
+        if replacement is None:
+            return gradient
+        if replacement._shape != gradient.shape or replacement.dtype is not gradient.dtype:
+            raise RuntimeError(
+                f"a hook changed a {gradient.dtype.name} gradient of shape {gradient.shape} "
+                f"into a {replacement.dtype.name} one of shape {replacement._shape}"
+            )
+        return unwrap(replacement)
 
     def remove(self) -> None:
         """Stop calling the function."""
@@ -177,7 +189,9 @@ class GradientMethods(TensorCore):
 
     @data.setter
     def data(self: Any, new: Tensor) -> None:
-        core.replace_data(self, unwrap(new).detached())
+        if not isinstance(new, TensorCore):
+            raise TypeError(f"data: expected a Tensor, not {type(new).__name__}")
+        core.replace_data(self, new)
 
     @property
     def grad_fn(self) -> GradientFunction | None:
@@ -193,7 +207,11 @@ class GradientMethods(TensorCore):
         """Drop this tensor's history, making it a leaf."""
         if self._base is not None:
             raise RuntimeError("can't detach views in-place; use detach() instead")
-        self._cached, self._leaf = core.detach(self)._cached, None
+        alias = core.detach(self)
+        if self.requires_grad:
+            self._storage.generation += 1
+            self._storage.version += self._has_views
+        self._cached, self._seen, self._leaf = alias._cached, alias._seen, None
         return cast("Tensor", self)
 
     def backward(
@@ -226,4 +244,4 @@ class GradientMethods(TensorCore):
 
         if isinstance(target, Value) and not vars(self).get("_retains_grad"):
             vars(self)["_retains_grad"] = True
-            walk.intercept(target, keep)
+            walk.intercept(target, keep, last=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Callable
 from typing import Any
 
 from cldiff import errors
@@ -9,6 +11,9 @@ from cldiff.runtime.driver import DriverError, cl, translate
 
 _SMALLEST_BUFFER = 256
 _IDLE_ALLOWANCE = 4 << 20
+
+# Drivers disagree on which of these a full device gives.
+OUT_OF_MEMORY = (errors.MemObjectAllocationFailure, errors.OutOfResources, errors.OutOfHostMemory)
 
 
 class Buffer:
@@ -40,9 +45,12 @@ def rounded_size(byte_count: int) -> int:
 class Pool:
     """The buffers of one device. Idle ones are kept while the total stays near the peak in use."""
 
-    def __init__(self, context: Any, largest_buffer: int) -> None:
+    def __init__(self, context: Any, device: Any, commands: Callable[[], Any]) -> None:
         self.context = context
-        self.largest_buffer = largest_buffer
+        self.largest_buffer: int = device.max_mem_alloc_size
+        self.capacity: int = device.global_mem_size
+        self._commands = commands
+        self._released = 0
         self.idle: dict[int, list[Any]] = {}
         self.in_use = 0
         self.peak = 0
@@ -69,22 +77,49 @@ class Pool:
             while handles and self._reserved > limit:
                 handles.pop()
                 self._reserved -= size
+                self._released += size
 
     def _create(self, size: int) -> Any:
-        self.trim(max(self.peak, self.in_use + size) * 3 // 2 + _IDLE_ALLOWANCE - size)
+        wanted = max(self.peak, self.in_use + size) * 3 // 2 + _IDLE_ALLOWANCE
+        self.trim(min(wanted, self.capacity) - size)
+        if self._released > self.peak // 2 + _IDLE_ALLOWANCE:
+            self._await_releases()
         try:
             handle = self._ask_driver(size)
-        except (errors.MemObjectAllocationFailure, errors.OutOfResources, errors.OutOfHostMemory):
+        except OUT_OF_MEMORY:
+            gc.collect()
             self.trim()
+            self._await_releases()
             handle = self._ask_driver(size)
         self._reserved += size
         self.idle.setdefault(size, [])
         return handle
 
-    def _ask_driver(self, size: int) -> Any:
+    def _await_releases(self) -> None:
+        """The driver frees a buffer only when the commands that use it have run."""
         try:
-            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, min(size, self.largest_buffer))
+            self._commands().finish()
+        except DriverError as error:
+            raise translate(error) from None
+        self._released = 0
+
+    def _ask_driver(self, size: int) -> Any:
+        request = (
+            f"{size:,} more bytes are needed, with {self.in_use:,} of {self.capacity:,} in use"
+        )
+        # A processor's driver would promise the memory, and the system would then end the process.
+        if self.in_use + size > self.capacity:
+            raise errors.MemObjectAllocationFailure(f"out of memory: {request}")
+        commands = self._commands()
+        try:
+            flags = cl.mem_flags.READ_WRITE
+            handle = cl.Buffer(self.context, flags, min(size, self.largest_buffer))
+            # Drivers allocate at first use, which would be halfway through a step's launches.
+            undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
+            cl.enqueue_migrate_mem_objects(commands, [handle], undefined)
         except DriverError as error:
             failure = translate(error)
-            failure.args = (f"{failure} (asking for {size:,} bytes with {self.in_use:,} in use)",)
+            if isinstance(failure, OUT_OF_MEMORY):
+                failure.args = (f"out of memory: {request} ({failure})",)
             raise failure from None
+        return handle

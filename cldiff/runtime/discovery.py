@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shutil
 import sys
@@ -9,6 +10,7 @@ from glob import glob
 from typing import Any
 
 from cldiff import errors
+from cldiff.runtime import pocl_folder
 from cldiff.runtime.driver import DriverError, cl, platforms
 
 _DRIVER_ADVICE = {
@@ -23,8 +25,9 @@ _DRIVER_ADVICE = {
 
 def working_handles() -> list[Any]:
     """Return the usable devices, best first; raise with advice if there is none."""
-    handles, problems = _listed_handles(), []
-    working = []
+    with pocl_folder.offered():
+        handles = _listed_handles()
+    working, problems = [], []
     for handle in sorted(handles, key=_preference, reverse=True):
         if problem := _problem(handle):
             problems.append(f"{handle.name.strip()}: {problem}.")
@@ -44,14 +47,14 @@ def is_gpu(handle: Any) -> bool:
 
 def _listed_handles() -> list[Any]:
     # The same driver can be registered twice.
-    distinct = {(platform.name, platform.version): platform for platform in platforms()}
-    handles = []
-    for platform in distinct.values():
-        try:
-            handles += platform.get_devices()
-        except DriverError:
-            continue
-    return handles
+    by_driver: dict[tuple[str, str], list[Any]] = {}
+    for platform in platforms():
+        with contextlib.suppress(DriverError):
+            handles = platform.get_devices()
+            # Intel's graphics and processor drivers, say, can differ in their devices alone.
+            names = " ".join(handle.name for handle in handles)
+            by_driver.setdefault((platform.version, names), handles)
+    return [handle for handles in by_driver.values() for handle in handles]
 
 
 def _preference(handle: Any) -> tuple[bool, bool, int, list[int]]:
@@ -65,6 +68,12 @@ def _problem(handle: Any) -> str | None:
     """Say why a device cannot be used, if it cannot."""
     if not handle.available or not handle.compiler_available:
         return "the device is unavailable or has no compiler"
+    if handle.version.startswith(("OpenCL 1.0", "OpenCL 1.1")):
+        return f"its driver offers {handle.version.strip()}, but 1.2 is needed"
+    if not handle.endian_little or (
+        handle.profile != "FULL_PROFILE" and "cles_khr_int64" not in handle.extensions
+    ):
+        return "the device is big-endian or lacks 64-bit integers"
     if "PoCL 3.0" in handle.platform.version and not _can_link():
         # Asking the driver is no option: it would end the process.
         return "PoCL needs a system linker and C library; install gcc (`apt install gcc`)"

@@ -31,10 +31,10 @@ def load(key: str) -> bytes | None:
     except OSError:
         return None
     with contextlib.suppress(OSError):
-        path.touch()
+        os.utime(path)
     # Drivers crash on a damaged binary, so they never see one.
     digest, binary = content[:_DIGEST_SIZE], content[_DIGEST_SIZE:]
-    return binary if hashlib.sha256(binary).digest() == digest else None
+    return binary if _digest(key, binary) == digest else None
 
 
 def store(key: str, binary: bytes) -> None:
@@ -43,11 +43,15 @@ def store(key: str, binary: bytes) -> None:
     with contextlib.suppress(OSError):
         directory().mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=directory(), delete=False) as file:
-            file.write(hashlib.sha256(binary).digest() + binary)
+            file.write(_digest(key, binary) + binary)
         os.replace(file.name, _path(key))
         if _writes % _WRITES_BETWEEN_PRUNES == 0:
             _prune()
         _writes += 1
+
+
+def _digest(key: str, binary: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + binary).digest()
 
 
 def _path(key: str) -> Path:

@@ -13,6 +13,9 @@ from cldiff import errors
 cl: Any = pyopencl
 DriverError: type[Exception] = pyopencl.Error
 
+_loaded = False
+_forked = False
+
 
 def translate(error: Exception) -> errors.OpenCLError:
     """Return the cldiff exception for one of pyopencl's."""
@@ -21,9 +24,33 @@ def translate(error: Exception) -> errors.OpenCLError:
 
 def platforms() -> list[Any]:
     """Load the installed drivers, and return their platforms."""
+    global _loaded
+    check_process()
+    _loaded = True
     # Otherwise PoCL compiles each kernel twice: for its binary, and again at its first launch.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    # Its cache has an entry for every kernel, has no bound, and raises when it is read-only.
+    if "PYOPENCL_NO_CACHE" not in os.environ:
+        cl._PYOPENCL_NO_CACHE = True
     try:
         return list(cl.get_platforms())
     except DriverError:
         return []
+
+
+def check_process() -> None:
+    """Raise in a forked child, which lacks the driver's threads and would wait for ever."""
+    if _forked:
+        raise RuntimeError(
+            "OpenCL cannot be used in a forked process once its parent has used it; "
+            "start processes with multiprocessing's 'spawn' method"
+        )
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = _loaded
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)

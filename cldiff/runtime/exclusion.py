@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # The public wrappers cost 10 microseconds.
+import os
 import signal
 import threading
 from types import FrameType
@@ -10,6 +11,10 @@ from typing import Any
 
 # Held while a graph is compiled or enqueued, and while a queue is read.
 lock = threading.RLock()
+
+# A child forked while another thread held it could not even read data that is on the host.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 _SIGINT = int(signal.SIGINT)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,7 @@ from typing import Any, Protocol
 
 from cldiff import errors
 from cldiff.runtime import disk_cache, profiling
-from cldiff.runtime.driver import DriverError, cl, translate
+from cldiff.runtime.driver import DriverError, check_process, cl, translate
 
 KERNELS_KEPT = 2048
 
@@ -90,6 +91,7 @@ class Programs:
 
     def build(self, text: str) -> Any:
         """Return the built program for `text`, from the disk cache if it is there."""
+        check_process()
         key = self._identity + text
         if binary := disk_cache.load(key):
             try:
@@ -97,7 +99,8 @@ class Programs:
             except DriverError:
                 pass  # The driver changed without changing its version: build from source.
         program = self._compile(text)
-        disk_cache.store(key, bytes(program.get_info(cl.program_info.BINARIES)[0]))
+        with contextlib.suppress(DriverError):
+            disk_cache.store(key, bytes(program.get_info(cl.program_info.BINARIES)[0]))
         return program
 
     def _compile(self, text: str) -> Any:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import os
+import atexit
+import contextlib
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from cldiff.runtime import profiling
+from cldiff.runtime import pocl_folder, profiling
 from cldiff.runtime.buffers import Buffer, Pool
-from cldiff.runtime.driver import DriverError, cl, translate
+from cldiff.runtime.driver import DriverError, check_process, cl, translate
 from cldiff.runtime.faults import REPORT_LENGTH, Fault
 from cldiff.runtime.programs import Kernel, Programs, program_text
 
@@ -33,14 +34,14 @@ class Queue:
     """A device's context, memory, kernels and commands. Callers serialise their use of it."""
 
     def __init__(self, device: Any) -> None:
-        _check_process()
+        check_process()
         try:
             self.context = cl.Context([device])
             self._plain = self._current = cl.CommandQueue(self.context)
         except DriverError as error:
             raise translate(error) from None
         self._timed: Any = None
-        self.pool = Pool(self.context, device.max_mem_alloc_size)
+        self.pool = Pool(self.context, device, lambda: self.handle)
         self.programs = Programs(self.context, device)
         self._uploads: deque[Any] = deque()
         self._milestones: deque[Any] = deque()
@@ -52,7 +53,7 @@ class Queue:
     @property
     def handle(self) -> Any:
         """The pyopencl queue. Profiles get their own, since timestamps slow launches down."""
-        _check_process()
+        check_process()
         if profiling.active and self._timed is None:
             timed = cl.command_queue_properties.PROFILING_ENABLE
             self._timed = cl.CommandQueue(self.context, properties=timed)
@@ -77,6 +78,8 @@ class Queue:
                     self._milestones.append(event)
                     if len(self._milestones) > _MILESTONES_AHEAD:
                         self._milestones.popleft().wait()
+            # Until then a driver may hold the commands back.
+            handle.flush()
         except DriverError as error:
             raise translate(error) from None
 
@@ -139,21 +142,10 @@ class Queue:
             raise Fault(report[:1].view(np.int32)[0]).error(int(report[2]), int(report[3]))
 
 
-_forked = False
-
-
-def _note_fork() -> None:
-    global _forked
-    _forked = bool(_opened)
-
-
-def _check_process() -> None:
-    if _forked:
-        raise RuntimeError(
-            "OpenCL cannot be used in a forked process once its parent has used it; "
-            "start processes with multiprocessing's 'spawn' method"
-        )
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
+@atexit.register
+def _shut_down() -> None:
+    """A driver that is unloaded while it still has commands can crash the process."""
+    with contextlib.suppress(RuntimeError, DriverError):
+        for queue in _opened:
+            queue.handle.finish()
+    pocl_folder.remove()

@@ -10,7 +10,7 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.tape import primitives
 from cldiff.tape.rules import LINEAR_RULES
-from cldiff.tape.value import Rule, Value, mode, recording
+from cldiff.tape.value import RULES, Rule, Value, mode, recording
 
 # A gradient that covers less than this share of its value is added in place.
 _SMALL_SLICE = 1 / 8
@@ -51,28 +51,14 @@ def gradients(
     if targets is not None:
         order = _leading_to(order, records, targets)
     flowing: dict[Target, Any] = dict.fromkeys(order)
-    found: dict[Target, Value] = {}
     with recording(create_graph):
         for output, seed in seeds:
             flowing[output] = _add(flowing.get(output), seed)
-        for value in reversed(order):
-            grad = flowing.pop(value)
-            if grad is None:
-                continue
-            rule, arg, *inputs = records[value]
-            if targets is not None and value in targets:
-                found[value] = grad
-                if rule is not None and not any(source in flowing for source in inputs):
-                    continue
-            if rule is None:
-                found[arg] = _add(found.get(arg), grad)
-                continue
-            mode.differentiating = value
-            grads = rule(grad, value, *inputs) if arg is None else rule(grad, value, *inputs, arg)
-            for source, part in zip(inputs, grads, strict=True):
-                if part is not None and source in flowing:
-                    flowing[source] = _add(flowing[source], _fit(part, source))
-        mode.differentiating = None
+        outer = mode.differentiating
+        try:
+            found = _walk(order, records, flowing, targets)
+        finally:
+            mode.differentiating = outer
         for target, grad in found.items():
             for hook in target.hooks if isinstance(target, Leaf) else ():
                 found[target] = grad = hook(grad)
@@ -82,6 +68,36 @@ def gradients(
 
 
 Records = dict[Value, tuple[Any, ...]]
+
+
+def _walk(
+    order: list[Value],
+    records: Records,
+    flowing: dict[Target, Any],
+    targets: Collection[Target] | None,
+) -> dict[Target, Value]:
+    found: dict[Target, Value] = {}
+    for value in reversed(order):
+        grad = flowing.pop(value)
+        if grad is None:
+            continue
+        rule, arg, *inputs = records[value]
+        if targets is not None and value in targets:
+            if isinstance(rule, _Intercepted):
+                grad, rule = rule.apply_hooks(grad), rule.inner
+            found[value] = grad
+            if rule is not None and not any(source in flowing for source in inputs):
+                continue
+        if rule is None:
+            if targets is None or arg in targets:
+                found[arg] = _add(found.get(arg), grad)
+            continue
+        mode.differentiating = value
+        grads = rule(grad, value, *inputs) if arg is None else rule(grad, value, *inputs, arg)
+        for source, part in zip(inputs, grads, strict=True):
+            if part is not None and source in flowing:
+                flowing[source] = _add(flowing[source], _fit(part, source))
+    return found
 
 
 def _reachable(outputs: Sequence[Value]) -> Records:
@@ -97,9 +113,12 @@ def _reachable(outputs: Sequence[Value]) -> Records:
 
 def _leading_to(order: list[Value], records: Records, targets: Collection[Target]) -> list[Value]:
     useful: dict[Value, None] = {}
+    # What lay behind a released value is unknown, except that it was older.
+    oldest = min((x.serial if isinstance(x, Value) else -1 for x in targets), default=-1)
     for value in order:
         rule, arg, *inputs = records[value]
-        ends_here = value in targets or (rule is None and arg in targets) or rule is _released
+        ends_here = value in targets or (rule is None and arg in targets)
+        ends_here |= rule is _released and value.serial > oldest
         if ends_here or any(source in useful for source in inputs):
             useful[value] = None
     return list(useful)
@@ -174,8 +193,35 @@ def _into_bundle(grad: Value, result: Value, hub: Value, position: int) -> tuple
     return (_Bundle({position: grad}),)
 
 
-def intercept(value: Value, hook: Callable[[Value], Value]) -> None:
-    """Pass the gradient of a recorded value through `hook` on its way back."""
+class _Intercepted:
+    """A rule whose gradient first passes through hooks, in the order that they were added."""
+
+    def __init__(self, inner: Rule) -> None:
+        self.inner = inner
+        self.hooks: list[Callable[[Value], Value]] = []
+        self.observer: Callable[[Value], Value] | None = None
+
+    def apply_hooks(self, grad: Value) -> Value:
+        for hook in self.hooks:
+            grad = hook(grad)
+        return self.observer(grad) if self.observer else grad
+
+    def __call__(self, grad: Value, *rest: Any) -> Sequence[Any]:
+        return self.inner(self.apply_hooks(grad), *rest)
+
+
+def intercept(value: Value, hook: Callable[[Value], Value], *, last: bool = False) -> None:
+    """Pass a recorded value's gradient through `hook`. The `last` one follows all others."""
     assert value.record is not None
-    inner: Rule = value.record[0]
-    value.record = (lambda grad, *rest: inner(hook(grad), *rest), *value.record[1:])
+    rule, *rest = value.record
+    if rule is None:
+        entry = rest[0].track(value.inputs[0] if value.inputs else value.alias())
+        entry.serial = -1  # The walk must reach it after `value`, which is older.
+        rule, rest = RULES[Op.IDENTITY], [None, entry]
+    if not isinstance(rule, _Intercepted):
+        rule = _Intercepted(rule)
+    value.record = (rule, *rest)
+    if last:
+        rule.observer = hook
+    else:
+        rule.hooks.append(hook)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from cldiff.dtypes import Shape
@@ -30,7 +31,7 @@ class Reshape(NamedTuple):
         result: list[int] = []
         for old, new in matching_runs(shape, self.shape):
             run = [pair for pair in zip(shape[old], strides[old], strict=True) if pair[0] != 1]
-            if any(outer[1] != size * inner for outer, (size, inner) in zip(run, run[1:])):
+            if any(outer[1] != size * inner for outer, (size, inner) in pairwise(run)):
                 return None
             unit = run[-1][1] if run else 1
             result += [stride * unit for stride in row_major_strides(self.shape[new])]

@@ -43,7 +43,7 @@ class _Context(threading.local):
     def __init__(self) -> None:
         self.pending: list[weakref.ref[Storage]] = []
         self.hosted: list[weakref.ref[Storage]] = []
-        self.next_sweep = FIRST_SWEEP
+        self.next_sweep = self.next_hosted_sweep = FIRST_SWEEP
         self.hosted_bytes = 0
         self.capture: Listener | None = None
         self.tracing = False

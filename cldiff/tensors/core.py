@@ -7,6 +7,7 @@ import weakref
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from cldiff.builder.ops import Op
+from cldiff.compiler.planning import check_buffer_size
 from cldiff.dtypes import DType, Shape
 from cldiff.graph.index import row_major_strides
 from cldiff.runtime.devices import Device, get_default_device
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
 MOST_DIMENSIONS = 64
+# OpenCL promises buffers of 128 MiB, so smaller tensors need not ask the driver.
+_ELEMENTS_THAT_ALWAYS_FIT = 1 << 24
 
 
 class Size(tuple[int, ...]):
@@ -152,14 +155,19 @@ def wrap(value: Value, strides: Strides | None = None) -> Tensor:
 
 def attach(tensor: TensorCore, value: Value, strides: Strides | None = None) -> None:
     """Make `tensor` a new tensor that holds `value`."""
+    shape = value.shape
+    if len(shape) > MOST_DIMENSIONS:
+        _refuse_dimensions(shape)
+    if math.prod(shape) > _ELEMENTS_THAT_ALWAYS_FIT and value.op is not Op.HOST:
+        check_buffer_size(value, (value.device or get_default_device()).queue.pool.largest_buffer)
+    if value.record is not None and not mode.recording:
+        value = value.alias()  # An operation with nothing to do returned its operand.
     tensor._cached = None if value.record is None else value
     tensor._base = tensor._grad = tensor._leaf = None
     tensor._seen = 0
-    tensor._shape = value.shape
+    tensor._shape = shape
     tensor._steps = ()
     tensor._strides = strides
-    if len(value.shape) > MOST_DIMENSIONS:
-        _refuse_dimensions(value.shape)
     tensor._storage = Storage(value)
 
 
@@ -179,10 +187,10 @@ def unwrap(tensor: TensorCore) -> Value:
 
 def _refresh(tensor: TensorCore, stale: Value) -> Value:
     """Read a tensor again after a write to its storage."""
-    base = tensor._base
+    base = _root(tensor)
     with recording(True):
-        if base is not None:
-            value = read_through(unwrap(base), tensor._steps[len(base._steps) :])
+        if base is not tensor:
+            value = _read_view(unwrap(base), tensor._steps[len(base._steps) :])
         else:
             value = read_through(tensor._storage.value.detached(), tensor._steps)
             if stale.record is not None:
@@ -191,6 +199,22 @@ def _refresh(tensor: TensorCore, stale: Value) -> Value:
                 value.record = (RULES[Op.IDENTITY], None, stale)
     tensor._cached, tensor._seen = value, tensor._storage.version
     return value
+
+
+def _root(tensor: TensorCore) -> TensorCore:
+    """Return the tensor whose history this one follows. New `.data` leaves old views behind."""
+    base = tensor._base
+    if base is None:
+        return tensor
+    if base._storage is tensor._storage and tensor._steps[: len(base._steps)] == base._steps:
+        return base
+    tensor._base = None
+    return tensor
+
+
+def _read_view(source: Value, steps: tuple[Step, ...]) -> Value:
+    value = read_through(source, steps)
+    return value.apply(Op.IDENTITY) if value is source and source.record is not None else value
 
 
 def strides_of(tensor: TensorCore) -> Strides:
@@ -209,12 +233,15 @@ def view(tensor: Tensor, *steps: Step) -> Tensor:
     if not mode.recording:
         _forget_history(tensor._storage)
         value = value.detached()
+    source = value
     for step in steps:
         if strides is not None or not isinstance(step, Reshape):
             strides = step.strides(value.shape, strides or row_major_strides(value.shape))
         value = step.read(value)
         if strides is not None and is_contiguous(value.shape, strides):
             strides = None
+    if value is source and value.record is not None:
+        value = value.apply(Op.IDENTITY)  # Its gradient is only a part of its base's.
     if len(value.shape) > MOST_DIMENSIONS:
         _refuse_dimensions(value.shape)
     alias = _alias_of(tensor, value, tensor._steps + steps, strides)
@@ -257,7 +284,7 @@ def write(tensor: TensorCore, new: Value) -> None:
     """Replace a tensor's elements by a value of its shape and dtype, for all its aliases."""
     if context.capture is not None:
         context.capture.use(tensor)
-    storage, root = tensor._storage, tensor if tensor._base is None else tensor._base
+    storage, root = tensor._storage, tensor if tensor._base is None else _root(tensor)
     if tensor._strides and any(
         size > 1 and not stride for size, stride in zip(tensor._shape, tensor._strides, strict=True)
     ):
@@ -281,18 +308,26 @@ def write(tensor: TensorCore, new: Value) -> None:
         _store(storage, tensor._steps, new)
 
 
-def replace_data(tensor: TensorCore, new: Value) -> None:
-    """Give a tensor other data, of any shape, dtype or device. Its aliases keep the old.
+def replace_data(tensor: TensorCore, source: Tensor) -> None:
+    """Make a tensor an alias of another, of any shape, dtype or device. Its own aliases stay.
 
-    This is `tensor.data = new`. The tensor's identity, `requires_grad` and `grad` stay.
+    This is `tensor.data = source`. The tensor's identity, `requires_grad` and `grad` stay.
     """
+    # `tensor.data -= step` ends by assigning the data that the tensor already has.
+    if source._storage is tensor._storage and source._steps is tensor._steps:
+        return
+    if tensor.requires_grad and not source.dtype.is_floating_point:
+        raise RuntimeError(
+            f"data: a tensor that requires gradients cannot hold {source.dtype.name} data"
+        )
     if context.capture is not None:
-        context.capture.use(tensor)
         context.capture.give_up("it assigns to a tensor's .data")
-    leaf, grad = tensor._leaf, tensor._grad
+    alias, history = detach(source), unwrap(tensor) if tensor._leaf is None else None
     tensor._storage.generation += 1
-    attach(tensor, new)
-    tensor._leaf, tensor._grad = leaf, grad
+    for name in ("_storage", "_steps", "_strides", "_shape", "_cached", "_seen", "_base"):
+        setattr(tensor, name, getattr(alias, name))
+    if history is not None and history.record is not None and history.shape == alias._shape:
+        _refresh(tensor, history)
 
 
 def _store(storage: Storage, steps: tuple[Step, ...], new: Value) -> None:

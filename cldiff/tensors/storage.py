@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Iterable, Sequence
 
@@ -10,6 +11,7 @@ from cldiff.compiler import submission
 from cldiff.graph.host import Array, host_array
 from cldiff.graph.node import Node
 from cldiff.graph.structure import walk
+from cldiff.runtime.buffers import OUT_OF_MEMORY
 from cldiff.runtime.devices import open_queues
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.value import Value, mode
@@ -66,7 +68,13 @@ def compute(value: Value) -> None:
         context.capture.give_up("it needs a value at once, as moving between devices does")
     with lock:
         held = _held_values()
-        submission.compute(_connected(value, held) if held else [value], value.device)
+        together = _connected(value, held) if held else [value]
+        try:
+            submission.compute(together, value.device)
+        except OUT_OF_MEMORY:
+            if len(together) == 1:
+                raise
+            submission.compute([value], value.device)
         _submitted()
 
 
@@ -152,8 +160,9 @@ def _connected(value: Value, held: Sequence[Value]) -> list[Value]:
 
 def _note_hosted(storage: Storage) -> None:
     context.hosted.append(weakref.ref(storage))
-    if len(context.hosted) % FIRST_SWEEP == 0 and len(context.hosted).bit_count() == 1:
+    if len(context.hosted) > context.next_hosted_sweep:
         context.hosted = [weakref.ref(x) for x in _alive(context.hosted) if x.value.op is Op.HOST]
+        context.next_hosted_sweep = 2 * len(context.hosted) + FIRST_SWEEP
     context.hosted_bytes += storage.value.data.nbytes
     if context.hosted_bytes > _MOST_HOSTED_BYTES:
         _sweep()
@@ -163,7 +172,8 @@ def _sweep() -> None:
     """Forget dead tensors, and submit the graph if it has grown past its bounds."""
     holds_much = context.hosted_bytes > _MOST_HOSTED_BYTES
     if context.capture is None and not context.tracing:
-        with lock:
+        # This runs in the middle of writes. A lack of memory is left for a read to raise.
+        with lock, contextlib.suppress(*OUT_OF_MEMORY):
             held = _held_values()
             plain = [value for value in held if value.record is None]
             # Running totals come first: cutting a model in the middle would need new kernels.
