@@ -1,0 +1,150 @@
+"""Writing a safetensors file so that a crash loses nothing, and reading one that may be bad."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from cldiff.checkpoints import outline
+from cldiff.graph.host import Array
+from cldiff.ops.options import DeviceLike, hosted
+from cldiff.ops.tensor import Tensor
+from cldiff.runtime.devices import Device
+from cldiff.tensors import storage
+from cldiff.tensors.core import unwrap, wrap
+
+File = str | os.PathLike[str] | IO[bytes]
+
+_METADATA_KEY = "cldiff"
+_LENGTH_BYTES = 8
+_STORED = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
+_STORED |= {f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)}
+_WIDENED = {"float16": "f4", "int8": "i4", "int16": "i4", "uint16": "i4", "uint32": "i8"}
+_PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+
+
+def save(obj: Any, f: File) -> None:
+    """Write tensors and plain values, nested in dicts, lists and tuples, to a path or a file.
+
+    A file that is already at the path stays whole until the new one is complete.
+    """
+    leaves: dict[str, Tensor | Array] = {}
+    description = {"version": outline.VERSION, "outline": outline.flatten(obj, leaves)}
+    storage.submit()
+    arrays = {name: _array_of(leaf) for name, leaf in leaves.items()}
+    # PyTorch's users have tools that insist on the entry "format".
+    metadata = {"format": "pt", _METADATA_KEY: json.dumps(description)}
+    content = safetensors.numpy.save(arrays, metadata)
+    if isinstance(f, (str, os.PathLike)):
+        _replace(Path(os.path.realpath(f)), content)
+    else:
+        f.write(content)
+
+
+def load(
+    f: File, map_location: DeviceLike = None, *, weights_only: bool = True, mmap: bool = False
+) -> Any:
+    """Return what `save` wrote, or the tensors of any safetensors file by name.
+
+    The tensors name no device unless `map_location` does. No code is ever run, whatever
+    `weights_only` says; `mmap` is only a hint.
+    """
+    if not (map_location is None or isinstance(map_location, (Device, str, int))):
+        raise TypeError(f"load: map_location must be a device, not {type(map_location).__name__}")
+    device = None if map_location is None else Device(map_location)
+    if isinstance(f, (str, os.PathLike)):
+        name = os.fspath(f)
+        arrays, metadata = _parse(name, Path(f).read_bytes())
+    else:
+        name = getattr(f, "name", "the file")
+        arrays, metadata = _parse(name, f.read())
+
+    def to_tensor(key: str) -> Tensor:
+        array = arrays[key]
+        if array.dtype == np.uint64:
+            raise RuntimeError(f"load: {name} holds {key!r} as uint64, which no tensor can hold")
+        native = _WIDENED.get(array.dtype.name, array.dtype.name)
+        return wrap(hosted(array.astype(native, copy=False), device))
+
+    if _METADATA_KEY not in metadata:
+        return {key: to_tensor(key) for key in sorted(arrays)}
+    try:
+        description = json.loads(metadata[_METADATA_KEY])
+        if description["version"] != outline.VERSION:
+            raise RuntimeError(
+                f"load: {name} has format version {description['version']}, but this cldiff "
+                f"reads version {outline.VERSION}; upgrade cldiff"
+            )
+        return outline.rebuild(description["outline"], arrays, to_tensor)
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        raise RuntimeError(f"load: {name} has a damaged outline ({error!r})") from None
+
+
+def _array_of(leaf: Tensor | Array) -> Array:
+    return storage.read(unwrap(leaf)) if isinstance(leaf, Tensor) else np.array(leaf, order="C")
+
+
+def _replace(path: Path, content: bytes) -> None:
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"save: there is no folder {path.parent}")
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)  # A pipe or a device must not be replaced by a file.
+        return
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, partial)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _parse(name: str, content: bytes) -> tuple[dict[str, Array], dict[str, str]]:
+    try:
+        entries = safetensors.deserialize(content)
+    except safetensors.SafetensorError as error:
+        raise RuntimeError(f"load: {name} {_diagnosis(content, error)}") from None
+    # The library gives the metadata only of a file that has a path.
+    length = int.from_bytes(content[:_LENGTH_BYTES], "little")
+    header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + length])
+    arrays = {key: _decode(name, key, entry) for key, entry in entries}
+    return arrays, header.get("__metadata__") or {}
+
+
+def _decode(name: str, key: str, entry: dict[str, Any]) -> Array:
+    if entry["dtype"] == "BF16":
+        # A bfloat16 is the upper half of a float32.
+        array = (np.frombuffer(entry["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
+    elif entry["dtype"] in _STORED:
+        array = np.frombuffer(entry["data"], _STORED[entry["dtype"]])
+    else:
+        raise RuntimeError(
+            f"load: {name} holds {key!r} as {entry['dtype']}, which no tensor can hold"
+        )
+    return array.reshape(entry["shape"])
+
+
+def _diagnosis(content: bytes, error: Exception) -> str:
+    if len(content) <= _LENGTH_BYTES or content[_LENGTH_BYTES] == ord("{"):
+        return f"is truncated or damaged: it has {len(content):,} bytes ({error})"
+    if content.startswith(_PICKLE_STARTS):
+        return (
+            "is a pickle or a zip archive, as torch.save writes. A pickle can run code, so it is "
+            "not opened. Convert its state dict where PyTorch is installed: "
+            'safetensors.torch.save_file(torch.load(PATH, weights_only=True), "model.safetensors")'
+        )
+    if content.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the weights; run `git lfs pull`"
+    return f"is not a safetensors file ({error})"
