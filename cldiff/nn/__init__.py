@@ -93,6 +93,7 @@ from cldiff.nn.layers.recurrent import RNNBase as RNNBase
 from cldiff.nn.layers.resizing import ConstantPad1d as ConstantPad1d
 from cldiff.nn.layers.resizing import ConstantPad2d as ConstantPad2d
 from cldiff.nn.layers.resizing import Flatten as Flatten
+from cldiff.nn.layers.resizing import Fold as Fold
 from cldiff.nn.layers.resizing import PixelShuffle as PixelShuffle
 from cldiff.nn.layers.resizing import PixelUnshuffle as PixelUnshuffle
 from cldiff.nn.layers.resizing import ReflectionPad1d as ReflectionPad1d
@@ -100,6 +101,7 @@ from cldiff.nn.layers.resizing import ReflectionPad2d as ReflectionPad2d
 from cldiff.nn.layers.resizing import ReplicationPad1d as ReplicationPad1d
 from cldiff.nn.layers.resizing import ReplicationPad2d as ReplicationPad2d
 from cldiff.nn.layers.resizing import Unflatten as Unflatten
+from cldiff.nn.layers.resizing import Unfold as Unfold
 from cldiff.nn.layers.resizing import Upsample as Upsample
 from cldiff.nn.layers.resizing import UpsamplingBilinear2d as UpsamplingBilinear2d
 from cldiff.nn.layers.resizing import UpsamplingNearest2d as UpsamplingNearest2d

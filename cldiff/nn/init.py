@@ -84,8 +84,18 @@ def trunc_normal_(
     edge = 1 - 2.0**-23
     low, high = (min(max(2 * NormalDist(mean, std).cdf(x) - 1, -edge), edge) for x in (a, b))
     with no_grad():
-        standard = tensor.uniform_(low, high, generator=generator).erfinv() * math.sqrt(2)
+        standard = _inverse_erf(tensor.uniform_(low, high, generator=generator)) * math.sqrt(2)
         return tensor.copy_((standard * std + mean).clamp(a, b))
+
+
+def _inverse_erf(y: Tensor) -> Tensor:
+    """Invert erf by Winitzki's approximation, and then two Newton steps."""
+    logarithm = ((1 - y) * (1 + y)).log()
+    middle = 2 / (math.pi * 0.147) + logarithm / 2
+    x = ((middle * middle - logarithm / 0.147).sqrt() - middle).clamp(min=0).sqrt()
+    for _ in range(2):
+        x = x + (x.erfc() - (1 - y.abs())) * (x * x).exp() * (math.sqrt(math.pi) / 2)
+    return x * y.sign()
 
 
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:

@@ -59,6 +59,8 @@ from cldiff.nn.functional.normalization import batch_norm as batch_norm
 from cldiff.nn.functional.normalization import group_norm as group_norm
 from cldiff.nn.functional.normalization import instance_norm as instance_norm
 from cldiff.nn.functional.normalization import rms_norm as rms_norm
+from cldiff.nn.functional.patches import fold as fold
+from cldiff.nn.functional.patches import unfold as unfold
 from cldiff.nn.functional.pixels import pixel_shuffle as pixel_shuffle
 from cldiff.nn.functional.pixels import pixel_unshuffle as pixel_unshuffle
 from cldiff.ops.attention import scaled_dot_product_attention as scaled_dot_product_attention

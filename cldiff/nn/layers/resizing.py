@@ -11,6 +11,8 @@ from cldiff.nn.module import Module
 from cldiff.ops import views
 from cldiff.ops.tensor import Tensor
 
+Sizes = int | Sequence[int]
+
 
 class Flatten(FunctionLayer):
     """Joins a run of dimensions into one."""
@@ -53,6 +55,34 @@ class PixelUnshuffle(FunctionLayer):
         super().__init__(downscale_factor=downscale_factor)
 
 
+class Unfold(FunctionLayer):
+    """Returns each patch of an image as a column."""
+
+    _function = staticmethod(F.unfold)
+
+    def __init__(
+        self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
+        super().__init__(kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride)
+
+
+class Fold(FunctionLayer):
+    """Adds columns back into an image, at the places where Unfold would read them."""
+
+    _function = staticmethod(F.fold)
+
+    def __init__(
+        self,
+        output_size: Sizes,
+        kernel_size: Sizes,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        stride: Sizes = 1,
+    ) -> None:
+        geometry = {"dilation": dilation, "padding": padding, "stride": stride}
+        super().__init__(output_size=output_size, kernel_size=kernel_size, **geometry)
+
+
 class Upsample(FunctionLayer):
     """Resamples to a size or by a factor. See `functional.interpolate`."""
 
@@ -60,7 +90,7 @@ class Upsample(FunctionLayer):
 
     def __init__(
         self,
-        size: int | Sequence[int] | None = None,
+        size: Sizes | None = None,
         scale_factor: float | Sequence[float] | None = None,
         mode: str = "nearest",
         align_corners: bool | None = None,
@@ -80,7 +110,7 @@ class UpsamplingNearest2d(Upsample):
 
     def __init__(
         self,
-        size: int | Sequence[int] | None = None,
+        size: Sizes | None = None,
         scale_factor: float | Sequence[float] | None = None,
     ) -> None:
         super().__init__(size, scale_factor)
@@ -91,7 +121,7 @@ class UpsamplingBilinear2d(Upsample):
 
     def __init__(
         self,
-        size: int | Sequence[int] | None = None,
+        size: Sizes | None = None,
         scale_factor: float | Sequence[float] | None = None,
     ) -> None:
         super().__init__(size, scale_factor, "bilinear", align_corners=True)
@@ -103,7 +133,7 @@ class _Pad(Module):
     _mode: ClassVar[str] = "constant"
     value = 0.0
 
-    def __init__(self, padding: int | Sequence[int]) -> None:
+    def __init__(self, padding: Sizes) -> None:
         super().__init__()
         self.padding = (
             tuple(padding) if isinstance(padding, Sequence) else (padding,) * 2 * self._rank
@@ -115,7 +145,7 @@ class _Pad(Module):
 
 
 class _ConstantPad(_Pad):
-    def __init__(self, padding: int | Sequence[int], value: float) -> None:
+    def __init__(self, padding: Sizes, value: float) -> None:
         super().__init__(padding)
         self.value = value
 
