@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -35,6 +36,15 @@ def test_a_backward_nan_names_the_forward_line():
         with pytest.raises(RuntimeError, match=r"^the gradient of sqrt returned NaN") as caught:
             loss.backward()
     assert "root = (x * x).sqrt()" in str(caught.value) and "loss.backward()" in str(caught.value)
+
+
+def test_a_function_is_blamed_for_its_own_backward():
+    class Careless(cldiff.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, incoming: (incoming * -1).log())
+
+    with detect_anomaly(), pytest.raises(RuntimeError, match=r"^the gradient of Careless returned"):
+        Careless.apply(leaf(1.0, 2.0)).backward(cldiff.tensor([1.0, 2.0]))
 
 
 def test_a_nan_that_an_operation_discards_is_no_anomaly():
@@ -75,15 +85,18 @@ def test_debug_mode_turns_fusion_and_replay_off():
     assert results[0].tolist() == fused
 
 
-def test_debug_mode_gives_the_same_gradients():
+def test_debug_mode_agrees_with_fused_code():
+    image = np.random.default_rng(0).normal(size=(3, 4, 8)).astype(np.float32)
+
     def gradient():
-        x = cldiff.tensor([[1.0, -2.0], [0.5, 3.0], [2.0, 1.0]], requires_grad=True)
-        F.log_softmax(x[1:] @ x[:2].T, dim=1)[0, 0].backward()
+        x = cldiff.tensor(image, requires_grad=True)
+        pooled = F.max_pool2d(x, 2)
+        (pooled * pooled).backward(pooled.detach())
         return x.grad.numpy()
 
     with cldiff.debug_mode():
         unfused = gradient()
-    assert_allclose(unfused, gradient(), rtol=1e-5)
+    assert_allclose(unfused, gradient(), rtol=1e-6)
 
 
 def test_debug_mode_raises_a_fault_at_its_line():

@@ -59,6 +59,7 @@ def test_float_terms_agree_with_numpy():
         (k.sin(p) * k.cos(q) * k.pow(p, q), np.sin(a) * np.cos(b) * a**b),
         (k.min(p, 1) + k.floor(q) * k.ceil(p), np.minimum(a, 1) + np.floor(b) * np.ceil(a)),
         (k.float32.code("hypot({0}, {1})", p, q), np.hypot(a, b)),
+        (k.float32.code("M_PI_F") * p, np.pi * a),
         (k.select(q < 0, p, 5), np.where(b < 0, a, np.float32(5))),
         (k.fill(k.float32.literal(4)).transform([[1, 9]]).extract(), np.float32([4, 4, 4])),
     ]

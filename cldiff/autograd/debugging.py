@@ -16,13 +16,13 @@ import numpy as np
 
 from cldiff.builder.ops import VIEWS, Op
 from cldiff.compiler import submission
-from cldiff.graph.node import Node
+from cldiff.graph.node import Node, next_serial
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.context import context
 
-_PACKAGE = __name__.partition(".")[0]
+_OPERATIONS = ("cldiff.ops.", "cldiff.nn.functional.")
 _SITES_KEPT = 100_000
 _SUSPECTS_KEPT = 64
 
@@ -50,11 +50,15 @@ class _Detector:
         self._sites: deque[tuple[int, _Site]] = deque(maxlen=_SITES_KEPT)
         self._suspects: dict[Buffer, str] = {}
 
+    def begin(self, site: _Site, serial: int) -> None:
+        """Note that the values from this serial number on belong to a site."""
+        if not self._sites or self._sites[-1][1] != site:
+            self._sites.append((serial, site))
+
     def observe(self, value: Value) -> None:
         """Compute a new value, and if it holds a NaN, note where that came from."""
-        site, operands = _calling_site(value.op), value.inputs
-        if not self._sites or self._sites[-1][1] != site:
-            self._sites.append((value.serial, site))
+        site, operands = _calling_site(value.op.name.lower()), value.inputs
+        self.begin(site, value.serial)
         if _compute(value) and _has_nan(value):
             sources = [_underlying(operand) for operand in operands]
             inherited = next(filter(None, map(self._blame, sources)), None)
@@ -166,6 +170,12 @@ def is_anomaly_enabled() -> bool:
     return _switches.detector is not None
 
 
+def announce(operation: str) -> None:
+    """Name the operation whose gradient rule is about to be recorded."""
+    if _switches.detector is not None:
+        _switches.detector.begin(_calling_site(operation), next_serial())
+
+
 def _compute(value: Value) -> bool:
     """Compute a value and wait for it, unless it is a view: those do no arithmetic."""
     if value.op in VIEWS or value.op is Op.IDENTITY:
@@ -186,17 +196,14 @@ def _has_nan(node: Node) -> bool:
     return node.dtype.is_floating_point and bool(np.isnan(submission.read(node)).any())
 
 
-def _calling_site(primitive: Op) -> _Site:
-    """Return the nearest line outside the package, and the public operation that it reached."""
-    package, operation = sys.modules[_PACKAGE], primitive.name.lower()
+def _calling_site(operation: str) -> _Site:
+    """Return the nearest line outside the package, and the public operation, if any, between."""
     frame: FrameType = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
+    while frame.f_back and (module := frame.f_globals.get("__name__", "")).startswith("cldiff."):
         # The operations that a factory makes share their code, and close over their names.
         made = "name" in frame.f_code.co_freevars
         name = str(frame.f_locals.get("name")) if made else frame.f_code.co_name
-        module = frame.f_globals["__name__"].removeprefix(_PACKAGE)
-        is_public = hasattr(package, name) or hasattr(package.nn.functional, name)
-        if is_public and not name.startswith("_") and module.startswith((".ops", ".nn")):
+        if module.startswith(_OPERATIONS) and name in frame.f_globals and not name.startswith("_"):
             operation = name
         frame = frame.f_back
     return _Site(operation, frame.f_code.co_filename, frame.f_lineno)

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from cldiff.autograd.debugging import announce
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.backward import record_jointly
 from cldiff.tape.value import Value, constant, mode, recording
@@ -91,6 +92,7 @@ class Function:
                 output = cls.forward(ctx, *arguments, **keywords)
         outputs = list(output) if isinstance(output, tuple) else [output]
         if mode.recording and any(ctx.needs_input_grad):
+            announce(cls.__name__)
             outputs = _Call(cls, ctx, inputs, outputs).record(outputs)
         else:
             outputs = [
@@ -144,7 +146,9 @@ class _Call:
         given = dict(zip(self.differentiable, grads, strict=True))
         incoming = [self._incoming(given.get(at), x) for at, x in enumerate(self.outputs)]
         recorded: dict[Any, Value] = self._with_history() if mode.recording else {}
-        self.ctx._saved = tuple(x and wrap(recorded.get(at, x)) for x, at in self.saved)
+        self.ctx._saved = tuple(
+            None if x is None else wrap(recorded.get(at, x)) for x, at in self.saved
+        )
         try:
             returned = self.function.backward(self.ctx, *incoming)
         finally:

@@ -132,6 +132,8 @@ def _evaluate(term: Term, operands: tuple[Value, ...]) -> Value:
         return constant(term.detail, dtype)
     if op in (Op.DIV, Op.FMOD) and not dtype.is_floating_point:
         return _divide(op, *operands)
+    # To the graph, a node without inputs is data. OpenCL text ignores an operand too many.
+    operands = operands or (constant(0, dtype),)
     shape = broadcast_shapes("kernel", *(operand.shape for operand in operands))
     value = make(op, operands, shape, dtype, term.detail)
     if op is Op.RAW and dtype.is_floating_point:

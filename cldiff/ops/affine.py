@@ -48,7 +48,7 @@ def translate(
     sizes = input._shape if shape is None else checked_shape("translate", shape)
     moves = _one_for_each_axis("translate", "offset", offset, input)
     _one_for_each_axis("translate", "shape", sizes, input)
-    matrix = [[*_unit(axis, input.ndim), -move] for axis, move in enumerate(moves)]
+    matrix: Matrix = [[*_unit(axis, input.ndim), -move] for axis, move in enumerate(moves)]
     rows = exact_rows("translate", matrix, input.ndim, input.ndim)
     return _view("translate", input, rows, sizes, padding)
 
@@ -119,7 +119,7 @@ def read_affine(x: Value, rows: Rows, shape: Shape, padding: Number) -> Value:
 
 
 def _view(operation: str, input: Tensor, rows: Rows, shape: Shape, padding: Any) -> Tensor:
-    if not isinstance(padding, NUMBERS):
+    if not issubclass(type(padding), NUMBERS):
         raise TypeError(f"{operation}: padding must be a number, not {type(padding).__name__}")
     value = read_affine(unwrap(input), rows, shape, 0)
     if type(padding) is not int or padding:
@@ -146,7 +146,7 @@ def _unit(axis: int, rank: int) -> tuple[int, ...]:
 
 
 def _one_for_each_axis(operation: str, role: str, items: Any, input: Tensor) -> tuple[Any, ...]:
-    listed = (items,) if isinstance(items, numbers.Real) else tuple(items)
+    listed: tuple[Any, ...] = (items,) if isinstance(items, numbers.Real) else tuple(items)
     if len(listed) != input.ndim:
         raise ValueError(
             f"{operation}: the {role} {listed} needs an entry for each axis of {input._shape}"

@@ -4,6 +4,7 @@ import numpy as np
 
 import cldiff
 from cldiff import kernel as k
+from cldiff import optim
 
 SHAPE = (16, 16)
 STEPS = 8
@@ -41,7 +42,7 @@ def main() -> None:
 
     estimate = cldiff.tensor(0.05, requires_grad=True)
     print("gradcheck passed:", cldiff.autograd.gradcheck(misfit, estimate))
-    optimizer = cldiff.optim.SGD([estimate], lr=0.2, momentum=0.5)
+    optimizer = optim.SGD([estimate], lr=0.2, momentum=0.5)
     for _ in range(100):
         optimizer.zero_grad()
         misfit(estimate).backward()
