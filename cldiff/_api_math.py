@@ -6,6 +6,9 @@ from math import nan as nan
 from math import pi as pi
 
 from cldiff import linalg as linalg
+from cldiff import testing as testing
+from cldiff.dtypes import promote_types as promote_types
+from cldiff.ops.arguments import result_type as result_type
 from cldiff.ops.arithmetic import add as add
 from cldiff.ops.arithmetic import addcdiv as addcdiv
 from cldiff.ops.arithmetic import addcmul as addcmul
@@ -58,6 +61,10 @@ from cldiff.ops.convolution import conv1d as conv1d
 from cldiff.ops.convolution import conv2d as conv2d
 from cldiff.ops.convolution import conv_transpose1d as conv_transpose1d
 from cldiff.ops.convolution import conv_transpose2d as conv_transpose2d
+from cldiff.ops.counting import bincount as bincount
+from cldiff.ops.counting import isin as isin
+from cldiff.ops.counting import quantile as quantile
+from cldiff.ops.counting import unique as unique
 from cldiff.ops.einsum import einsum as einsum
 from cldiff.ops.extremes import amax as amax
 from cldiff.ops.extremes import amin as amin

@@ -75,13 +75,10 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
             f"div: expected rounding_mode to be None, 'trunc' or 'floor', not {rounding_mode!r}"
         )
     left, right = promote(input, other)
-    quotient, rest = _divide_toward_zero("div", left, right)
     if rounding_mode == "floor":
-        if left.dtype.is_floating_point:
-            # The rounded quotient can reach a whole number that the exact one falls short of.
-            exact = ((left - rest) / right).apply(Op.RINT)
-            quotient = select(right.equals(0) | exact.equals(0), quotient, exact)
-        quotient = select(_overshoots(rest, right), quotient - 1, quotient)
+        quotient = _divide_downward(left, right)
+    else:
+        quotient, _ = _divide_toward_zero("div", left, right)
     return wrap_like(with_rule(quotient, flat_gradient, left, right), input, other)
 
 
@@ -104,7 +101,23 @@ def remainder(input: Operand, other: Operand) -> Tensor:
     """Return the remainder that has the sign of `other`, as Python's `%` does."""
     left, right = promote(input, other)
     _, rest = _divide_toward_zero("remainder", left, right)
-    return wrap_like(select(_overshoots(rest, right), rest + right, rest), input, other)
+    result = select(_overshoots(rest, right), rest + right, rest)
+    return wrap_like(with_rule(result, _remainder_gradient, left, right), input, other)
+
+
+def _remainder_gradient(
+    grad: Value, result: Value, left: Value, right: Value
+) -> tuple[Value, Value]:
+    return grad, -grad * _divide_downward(left, right)
+
+
+def _divide_downward(left: Value, right: Value) -> Value:
+    quotient, rest = _divide_toward_zero("div", left, right)
+    if left.dtype.is_floating_point:
+        # The rounded quotient can reach a whole number that the exact one falls short of.
+        exact = ((left - rest) / right).apply(Op.RINT)
+        quotient = select(right.equals(0) | exact.equals(0), quotient, exact)
+    return select(_overshoots(rest, right), quotient - 1, quotient)
 
 
 def _divide_toward_zero(operation: str, left: Value, right: Value) -> tuple[Value, Value]:

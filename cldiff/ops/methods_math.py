@@ -8,6 +8,7 @@ from cldiff.ops import (
     arithmetic,
     choosing,
     comparison,
+    counting,
     extremes,
     matrix,
     network,
@@ -189,6 +190,10 @@ class MathMethods(Operators):
     topk = sorting.topk
     kthvalue = sorting.kthvalue
     median = sorting.median
+
+    unique = counting.unique
+    bincount = counting.bincount
+    quantile = counting.quantile
 
     matmul = matrix.matmul
 

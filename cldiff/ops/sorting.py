@@ -42,7 +42,7 @@ def _order_of(keys: Value, count: int) -> Value:
     return p.gather(by_low, 1, by_high)
 
 
-def _ranked(x: Value, axis: int, count: int, *, descending: bool = False) -> Value:
+def ranked(x: Value, axis: int, count: int, *, descending: bool = False) -> Value:
     """Return the positions of the first `count` elements of each sorted line along an axis."""
     if not x.size or not count:
         return constant(0, int64, p.resized(x.shape, axis, count))
@@ -69,7 +69,7 @@ def sort(
 ) -> Selected:
     """Return the elements in order along `dim`, and where each came from."""
     x, axis = _lines("sort", input, dim)
-    return _picked(input, x, axis, _ranked(x, axis, x.shape[axis], descending=descending))
+    return _picked(input, x, axis, ranked(x, axis, x.shape[axis], descending=descending))
 
 
 @along_dims
@@ -88,7 +88,7 @@ def topk(
     (x, axis), k = _lines("topk", input, dim), operator.index(k)
     if not 0 <= k <= x.shape[axis]:
         raise RuntimeError(f"topk: k={k} is out of range for a dimension of size {x.shape[axis]}")
-    return _picked(input, x, axis, _ranked(x, axis, k if input.ndim else 1, descending=largest))
+    return _picked(input, x, axis, ranked(x, axis, k if input.ndim else 1, descending=largest))
 
 
 def _kth_place(operation: str, x: Value, axis: int, k: int) -> Value:
@@ -98,7 +98,7 @@ def _kth_place(operation: str, x: Value, axis: int, k: int) -> Value:
         raise RuntimeError(
             f"{operation}: k={k} is out of range for a dimension of size {x.shape[axis]}"
         )
-    return p.take_slice(_ranked(x, axis, k), axis, k - 1, 1)
+    return p.take_slice(ranked(x, axis, k), axis, k - 1, 1)
 
 
 @along_dims

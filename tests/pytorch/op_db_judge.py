@@ -1,0 +1,217 @@
+"""Compare cldiff with PyTorch on the sample inputs of PyTorch's own operator database."""
+
+import functools
+import random
+import traceback
+import warnings
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+
+import cldiff
+
+RELATIVE_TOLERANCE = 1e-4
+# A sum that cancels keeps the rounding of its terms, and the samples' elements reach 9.
+ABSOLUTE_TOLERANCE = 1e-5
+SMALLEST_SCALE = 10
+SAMPLES_PER_BUILD = 48
+
+# Results that are random or uninitialised cannot be compared.
+UNDETERMINED = {
+    *("bernoulli", "cauchy", "exponential", "geometric", "log_normal", "multinomial", "normal"),
+    *("rand_like", "randint", "randint_like", "randn", "randn_like", "uniform", "rrelu"),
+    *("empty", "empty_like", "new_empty", "resize_", "resize_as_"),
+    *("dropout", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout"),
+}
+
+# cldiff has these names, but not what the entries are for: other dtypes, and singular values.
+LEFT_OUT = {"bfloat16", "half", "char", "short", "nn.functional.silu.complex", "norm.nuc"}
+
+# The database spells these differently from the public function.
+SPELLINGS = {
+    "__rdiv__": lambda x, other: other / x,
+    "einsum": lambda operands, equation: cldiff.einsum(equation, operands),
+    "where": lambda x, condition, other: cldiff.where(condition, x, other),
+    "zero_": lambda x: x.clone().zero_(),
+}
+
+
+@dataclass
+class Verdict:
+    """How the samples of one entry fared. Each refusal and each wrong result has a line."""
+
+    name: str
+    agreed: int = 0
+    with_gradients: int = 0
+    refused: list[str] = field(default_factory=list)
+    wrong: list[str] = field(default_factory=list)
+
+    @property
+    def samples(self):
+        return self.agreed + len(self.refused) + len(self.wrong)
+
+
+def counterpart(name):
+    """Return cldiff's function, method or property of a name, or None."""
+    found = functools.reduce(
+        lambda owner, part: getattr(owner, part, None), name.split("."), cldiff
+    )
+    if name in SPELLINGS:
+        return SPELLINGS[name]
+    if callable(found) and not isinstance(found, type):
+        return found
+    member = getattr(cldiff.Tensor, name, None)
+    return member.fget if isinstance(member, property) else member
+
+
+@functools.cache
+def offered():
+    """Return the entries that cldiff offers, by their full names."""
+    entries = {".".join(filter(None, (x.name, x.variant_test_name))): x for x in op_db}
+    return {
+        name: entry
+        for name, entry in sorted(entries.items())
+        if entry.name.rpartition(".")[2] not in UNDETERMINED
+        and name not in LEFT_OUT
+        and entry.supported_dtypes("cpu")
+        and counterpart(entry.name) is not None
+    }
+
+
+def translate(item, tensors):
+    """Return arguments with cldiff's objects for PyTorch's. `tensors` collects the pairs."""
+    if isinstance(item, torch.Tensor):
+        if item not in tensors:
+            tensors[item] = cldiff.tensor(item.detach().numpy(), requires_grad=item.requires_grad)
+        return tensors[item]
+    if isinstance(item, (torch.dtype, torch.memory_format, torch.layout)):
+        return getattr(cldiff, str(item).removeprefix("torch."), str(item))
+    if isinstance(item, torch.device):
+        return str(item)
+    if isinstance(item, dict):
+        return {key: translate(value, tensors) for key, value in item.items()}
+    if isinstance(item, (list, tuple)):
+        return (list if isinstance(item, list) else tuple)(translate(x, tensors) for x in item)
+    return item
+
+
+def leaves(result):
+    return [y for x in result for y in leaves(x)] if isinstance(result, (list, tuple)) else [result]
+
+
+def gradients(library, outputs, inputs, incoming):
+    found = library.autograd.grad(outputs, inputs, incoming, allow_unused=True)
+    return [library.zeros_like(x) if y is None else y for x, y in zip(inputs, found, strict=True)]
+
+
+def run_both(entry, sample):
+    """Return (label, cldiff's, PyTorch's) for each result, changed argument and gradient."""
+    tensors = {}
+    arguments, keywords = translate(((sample.input, *sample.args), sample.kwargs), tensors)
+    ours = leaves(counterpart(entry.name)(*arguments, **keywords))
+    theirs = leaves(entry(sample.input, *sample.args, **sample.kwargs))
+    pairs = [("number of results", len(ours), len(theirs))]
+    pairs += [("result", *pair) for pair in zip(ours, theirs, strict=False)]
+    pairs += [("argument afterwards", mine, other) for other, mine in tensors.items()]
+    tracked = [
+        (mine, other)
+        for mine, other in zip(ours, theirs, strict=False)
+        if getattr(other, "requires_grad", False) and getattr(mine, "shape", None) == other.shape
+    ]
+    inputs = [x for x in tensors if x.requires_grad]
+    if tracked and inputs:
+        ours, theirs = zip(*tracked, strict=True)
+        incoming = [torch.randn(x.shape, dtype=x.dtype) for x in theirs]
+        expected = gradients(torch, theirs, inputs, incoming)
+        found = gradients(cldiff, ours, *translate((inputs, incoming), tensors))
+        pairs += [("gradient", *pair) for pair in zip(found, expected, strict=True)]
+    return pairs
+
+
+def difference(ours, theirs):
+    """Return how two results differ, or None if they agree."""
+    if not isinstance(theirs, torch.Tensor):
+        return None if type(ours) is type(theirs) and ours == theirs else f"{ours!r} != {theirs!r}"
+    if not isinstance(ours, cldiff.Tensor):
+        return f"{ours!r} is not a tensor"
+    found, expected = ours.detach().numpy(), theirs.detach().clone().numpy()
+    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
+        return f"{found.dtype}{found.shape} != {expected.dtype}{expected.shape}"
+    close = found == expected
+    if theirs.is_floating_point():
+        finite = np.abs(expected[np.isfinite(expected)], dtype=np.float64)
+        scale = max(SMALLEST_SCALE, np.median(finite) if finite.size else 0)
+        close = np.isclose(found, expected, RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE * scale, True)
+    if close.all():
+        return None
+    return f"{found[~close][:3]} != {expected[~close][:3]} in {(~close).sum()} of {close.size}"
+
+
+def is_refusal(error):
+    """Whether an error names what is unsupported, as opposed to being an accident."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    deliberate = last.line.startswith("raise ") and "cldiff" in last.filename
+    return deliberate or (isinstance(error, TypeError) and "keyword argument" in str(error))
+
+
+def samples_of(entry, dtype):
+    """Return the samples in `dtype`; an entry without float32 is judged on integers instead."""
+    if not entry.supports_dtype(dtype, "cpu"):
+        if dtype is not torch.float32 or not entry.supports_dtype(torch.int64, "cpu"):
+            return []
+        dtype = torch.int64
+    tracked = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
+    samples = entry.sample_inputs("cpu", dtype, requires_grad=tracked and dtype.is_floating_point)
+    return [sample for sample in samples if not sample.kwargs.get("dropout_p")]
+
+
+def describe(item):
+    if isinstance(item, torch.Tensor):
+        return f"{str(item.dtype).removeprefix('torch.')}{list(item.shape)}"
+    if isinstance(item, dict):
+        return ", ".join(f"{key}={describe(value)}" for key, value in item.items())
+    return f"({', '.join(map(describe, item))})" if isinstance(item, (list, tuple)) else repr(item)
+
+
+def start(name, dtype=torch.float32, most=None, seed=0):
+    """Return a verdict, and the work of the entry's samples, or of `most` of them, yet unread."""
+    entry, verdict, pending = offered()[name], Verdict(name), []
+    torch.manual_seed(seed)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        samples = samples_of(entry, dtype)
+        if most is not None and most < len(samples):
+            samples = random.Random(f"{name} {seed}").sample(samples, most)
+        for sample in samples:
+            call = describe((sample.input, *sample.args, sample.kwargs))
+            try:
+                pending.append((call, run_both(entry, sample)))
+            except Exception as error:
+                lines = verdict.refused if is_refusal(error) else verdict.wrong
+                lines.append(f"{call}: {type(error).__name__}: {error}")
+            if pending and len(pending) % SAMPLES_PER_BUILD == 0:
+                cldiff.synchronize()
+    return verdict, pending
+
+
+def conclude(verdict, pending):
+    """Read the results of `start`, and complete its verdict."""
+    cldiff.synchronize()
+    for call, pairs in pending:
+        faults = [f"{label}: {text}" for label, *pair in pairs if (text := difference(*pair))]
+        if faults:
+            verdict.wrong.append(f"{call}: {'; '.join(faults)}")
+        else:
+            verdict.agreed += 1
+            verdict.with_gradients += pairs[-1][0] == "gradient"
+    return verdict
+
+
+def judge(name, dtype=torch.float32, most=None, seed=0):
+    """Return the verdict on one entry. An error while its kernels run counts as wrong."""
+    try:
+        return conclude(*start(name, dtype, most, seed))
+    except Exception:
+        return Verdict(name, wrong=[traceback.format_exc(limit=-2)])

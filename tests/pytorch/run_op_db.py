@@ -1,0 +1,126 @@
+"""Judge every offered entry of PyTorch's operator database, and write docs/operations.md.
+
+    python tests/pytorch/run_op_db.py --jobs 4 --record verdicts.jsonl
+
+It exits with 1 if a result is wrong, or if 5% of the samples or more are refused.
+"""
+
+import argparse
+import dataclasses
+import fnmatch
+import json
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+
+import torch
+from op_db_judge import ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE, Verdict, judge, offered
+
+import cldiff
+
+TABLE = Path(__file__).parents[2] / "docs" / "operations.md"
+MOST_REFUSED = 0.05
+
+PAGE = """\
+# Operations
+
+These operations take PyTorch's names, arguments and defaults. Most are both functions and methods
+of `Tensor`. Random and uninitialised operations, such as `randn`, `dropout` and `empty`, exist
+too, but cannot be compared and are not listed.
+
+Each row is an entry of the operator database that PyTorch {version} tests itself with, run on all
+of its sample inputs in float32 (in int64 if it takes no floats) on `{device}`. A sample agrees if
+its results, and its gradients for a random incoming gradient, have PyTorch's shapes and dtypes,
+and its values within {relative:g} of each element plus {absolute:g} of the median magnitude, taken
+as at least 10. A refused sample raises an error that names the cause.
+
+**{summary}**
+
+To write this page again, install PyTorch and `expecttest`, and run
+`python tests/pytorch/run_op_db.py`.
+
+| Operation | Samples | Agree | Of those, with gradients | Refused | Wrong | First refusal |
+|---|--:|--:|--:|--:|--:|---|
+{rows}
+"""
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("patterns", nargs="*", help="judge only the entries that match")
+    parser.add_argument("--jobs", type=int, default=1, help="processes to use")
+    parser.add_argument("--most", type=int, help="samples to draw from each entry")
+    parser.add_argument("--dtype", default="float32", help="the samples' dtype")
+    parser.add_argument("--record", type=Path, help="keep verdicts here; skip those that passed")
+    return parser.parse_args()
+
+
+def verdicts_of(names, jobs, *settings):
+    if jobs == 1:
+        yield from (judge(name, *settings) for name in names)
+        return
+    # Building kernels takes the time, so each process needs one core.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        for future in as_completed([pool.submit(judge, name, *settings) for name in names]):
+            yield future.result()
+
+
+def recorded(path, settings):
+    """Return the verdicts of an earlier run with the same settings that found nothing wrong."""
+    lines = map(json.loads, path.read_text().splitlines()) if path and path.exists() else ()
+    latest = {x["name"]: Verdict(**x) for earlier, x in lines if earlier == settings}
+    return {name: verdict for name, verdict in latest.items() if not verdict.wrong}
+
+
+def row(verdict):
+    counts = (verdict.samples, verdict.agreed, verdict.with_gradients)
+    reason = verdict.refused[0].partition("Error: ")[2] if verdict.refused else ""
+    cells = (f"`{verdict.name}`", *counts, len(verdict.refused), len(verdict.wrong), reason)
+    return f"| {' | '.join(str(cell).replace('|', '/') for cell in cells)} |"
+
+
+def main():
+    options = parse_arguments()
+    patterns, settings = options.patterns or ["*"], [options.dtype, options.most]
+    names = [x for x in offered() if any(fnmatch.fnmatch(x, pattern) for pattern in patterns)]
+    done = recorded(options.record, settings)
+    waiting = [name for name in names if name not in done]
+    for verdict in verdicts_of(waiting, options.jobs, getattr(torch, options.dtype), options.most):
+        done[verdict.name] = verdict
+        print(f"{verdict.name}: {verdict.agreed} of {verdict.samples} agree", flush=True)
+        for kind, lines in (("refused", verdict.refused), ("WRONG", verdict.wrong)):
+            for line in lines[:3]:
+                print(f"    {kind} {line}", flush=True)
+        if options.record:
+            with options.record.open("a") as record:
+                print(json.dumps([settings, dataclasses.asdict(verdict)]), file=record)
+
+    verdicts = [done[name] for name in names if done[name].samples]
+    samples = sum(verdict.samples for verdict in verdicts)
+    refused = sum(len(verdict.refused) for verdict in verdicts)
+    wrong = sum(len(verdict.wrong) for verdict in verdicts)
+    summary = (
+        f"{len(verdicts)} entries, {samples:,} samples: {samples - refused - wrong:,} agree, "
+        f"{refused} are refused ({refused / max(samples, 1):.1%}), and {wrong} are wrong."
+    )
+    print(summary)
+    if not options.patterns and settings == ["float32", None]:
+        page = PAGE.format(
+            version=torch.__version__.partition("+")[0],
+            device=cldiff.get_default_device(),
+            relative=RELATIVE_TOLERANCE,
+            absolute=ABSOLUTE_TOLERANCE,
+            summary=summary,
+            rows="\n".join(map(row, verdicts)),
+        )
+        TABLE.write_text(page)
+    return int(wrong > 0 or refused >= MOST_REFUSED * samples)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
