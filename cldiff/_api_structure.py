@@ -84,12 +84,12 @@ from cldiff.ops.joining import hstack as hstack
 from cldiff.ops.joining import meshgrid as meshgrid
 from cldiff.ops.joining import stack as stack
 from cldiff.ops.joining import vstack as vstack
+from cldiff.ops.multinomial import multinomial as multinomial
 from cldiff.ops.options import bfloat16 as bfloat16
 from cldiff.ops.options import float16 as float16
 from cldiff.ops.options import int8 as int8
 from cldiff.ops.options import int16 as int16
 from cldiff.ops.random import bernoulli as bernoulli
-from cldiff.ops.random import multinomial as multinomial
 from cldiff.ops.random import normal as normal
 from cldiff.ops.random import rand as rand
 from cldiff.ops.random import rand_like as rand_like

@@ -142,6 +142,15 @@ def test_nonzero_of_a_long_mask():
     np.testing.assert_array_equal(tensor(mask).nonzero().numpy(), np.argwhere(mask), strict=True)
 
 
+def test_shapes_change_in_place_and_keep_their_aliases():
+    base = tensor([[1, 2, 3]])
+    row = base[0].unsqueeze_(1).t_()
+    base[0, 1] = 9
+    assert row.tolist() == [[1, 9, 3]]
+    with pytest.raises(NotImplementedError, match=r"use squeeze\(\)"):
+        base.squeeze_()
+
+
 def test_one_hot():
     assert one_hot(tensor([2, 0]), 3).tolist() == [[0, 0, 1], [1, 0, 0]]
 

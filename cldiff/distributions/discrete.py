@@ -9,7 +9,8 @@ from functools import cached_property
 from cldiff.autograd.modes import enable_grad
 from cldiff.distributions.distribution import Distribution, as_parameters
 from cldiff.ops.limits import finfo
-from cldiff.ops.random import bernoulli, multinomial
+from cldiff.ops.multinomial import multinomial
+from cldiff.ops.random import bernoulli
 from cldiff.ops.tensor import Tensor
 from cldiff.ops.views import broadcast_shapes
 

@@ -11,7 +11,7 @@ import numpy as np
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Number, Shape
-from cldiff.ops.arguments import dtype_of_number, get_default_dtype, require_tensor
+from cldiff.ops.arguments import dtype_of_number, get_default_dtype, require_tensor, result_type
 from cldiff.ops.options import (
     LikeOptions,
     Options,
@@ -23,7 +23,7 @@ from cldiff.ops.options import (
     new_tensor,
     strides_in,
 )
-from cldiff.tape.primitives import iota
+from cldiff.tape.primitives import expand, iota
 from cldiff.tape.value import Value, constant, make, scalar, select
 from cldiff.tensors.core import TensorCore, unwrap
 from cldiff.tensors.live import Live
@@ -67,7 +67,9 @@ def _ones(dtype: DType, shape: Shape) -> Value:
 
 
 def _filling(operation: str, number: Any) -> Maker:
-    return lambda dtype, shape: filled(operation, _number(number), dtype, shape)
+    if isinstance(number, TensorCore) and not number._shape:
+        return lambda dtype, shape: expand(unwrap(number).cast(dtype), shape).alias()
+    return lambda dtype, shape: filled(operation, number, dtype, shape)
 
 
 def _number(number: Any) -> Any:
@@ -92,7 +94,7 @@ def empty(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Op
 def full(size: Sequence[int], fill_value: Number | Tensor, **options: Unpack[Options]) -> Tensor:
     """Return a tensor that holds one number everywhere, by default in that number's dtype."""
     if options.get("dtype") is None:
-        options["dtype"] = dtype_of_number(_number(fill_value))
+        options["dtype"] = result_type(fill_value)
     return create("full", _filling("full", fill_value), (size,), options)
 
 

@@ -33,7 +33,9 @@ class _Selection:
         picked = [axis for pick in picks for axis in pick.axes]
         others = [axis for axis in range(len(x.shape)) if axis not in picked]
         # Adjacent indices keep their place among the other axes; separated ones go first.
-        places = {sum(axis < pick.axes[0] for axis in others) for pick in picks if pick.index.shape}
+        places = {
+            sum(axis < pick.axes[0] for axis in others) for pick in picks if pick.chooser.shape
+        }
         self.axis = places.pop() if len(places) == 1 else 0
         before, after = others[: self.axis], others[self.axis :]
         self._order = (*before, *picked, *after)
@@ -71,7 +73,7 @@ def _combined(picks: Sequence[Pick], shape: Shape, dtype: dtypes.DType) -> Value
         size = math.prod(shape[axis] for axis in pick.axes)
         if 0 in common:
             return scalar(0, dtype, common)
-        if pick.index.dtype is not dtypes.bool_:
+        if pick.chooser.dtype is not dtypes.bool_:
             index = positions.checked("index", index, size, from_end=True)
         index = index.cast(dtype)
         if total is not None:

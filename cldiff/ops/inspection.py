@@ -204,8 +204,11 @@ def describe(input: Tensor) -> str:
     if context.capture is not None or context.tracing:
         return f"tensor(..., size={input._shape}, dtype={input.dtype})"
     array = read(unwrap(input))
-    settings = {"separator": ", ", "prefix": "tensor(", "floatmode": "maxprec_equal"}
-    parts = [np.array2string(array, **settings, **_print_options)]  # type: ignore[call-overload]
+    parts = [
+        np.array2string(
+            array, separator=", ", prefix="tensor(", floatmode="maxprec_equal", **_print_options
+        )
+    ]
     if not array.size and array.ndim != 1:
         parts.append(f"size={input._shape}")
     if input.device is not get_default_device():

@@ -9,6 +9,7 @@ from cldiff.ops import (
     gathering,
     indexing,
     inspection,
+    multinomial,
     options,
     random,
     rearranging,
@@ -116,6 +117,10 @@ class StructureMethods(TensorCore):
     reshape_as = views.reshape_as
     expand = views.expand
     expand_as = views.expand_as
+    squeeze_ = views.squeeze_
+    unsqueeze_ = views.unsqueeze_
+    transpose_ = views.transpose_
+    t_ = views.t_
 
     narrow = splitting.narrow
     split_with_sizes = splitting.split_with_sizes
@@ -181,9 +186,10 @@ class StructureMethods(TensorCore):
     masked_scatter_ = in_place(scattering.masked_scatter)
 
     bernoulli = random.bernoulli
-    multinomial = random.multinomial
     uniform_ = random.uniform_
     normal_ = random.normal_
     bernoulli_ = random.bernoulli_
     exponential_ = random.exponential_
     random_ = random.random_
+
+    multinomial = multinomial.multinomial

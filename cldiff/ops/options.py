@@ -5,11 +5,11 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypedDict, cast
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
-from cldiff.dtypes import DType, Shape
+from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph.host import Array
 from cldiff.graph.index import row_major_strides
 from cldiff.ops.arguments import NUMBERS, integers
@@ -108,7 +108,7 @@ def filled(operation: str, number: Any, dtype: DType, shape: Shape = ()) -> Valu
         raise RuntimeError(
             f"{operation}: {present} cannot be converted to {dtype.name} without overflow"
         )
-    return number_value(number, dtype, shape)
+    return number_value(cast("Number", number), dtype, shape)
 
 
 def hosted(array: Array, device: Device | None = None) -> Value:

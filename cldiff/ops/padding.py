@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from cldiff.ops.arguments import integers, require_tensor
@@ -78,7 +78,7 @@ def _circular(x: Value, axis: int, before: int, length: int) -> Value:
     return wrapped_around(x, axis, -max(before, 0), length)
 
 
-_MODES = {
+_MODES: dict[str, Callable[[Value, int, int, int], Value]] = {
     "constant": primitives.pad,
     "reflect": _reflect,
     "replicate": _replicate,

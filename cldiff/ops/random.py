@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, Any
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Shape
-from cldiff.ops.arguments import as_value, require_tensor
+from cldiff.ops.arguments import as_value
 from cldiff.ops.creation import Maker, create, create_like, given_size
 from cldiff.ops.generators import Generator, draw_bits
 from cldiff.ops.options import LikeOptions, Options, Sizes
-from cldiff.ops.positions import count_not_above
 from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives
-from cldiff.tape.value import Value, binary, broadcast_shapes, make, scalar, select
-from cldiff.tensors.core import TensorCore, unwrap, wrap, write
+from cldiff.tape.value import Value, binary, broadcast_shapes, scalar, select
+from cldiff.tensors.core import TensorCore, unwrap, write
 from cldiff.tensors.live import derive, number_value
 
 if TYPE_CHECKING:
@@ -26,13 +25,13 @@ if TYPE_CHECKING:
 
     from cldiff.ops.tensor import Tensor
 
-_LOW_WORD = 2**32 - 1
+LOW_WORD = 2**32 - 1
 
 
-def _wide_bits(shape: Shape, generator: Generator | None) -> Value:
+def wide_bits(shape: Shape, generator: Generator | None) -> Value:
     """Return random int64 values that are not negative."""
     high, low = (draw_bits(shape, generator).cast(dtypes.int64) for _ in range(2))
-    return ((high & (_LOW_WORD >> 1)) << 32) | (low & _LOW_WORD)
+    return ((high & (LOW_WORD >> 1)) << 32) | (low & LOW_WORD)
 
 
 def uniform(dtype: DType, shape: Shape, generator: Generator | None = None) -> Value:
@@ -40,11 +39,11 @@ def uniform(dtype: DType, shape: Shape, generator: Generator | None = None) -> V
     if not dtype.is_floating_point:
         raise NotImplementedError(f"random floats cannot be drawn as {dtype}; use randint()")
     if dtype is dtypes.float64:
-        return (_wide_bits(shape, generator) >> 10).cast(dtype) * 2.0**-53
+        return (wide_bits(shape, generator) >> 10).cast(dtype) * 2.0**-53
     return (draw_bits(shape, generator) & (2**24 - 1)).cast(dtype) * 2.0**-24
 
 
-def _exponential(dtype: DType, shape: Shape, generator: Generator | None) -> Value:
+def exponential(dtype: DType, shape: Shape, generator: Generator | None) -> Value:
     """Return exponentially distributed values, which are finite and above zero."""
     smallest = 2.0**-54 if dtype is dtypes.float64 else 2.0**-25
     return -uniform(dtype, shape, generator).maximum(smallest).apply(Op.LOG)
@@ -52,7 +51,7 @@ def _exponential(dtype: DType, shape: Shape, generator: Generator | None) -> Val
 
 def _gaussian(dtype: DType, shape: Shape, generator: Generator | None) -> Value:
     """Return standard normal values, by the Box-Muller transform."""
-    radius = (_exponential(dtype, shape, generator) * 2).apply(Op.SQRT)
+    radius = (exponential(dtype, shape, generator) * 2).apply(Op.SQRT)
     return radius * (uniform(dtype, shape, generator) * (2 * math.pi)).apply(Op.COS)
 
 
@@ -65,7 +64,7 @@ def _integers(operation: str, low: int, high: int, generator: Generator | None) 
         if low < dtype.lowest or high - 1 > dtype.highest or high - low > 2**63:
             raise RuntimeError(f"{operation}: {low} to {high} is out of bounds for {dtype}")
         span = scalar(min(high - low, 2**63 - 1), dtypes.int64)
-        return (binary(Op.FMOD, _wide_bits(shape, generator), span) + scalar(low, span.dtype)).cast(
+        return (binary(Op.FMOD, wide_bits(shape, generator), span) + scalar(low, span.dtype)).cast(
             dtype
         )
 
@@ -154,7 +153,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     def shuffled(dtype: DType, shape: Shape) -> Value:
         (count,), row = shape, (1, *shape)
         place_bits = scalar((1 << count.bit_length()) - 1, dtypes.int64)
-        keys = (_wide_bits(row, generator) & ~place_bits) | primitives.iota(row, 1, dtypes.int64)
+        keys = (wide_bits(row, generator) & ~place_bits) | primitives.iota(row, 1, dtypes.int64)
         return primitives.reshape(primitives.smallest(keys, count) & place_bits, shape).cast(dtype)
 
     options["dtype"] = options.get("dtype") or dtypes.int64
@@ -169,7 +168,7 @@ def _check_deviation(std: Any) -> Any:
 
 def _normal(mean: Any, std: Any, generator: Generator | None) -> Maker:
     def draw(dtype: DType, shape: Shape) -> Value:
-        spread = std if isinstance(std, TensorCore) else derive(_check_deviation, std)
+        spread: Any = std if isinstance(std, TensorCore) else derive(_check_deviation, std)
         scale, shift = (as_value(x, dtype).detached() for x in (spread, mean))
         return _gaussian(dtype, shape, generator) * scale + shift
 
@@ -219,51 +218,6 @@ def bernoulli(
     return create_like("bernoulli", _coins(input if p is None else p, generator), input, {})
 
 
-def multinomial(
-    input: Tensor,
-    num_samples: int,
-    replacement: bool = False,
-    *,
-    generator: Generator | None = None,
-) -> Tensor:
-    """Draw positions from each row of weights, which need not sum to 1."""
-    require_tensor("multinomial", input)
-    shape = input._shape
-    if len(shape) not in (1, 2) or not shape[-1] or not input.dtype.is_floating_point:
-        raise RuntimeError(
-            f"multinomial: expected one or more rows of float weights, not {input.dtype} {shape}"
-        )
-    if num_samples <= 0 or (num_samples > shape[-1] and not replacement):
-        raise RuntimeError(f"multinomial: cannot draw {num_samples} from {shape[-1]} categories")
-    weights = primitives.reshape(unwrap(input).detached(), (math.prod(shape[:-1]), shape[-1]))
-    largest = primitives.reduce(Op.MAX, select(weights >= 0, weights, math.inf), [1])
-    valid = primitives.require((largest > 0) & (largest < math.inf), Fault.DISTRIBUTION)
-    weights = select(valid, weights / largest, 1).cast(dtypes.float32)
-    draw = _draw_independently if replacement and num_samples > 1 else _draw_by_race
-    drawn = draw(weights, num_samples, generator).cast(dtypes.int64)
-    return wrap(primitives.reshape(drawn, (*shape[:-1], num_samples)))
-
-
-def _draw_by_race(weights: Value, count: int, generator: Generator | None) -> Value:
-    """Give each category an exponential waiting time at its rate; the first to finish win."""
-    waits = _exponential(weights.dtype, weights.shape, generator) / weights
-    # The bits of floats that are not negative have the floats' order.
-    order = select(weights > 0, make(Op.BITCAST, (waits,), waits.shape, dtypes.int32), 2**31 - 1)
-    keys = (order.cast(dtypes.int64) << 32) | primitives.iota(waits.shape, 1, dtypes.int64)
-    first = primitives.reduce(Op.MIN, keys, [1]) if count == 1 else primitives.smallest(keys, count)
-    return first & _LOW_WORD
-
-
-def _draw_independently(weights: Value, count: int, generator: Generator | None) -> Value:
-    """Search running totals. They are integers, so rounding never gives a zero weight a share."""
-    rows, categories = weights.shape
-    # Totals far below 2**63 keep the remainder of random bits even.
-    unit = scalar(2.0 ** (48 - categories.bit_length()), weights.dtype)
-    totals = primitives.scan(Op.ADD, (weights * unit).cast(dtypes.int64), 1)
-    whole = primitives.take_slice(totals, 1, categories - 1, 1).maximum(1)
-    return count_not_above(totals, binary(Op.FMOD, _wide_bits((rows, count), generator), whole))
-
-
 def _refill(input: Tensor, maker: Maker) -> Tensor:
     write(input, maker(input.dtype, input._shape))
     return input
@@ -303,7 +257,7 @@ def exponential_(
     """Fill with numbers drawn from the exponential distribution of rate `lambd`."""
     if not lambd > 0:
         raise RuntimeError(f"exponential_: expects lambd > 0, but found {lambd}")
-    write(input, _exponential(input.dtype, input._shape, generator) / as_value(lambd, input.dtype))
+    write(input, exponential(input.dtype, input._shape, generator) / as_value(lambd, input.dtype))
     return input
 
 

@@ -31,7 +31,7 @@ class Pick(NamedTuple):
     """An index tensor for one axis of a view, or a mask for as many as it has."""
 
     axes: range
-    index: Value
+    chooser: Value
 
 
 def parse(input: Tensor, key: Any) -> tuple[list[Step], list[Pick]]:

@@ -16,6 +16,7 @@ from cldiff.tape import value as values
 from cldiff.tape.primitives import resized
 from cldiff.tensors import core
 from cldiff.tensors.aliasing import Expand, Permute, Reshape, Slice
+from cldiff.tensors.context import context
 from cldiff.tensors.core import Size, TensorCore, unwrap, wrap
 
 if TYPE_CHECKING:
@@ -225,6 +226,44 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     if not -shape[axis] <= index < shape[axis]:
         raise IndexError(f"select: index {index} is out of bounds for dimension {axis} of {shape}")
     return core.view(input, Slice(axis, index % shape[axis], 1), Reshape(resized(shape, axis)))
+
+
+def _become(operation: str, input: Tensor, rearrange: Callable[[Tensor], Tensor]) -> Tensor:
+    """Turn a tensor into a view of what it was."""
+    if input._has_views or input._leaf is not None:
+        raise NotImplementedError(
+            f"{operation}_: a tensor that has views, or is a leaf that requires grad, cannot "
+            f"change its shape in place; use {operation}()"
+        )
+    if context.capture is not None:
+        context.capture.give_up("it changes a tensor's shape in place")
+    with values.recording(True):
+        alias = rearrange(input)
+    input._steps, input._shape, input._strides = alias._steps, alias._shape, alias._strides
+    input._cached, input._seen, input._has_views = alias._cached, alias._seen, False
+    input._grad = None
+    input._storage.generation += 1
+    return input
+
+
+def squeeze_(input: Tensor, dim: Sizes | None = None) -> Tensor:
+    """The in-place form of `squeeze`."""
+    return _become("squeeze", input, lambda x: squeeze(x, dim=dim))
+
+
+def unsqueeze_(input: Tensor, dim: int) -> Tensor:
+    """The in-place form of `unsqueeze`."""
+    return _become("unsqueeze", input, lambda x: unsqueeze(x, dim))
+
+
+def transpose_(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """The in-place form of `transpose`."""
+    return _become("transpose", input, lambda x: transpose(x, dim0, dim1))
+
+
+def t_(input: Tensor) -> Tensor:
+    """The in-place form of `t`."""
+    return _become("t", input, t)
 
 
 def _each(tensors: Sequence[Any], shape_for: Callable[[Shape], Shape]) -> Any:

@@ -1,5 +1,6 @@
 """Data sets, samplers and the loader."""
 
+from cldiff.utils.data import distributed as distributed
 from cldiff.utils.data.collation import default_collate as default_collate
 from cldiff.utils.data.collation import default_convert as default_convert
 from cldiff.utils.data.datasets import ChainDataset as ChainDataset
@@ -9,6 +10,7 @@ from cldiff.utils.data.datasets import IterableDataset as IterableDataset
 from cldiff.utils.data.datasets import Subset as Subset
 from cldiff.utils.data.datasets import TensorDataset as TensorDataset
 from cldiff.utils.data.datasets import random_split as random_split
+from cldiff.utils.data.distributed import DistributedSampler as DistributedSampler
 from cldiff.utils.data.loader import DataLoader as DataLoader
 from cldiff.utils.data.loader import get_worker_info as get_worker_info
 from cldiff.utils.data.samplers import BatchSampler as BatchSampler
