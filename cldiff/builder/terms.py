@@ -88,8 +88,7 @@ class Term:
             return self
         if self.lanes != 1:
             raise TypeError(f"cannot use a {self.type.symbol} where {lanes} lanes are needed")
-        scalar = -self.cast(dtypes.int32) if self.dtype is dtypes.bool_ else self
-        return Term(Op.VECTOR, Type(self.dtype, lanes), (scalar,))
+        return Term(Op.VECTOR, Type(self.dtype, lanes), (_as_lane(self),))
 
     def pick(self, *lanes: int) -> Term:
         """Return the given lanes, as a scalar or a vector."""
@@ -111,7 +110,13 @@ def vector(parts: Sequence[Term]) -> Term:
     """Join scalars and shorter vectors into one vector."""
     if len(parts) == 1:
         return parts[0]
-    return Term(Op.VECTOR, Type(parts[0].dtype, sum(part.lanes for part in parts)), parts)
+    lanes = sum(part.lanes for part in parts)
+    return Term(Op.VECTOR, Type(parts[0].dtype, lanes), [_as_lane(part) for part in parts])
+
+
+def _as_lane(part: Term) -> Term:
+    """Return a part of a vector. In a mask, true has every bit set."""
+    return -part.cast(dtypes.int32) if part.type == Type(dtypes.bool_) else part
 
 
 def ramp(lanes: int, dtype: DType) -> Term:

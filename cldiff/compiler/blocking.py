@@ -143,6 +143,7 @@ class Tile(NamedTuple):
     depth: int
     item_rows: int
     item_columns: int
+    tensor_cores: bool = False
 
     @property
     def slices(self) -> int:
@@ -164,6 +165,10 @@ _TILES = {
     Tile(32, 32, 32, 4, 4): 0.30,
     Tile(16, 16, 64, 4, 4): 0.18,
     Tile(32, 32, 16, 4, 4): 0.20,
+    Tile(128, 128, 16, 8, 8, True): 2.0,
+    Tile(128, 64, 16, 4, 8, True): 1.3,
+    Tile(64, 64, 32, 4, 8, True): 0.9,
+    Tile(128, 32, 32, 4, 8, True): 0.8,
 }
 
 # In a compute unit's cycles: one step's wait for memory, and a launch that adds partial results.
@@ -190,5 +195,7 @@ def gpu_tiling(target: Target, extents: Extents, dtype: DType) -> tuple[Tile, in
     tiles = [tile for tile in _TILES if tile.footprint * dtype.itemsize <= target.local_bytes]
     if dtype is not dtypes.float32:
         tiles = [tile for tile in tiles if tile.item_rows == 4]
+    if dtype is not dtypes.float32 or not target.tensor_cores:
+        tiles = [tile for tile in tiles if not tile.tensor_cores]
     splits = [1 << shift for shift in range(10) if shift == 0 or extents.depth >> shift >= 128]
     return min(itertools.product(tiles, splits), key=time)

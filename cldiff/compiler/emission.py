@@ -89,9 +89,13 @@ def _write(
     layouts: dict[Node, Layout],
     target: Target,
 ) -> _Written:
+    cost = sum(group.steps.values())
+
     def attempt(index_dtype: dtypes.DType) -> tuple[Draft, int]:
         known = {node: layouts[node] for node in (*group.reads, *outputs) if node in layouts}
-        draft = Draft(target, Routine(index_dtype), group.anchor, group.members, outputs, known)
+        draft = Draft(
+            target, Routine(index_dtype), group.anchor, group.members, cost, outputs, known
+        )
         draft.require_range(max(node.size for node in (*group.reads, *outputs)))
         return draft, _template(group, target)(draft)
 

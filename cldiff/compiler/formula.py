@@ -54,6 +54,7 @@ class Draft:
     routine: Routine
     anchor: Node | None
     members: Sequence[Node]
+    cost: int
     stored: Sequence[Node]
     layouts: dict[Node, Layout]
     arguments: dict[Node, Array | Term] = field(default_factory=dict)

@@ -27,7 +27,8 @@ def host_array(node: Node) -> Array | None:
         array = np.broadcast_to(np.array(number, node.dtype.numpy), node.shape)
     else:
         return None
-    for move in reversed(moves):
+    # Casts come last, when the fewest elements are left.
+    for move in sorted(reversed(moves), key=lambda move: move.op is Op.CAST):
         if move.op is Op.CAST and array.dtype.kind == "f" and move.dtype.numpy.kind in "iu":
             return None  # Out of range, the host's answer may not be the device's.
         array = _move(move, array)

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from cldiff.autograd.modes import no_grad
+from cldiff.ops.conversion import beside
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.context import context
+from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.live import current, guard
 
 Group = dict[str, Any]
@@ -129,4 +131,4 @@ def _restored(name: str, value: Any, number: int, parameter: Tensor) -> Any:
             f"{name!r} of parameter {number} has shape {tuple(value.shape)}, "
             f"but the parameter has {tuple(parameter.shape)}"
         )
-    return value.detach().to(parameter.dtype).clone()
+    return wrap(beside(unwrap(value.detach()).cast(parameter.dtype), parameter).alias())

@@ -14,6 +14,8 @@ from cldiff.graph import views
 from cldiff.graph.index import ZERO, Index, Variable
 from cldiff.graph.node import Node
 
+_SHORT_LOOP = 8
+
 
 class Matrix(NamedTuple):
     """An operand or the result. Its loops are its own, merged as far as its memory allows.
@@ -59,6 +61,8 @@ class Product:
 
         batch, depth = arranged(axes.batch, 0, 1, 2), arranged(axes.depth, 0, 1)
         rows, columns = arranged(axes.rows, 0, 2), arranged(axes.columns, 1, 2)
+        # Vectors run along the innermost column loop, so a strided convolution's phases go outside.
+        columns.sort(key=lambda loop: loop.size >= _SHORT_LOOP)
         self.extents = blocking.Extents(*map(extent, (batch, rows, columns, depth)))
         draft.require_range(max(self.extents))
         loops.place_outputs(formulas[2], [self.part, *batch, *rows, *columns])

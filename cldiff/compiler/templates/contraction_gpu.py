@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cldiff.builder.routine import Array
-from cldiff.builder.terms import Term, fma, literal, minimum, select
+from cldiff.builder.terms import Term, literal, minimum, select
 from cldiff.compiler import loops
 from cldiff.compiler.blocking import gpu_tiling
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.point import Lanes, Point
 from cldiff.compiler.target import GPU_GROUP_SIZE
 from cldiff.compiler.templates.contraction import Matrix, Product
+from cldiff.compiler.templates.gpu_sums import LANES, Lines, Sums, TensorCoreSums
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.compiler.tuning import round_up
+from cldiff.dtypes import bool_
 from cldiff.graph.index import Variable
-
-LANES = 4
 
 
 def contract_on_gpu(draft: Draft) -> int:
@@ -34,7 +34,11 @@ class _Operand:
         self, owner: _Contraction, matrix: Matrix, memory: Array, width: int, first: Term
     ) -> None:
         self.draft, self.routine, self.matrix = owner.draft, owner.routine, matrix
-        self.memory, self.pitch, self.depth = memory, width + LANES, owner.tile.depth
+        self.lines, self.depth, self.sums = (
+            Lines(memory, width + LANES),
+            owner.tile.depth,
+            owner.sums,
+        )
         self.stop = owner.stop
         self.ragged = owner.product.extents.depth % self.depth != 0
         self.along_depth = matrix.prefers_along(LANES)
@@ -48,8 +52,10 @@ class _Operand:
             (position, step, batch | across.coordinates(minimum(first + position, last)))
             for position, step in self._places(owner.thread, width)
         ]
-        self.surplus = width * self.depth < GPU_GROUP_SIZE * self.lanes.count
-        self.takes_part = owner.thread < width * self.depth // self.lanes.count
+        vectors = width * self.depth // self.lanes.count
+        self.takes_part = (
+            owner.thread < vectors if vectors < GPU_GROUP_SIZE else literal(True, bool_)
+        )
 
     def _places(self, thread: Term, width: int) -> Sequence[tuple[Term, Term]]:
         """Return where this work item's vectors lie in a tile. Neighbours read neighbours."""
@@ -80,34 +86,33 @@ class _Operand:
             if step not in coordinates:
                 coordinates[step] = self.along.coordinates(minimum(start + step, last))
             value = Point(self.draft, bound | coordinates[step], self.lanes).value(self.matrix.term)
-            value = select(start + step < self.stop, value, 0) if self.ragged else value
             values.append(self.routine.let(value.spread(self.lanes.count)))
         return values
 
-    def stash(self, values: Sequence[Term], half: Term) -> None:
+    def stash(self, values: Sequence[Term], start: Term, half: Term) -> None:
         """Write what `fetch` read to one half of local memory."""
-        routine = self.routine
-        with routine.when(
-            self.takes_part if self.surplus else literal(True, self.takes_part.dtype)
-        ):
+        routine, (memory, pitch) = self.routine, self.lines
+        with routine.when(self.takes_part):
             for value, (position, step, _) in zip(values, self.places, strict=True):
-                at = (half * self.depth + step) * self.pitch + position
+                value = select(start + step < self.stop, value, 0) if self.ragged else value
+                value = self.sums.prepared(value)
+                at = (half * self.depth + step) * pitch + position
                 if self.along_depth:
                     for lane in range(value.lanes):
-                        routine.store(self.memory, at + lane * self.pitch, value.pick(lane))
+                        routine.store(memory, at + lane * pitch, value.pick(lane))
                 else:
-                    routine.store(self.memory, at, value, aligned=True)
+                    routine.store(memory, at, value, aligned=True)
 
 
 class _Contraction:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
-        self.routine = draft.routine
+        self.routine = routine = draft.routine
         self.product = product = Product(draft)
-        self.tile = tile = gpu_tiling(draft.target, product.extents, product.dtype)[0]
-        # A work item's sums lie in squares of 4 by 4, one in each quadrant of the block.
-        self.quadrants = (tile.item_rows // LANES, tile.item_columns // LANES)
-        self.height, self.width = tile.rows // self.quadrants[0], tile.columns // self.quadrants[1]
+        self.tile = gpu_tiling(draft.target, product.extents, product.dtype)[0]
+        self.thread = routine.thread()
+        kind = TensorCoreSums if self.tile.tensor_cores else Sums
+        self.sums = kind(routine, self.tile, product.dtype, self.thread)
 
     def write(self) -> int:
         routine, product, tile = self.routine, self.product, self.tile
@@ -120,87 +125,59 @@ class _Contraction:
         span = routine.size(round_up(-(-extents.depth // product.parts), tile.depth))
         start = routine.let(part * span)
         self.stop = routine.let(minimum(start + span, routine.size(extents.depth)))
-        self.thread = thread = routine.thread()
-        across, down = self.width // LANES, self.height // LANES
-        self.column = routine.let(thread % across * LANES)
-        self.row = routine.let(thread / across % down * LANES)
-        self.slice = routine.let(thread / (across * down))
 
-        staging_size = tile.slices * self.height * self.width
+        staging_size = tile.slices * self.sums.height * (self.sums.width + LANES)
         memory = routine.local(product.dtype, max(tile.footprint, staging_size))
         second = routine.offset(memory, routine.index(2 * tile.depth * (tile.rows + LANES)))
         left = _Operand(self, product.left, memory, tile.rows, top)
         right = _Operand(self, product.right, second, tile.columns, edge)
-        zero = literal(0, product.dtype).spread(LANES)
-        sums = [
-            [routine.variable(zero) for _ in range(self.quadrants[1])]
-            for _ in range(tile.item_rows)
-        ]
         half = routine.variable(0)
-        for operand in (left, right):
-            operand.stash(operand.fetch(start), half)
+        for operand, values in [(operand, operand.fetch(start)) for operand in (left, right)]:
+            operand.stash(values, start, half)
         routine.barrier()
-        with routine.loop(start, self.stop, tile.depth) as depth:
+        with routine.loop(start, self.stop, tile.depth, unroll=1) as depth:
             # The next tile's loads are in flight while this one is multiplied.
-            fetched = [operand.fetch(depth + tile.depth) for operand in (left, right)]
-            self._multiply(left, right, routine.read(half), sums)
+            fetched = [(operand, operand.fetch(depth + tile.depth)) for operand in (left, right)]
+            self.sums.multiply(left.lines, right.lines, routine.read(half) * tile.depth)
             routine.assign(half, half ^ 1)
-            for operand, values in zip((left, right), fetched, strict=True):
-                operand.stash(values, half)
+            for operand, values in fetched:
+                operand.stash(values, depth + tile.depth, half)
             routine.barrier()
-        self._finish(memory, sums, {product.part: part}, top, edge)
+        self._finish(Lines(memory, self.sums.width + LANES), {product.part: part}, top, edge)
         return grid.size
 
-    def _multiply(
-        self, left: _Operand, right: _Operand, half: Term, sums: Sequence[Sequence[Term]]
-    ) -> None:
-        routine, tile = self.routine, self.tile
-        steps = tile.depth // tile.slices
-        first = half * tile.depth + self.slice * steps
-        with routine.loop(0, steps, unroll=steps) as step:
-            line = first + step
-            rows = self._read(left, line, self.row, self.height, self.quadrants[0])
-            columns = self._read(right, line, self.column, self.width, self.quadrants[1])
-            for number, totals in enumerate(sums):
-                element = rows[number // LANES].pick(number % LANES)
-                for total, factors in zip(totals, columns, strict=True):
-                    routine.assign(total, fma(element, factors, total))
-
-    def _read(self, operand: _Operand, line: Term, at: Term, gap: int, count: int) -> list[Term]:
-        places = (line * operand.pitch + at + gap * number for number in range(count))
-        return [self.routine.let(operand.memory.load(x, LANES, aligned=True)) for x in places]
-
-    def _finish(
-        self, staging: Array, sums: Sequence[Sequence[Term]], bound: Bound, top: Term, edge: Term
-    ) -> None:
+    def _finish(self, staging: Lines, bound: Bound, top: Term, edge: Term) -> None:
         """Pass the sums through local memory, a quadrant at a time, to one copy of the epilogue."""
-        routine, (down, across) = self.routine, self.quadrants
+        routine, sums = self.routine, self.sums
         bound = bound | Space(routine, self.product.result.batch).coordinates(self.batch)
-        corner = routine.let((self.slice * self.height + self.row) * self.width + self.column)
-        with routine.loop(0, down * across, unroll=1) as quadrant:
-            for number in range(down * across):
+        with routine.loop(0, sums.down * sums.across, unroll=1) as quadrant:
+            for number in range(sums.down * sums.across):
                 with routine.when(quadrant.equals(number)):
-                    for line in range(LANES):
-                        total = sums[number // across * LANES + line][number % across]
-                        routine.store(staging, corner + line * self.width, total, aligned=True)
+                    for row, column, total in sums.vectors(*divmod(number, sums.across)):
+                        at = (sums.slice * sums.height + row) * staging.pitch + column
+                        routine.store(staging.memory, at, total, aligned=True)
             routine.barrier()
-            origin = top + quadrant / across * self.height, edge + quadrant % across * self.width
-            self._write_quadrant(staging, bound, *origin)
+            down, across = quadrant / sums.across, quadrant % sums.across
+            self._write_quadrant(
+                staging, bound, top + down * sums.height, edge + across * sums.width
+            )
             routine.barrier()
 
-    def _write_quadrant(self, staging: Array, bound: Bound, top: Term, edge: Term) -> None:
+    def _write_quadrant(self, staging: Lines, bound: Bound, top: Term, edge: Term) -> None:
         routine, result = self.routine, self.product.result
+        height, width = self.sums.height, self.sums.width
         rows, columns = Space(routine, result.across), Space(routine, result.along)
-        lanes = Lanes(result.along[-1], loops.lanes_for(result.formula, result.along[-1]))
-        area, count = self.height * self.width, lanes.count
-        with routine.loop(self.thread * count, area, GPU_GROUP_SIZE * count, unroll=2) as at:
-            row, column = top + at / self.width, edge + at % self.width
+        count = loops.lanes_for(result.formula, result.along[-1])
+        step = GPU_GROUP_SIZE * count
+        with routine.loop(self.thread * count, height * width, step, unroll=2) as at:
+            row, column = top + at / width, edge + at % width
             inside = (row < routine.size(rows.size)) & (column < routine.size(columns.size))
             with routine.when(inside):
-                total = staging.load(at, count, aligned=True)
-                for number in range(1, self.tile.slices):
-                    total = total + staging.load(at + number * area, count, aligned=True)
+                first = at / width * staging.pitch + at % width
+                places = (first + n * height * staging.pitch for n in range(self.tile.slices))
+                total, *others = (staging.memory.load(x, count, aligned=True) for x in places)
                 here = bound | rows.coordinates(row) | columns.coordinates(column)
-                point = Point(self.draft, here, lanes, {result.term: total})
+                known = {result.term: sum(others, total)}
+                point = Point(self.draft, here, Lanes(result.along[-1], count), known)
                 for output in result.formula.outputs:
                     point.write(output)

@@ -20,6 +20,8 @@ from cldiff.graph.node import Node
 # Rounding errors grow with the length of a running sum, so long ones restart this often.
 _STEPS_PER_BLOCK = 256
 _WIDEST_EXCHANGE = 16
+# Unrolling keeps several loads in flight, but a costlier body would run out of registers.
+_LIGHT_BODY = 24
 
 
 def sweep(draft: Draft) -> int:
@@ -215,7 +217,8 @@ class _Sweep:
         reduced = self.reduced
         if self.draft.target.is_gpu:
             start = start + self.member * reduced.lanes
-            unroll = 4 if self.steps_per_part > 2 * self.team else 1
+            light = self.draft.cost <= _LIGHT_BODY
+            unroll = 8 if light and self.steps_per_part > 2 * self.team else 1
             with reduced.stride(start, stop, self.team * reduced.lanes, unroll) as inner:
                 yield inner
         else:
