@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from cldiff.nn.module import Module
 
 _ABSENT = object()
-_COMPARED_BY_VALUE = (bool, int, float, str)
 _KINDS = {"_parameters": "parameter", "_modules": "child module", "_buffers": "buffer"}
 _read_settings = operator.attrgetter("training", "_revision")
 
@@ -62,8 +61,7 @@ class Members:
             self._register(registry, name, value)
         else:
             object.__setattr__(self, name, value)
-            comparable = type(value) is type(earlier) and type(value) in _COMPARED_BY_VALUE
-            if not (comparable and value == earlier):
+            if not _is_same_setting(value, earlier):
                 self._revise()
 
     def __delattr__(self, name: str) -> None:
@@ -204,6 +202,14 @@ class Members:
         if (member := vars(owner)[registry].get(name)) is None:
             raise AttributeError(f"{type(owner).__name__} has no {_KINDS[registry]} `{name}`")
         return member
+
+
+def _is_same_setting(new: object, old: Any) -> bool:
+    if type(new) is not type(old):
+        return False
+    if isinstance(new, tuple):
+        return len(new) == len(old) and all(map(_is_same_setting, new, old))
+    return new is old or (isinstance(new, (int, float, str)) and new == old)
 
 
 def _dotted(prefix: str, name: str) -> str:

@@ -8,37 +8,18 @@ from typing import Any, TypeVar
 
 from cldiff import dtypes
 from cldiff.autograd.modes import no_grad
+from cldiff.nn.hooks import Hooks
 from cldiff.nn.state import State
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap
 
 _Self = TypeVar("_Self", bound="Module")
-Hook = Callable[..., Any]
 
 
-class HookHandle:
-    """A hook on a module. `remove`, or leaving a `with` block, takes it off."""
-
-    def __init__(self, module: Module, function: Hook, before: bool, with_kwargs: bool) -> None:
-        self.module, self.function = module, function
-        self.before, self.with_kwargs = before, with_kwargs
-
-    def remove(self) -> None:
-        """Stop calling the hook."""
-        self.module._hooks = tuple(hook for hook in self.module._hooks if hook is not self)
-
-    def __enter__(self) -> HookHandle:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
-
-
-class Module(State):
+class Module(State, Hooks):
     """A layer or a model. Assign its parts in `__init__`, and define `forward`."""
 
-    _hooks: tuple[HookHandle, ...] = ()
     # The attributes that `repr` shows.
     _shown: tuple[str, ...] = ()
 
@@ -56,36 +37,6 @@ class Module(State):
         if self._hooks:
             return self._call_with_hooks(arguments, keywords)
         return self.forward(*arguments, **keywords)
-
-    def _call_with_hooks(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        for hook in [hook for hook in self._hooks if hook.before]:
-            if hook.with_kwargs:
-                changed = hook.function(self, arguments, keywords)
-                arguments, keywords = changed or (arguments, keywords)
-            elif (changed := hook.function(self, arguments)) is not None:
-                arguments = changed if isinstance(changed, tuple) else (changed,)
-        output = self.forward(*arguments, **keywords)
-        for hook in [hook for hook in self._hooks if not hook.before]:
-            inputs = (arguments, keywords) if hook.with_kwargs else (arguments,)
-            if (changed := hook.function(self, *inputs, output)) is not None:
-                output = changed
-        return output
-
-    def register_forward_pre_hook(
-        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
-    ) -> HookHandle:
-        """Call `hook(module, args)` before `forward`; what it returns replaces the arguments."""
-        return self._add_hook(HookHandle(self, hook, True, with_kwargs), prepend)
-
-    def register_forward_hook(
-        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
-    ) -> HookHandle:
-        """Call `hook(module, args, output)` after `forward`; what it returns is the output."""
-        return self._add_hook(HookHandle(self, hook, False, with_kwargs), prepend)
-
-    def _add_hook(self, hook: HookHandle, prepend: bool) -> HookHandle:
-        self._hooks = (hook, *self._hooks) if prepend else (*self._hooks, hook)
-        return hook
 
     def apply(self: _Self, fn: Callable[[Module], Any]) -> _Self:
         """Call `fn` on every submodule, and then on this one."""

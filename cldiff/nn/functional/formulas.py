@@ -51,6 +51,7 @@ def require_floating(operation: str, input: Tensor) -> None:
 
 def setting(number: Any, input: Tensor) -> Tensor:
     """Return a user's number as an argument for a formula, so that changing it needs no build."""
+    require_tensor("nn.functional", input)
     if isinstance(number, Tensor):
         return number.to(input.dtype)
     return wrap(number_value(number, input.dtype))

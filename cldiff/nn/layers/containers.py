@@ -23,7 +23,7 @@ class _Container(Module):
         return vars(self)[self._registry]
 
     def _checked(self, item: Any) -> Any:
-        kind = Module if self._registry == "_modules" else Tensor
+        kind: Any = Module if self._registry == "_modules" else Tensor
         if item is not None and not isinstance(item, kind):
             raise TypeError(f"{type(self).__name__} holds {kind.__name__}s, not {item!r}")
         return Parameter(item) if type(item) is Tensor else item
