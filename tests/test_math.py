@@ -155,3 +155,13 @@ def test_assert_close_checks_values_dtypes_and_shapes(other):
     assert_close({"x": tensor([1.0, 2.0])}, {"x": tensor([1.0, 2.000001])})
     with pytest.raises(AssertionError, match=r"\['x'\]"):
         assert_close({"x": tensor([1.0, 2.0])}, {"x": tensor(other)})
+
+
+@pytest.mark.parametrize(
+    "unchanged",
+    [lambda x: x**1, lambda x: x.sum(0, True), lambda x: x.max(0, True)[0], lambda x: x.cumsum(0)],
+)
+def test_a_result_equal_to_its_operand_has_no_history_under_no_grad(unchanged):
+    x = cldiff.ones(1, requires_grad=True) * 2
+    with cldiff.no_grad():
+        assert not unchanged(x).requires_grad

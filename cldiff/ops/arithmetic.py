@@ -156,7 +156,7 @@ _PLAIN_POWERS: dict[float, Callable[[Value], Value]] = {
     -1: lambda x: 1 / x,
     -2: lambda x: _whole_power(1 / x, 2),
     4: lambda x: _whole_power(x, 4),
-    1: lambda x: x,
+    1: lambda x: x.apply(Op.IDENTITY),
 }
 _PLAIN_EXPONENTS = tuple(_PLAIN_POWERS)
 

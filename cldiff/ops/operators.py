@@ -7,23 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cldiff import dtypes
-from cldiff.builder.ops import Op
-from cldiff.ops import arithmetic, comparison, matrix, unary
+from cldiff.ops import arithmetic, comparison, construction, matrix, unary
 from cldiff.ops.arguments import NUMBERS, in_place
-from cldiff.tape.value import Value
-from cldiff.tensors.core import TensorCore, wrap
+from cldiff.tensors.core import TensorCore
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
 _OPERANDS = (TensorCore, *NUMBERS)
-
-
-def _from_array(array: np.ndarray[Any, Any]) -> Tensor:
-    dtype = dtypes.from_numpy_dtype(array.dtype)
-    private = np.array(array, dtype.numpy, order="C")
-    return wrap(Value(Op.HOST, (), array.shape, dtype, None, None, private))
 
 
 def _operator(
@@ -35,7 +26,7 @@ def _operator(
         if not isinstance(other, _OPERANDS):
             if not isinstance(other, np.ndarray):
                 return NotImplemented
-            other = _from_array(other)
+            other = construction.tensor(other)
         return function(other, tensor) if reflected else function(tensor, other)
 
     return method

@@ -11,6 +11,7 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.ops.arguments import floating, normalize_dims, require_tensor
+from cldiff.ops.options import wrap_copy
 from cldiff.tape.primitives import reduce, reshape
 from cldiff.tape.value import Value, scalar, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
@@ -53,10 +54,10 @@ def count_of(x: Value, axes: Axes) -> int:
 
 def finish(result: Value, axes: Axes, keepdim: bool) -> Tensor:
     """Return a reduction's result, without the reduced axes unless they are kept."""
-    if not keepdim:
-        kept = [size for axis, size in enumerate(result.shape) if axis not in axes]
-        result = reshape(result, tuple(kept))
-    return wrap(result)
+    if keepdim or not axes:
+        return wrap_copy(result)
+    kept = [size for axis, size in enumerate(result.shape) if axis not in axes]
+    return wrap(reshape(result, tuple(kept)))
 
 
 def widened(input: Tensor, dtype: DType | None) -> Value:

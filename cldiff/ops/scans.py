@@ -9,10 +9,11 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.ops.arguments import normalize_dim, promote
 from cldiff.ops.extremes import Selected
+from cldiff.ops.options import wrap_copy
 from cldiff.ops.reductions import along_dims, widened
 from cldiff.tape.primitives import concatenate, iota, reshape, resized, scan, take_slice
 from cldiff.tape.value import Value, select
-from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.core import unwrap
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -28,21 +29,21 @@ def _running(operation: str, op: Op, x: Value, dim: int) -> Value:
 @along_dims
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """Return the running sum along `dim`."""
-    return wrap(_running("cumsum", Op.ADD, widened(input, dtype), dim))
+    return wrap_copy(_running("cumsum", Op.ADD, widened(input, dtype), dim))
 
 
 @along_dims
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """Return the running product along `dim`."""
-    return wrap(_running("cumprod", Op.MUL, widened(input, dtype), dim))
+    return wrap_copy(_running("cumprod", Op.MUL, widened(input, dtype), dim))
 
 
 def _running_extreme(operation: str, op: Op, input: Tensor, dim: int) -> Selected:
-    x = reshape(unwrap(input), input._shape or (1,))
+    x = reshape(unwrap_copy(input), input._shape or (1,))
     axis = normalize_dim(operation, dim, input.ndim)
     best = scan(op, x, axis)
     latest = scan(Op.MAX, select(x.equals(best) | x.differs(x), iota(x.shape, axis), 0), axis)
-    return Selected(*(wrap(reshape(y, input._shape)) for y in (best, latest.cast(dtypes.int64))))
+    return Selected(*(wrap_copy(reshape(y, input._shape)) for y in (best, latest.cast(dtypes.int64))))
 
 
 @along_dims
@@ -76,8 +77,8 @@ def diff(
         raise RuntimeError(
             f"diff: prepend and append must match the shape {input._shape} except along {dim}"
         )
-    x = concatenate(promote(*pieces), axis) if n else unwrap(input)
+    x = concatenate(promote(*pieces), axis) if n else unwrap_copy(input)
     for _ in range(min(n, x.shape[axis])):
         later, earlier = (take_slice(x, axis, start, x.shape[axis] - 1) for start in (1, 0))
         x = later ^ earlier if x.dtype is dtypes.bool_ else later - earlier
-    return wrap(x)
+    return wrap_copy(x)
