@@ -26,8 +26,8 @@ class BoundLaunches:
         scalar_users: dict[int, list[_Setter]] = defaultdict(list)
         for step in plan.build(queue, specialise=True):
             if isinstance(step, BuiltLaunch):
-                kernel = step.command[0].copy()
-                step = step._replace(command=(kernel, *step.command[1:]))
+                step = step._replace(command=step.command.copy())
+                kernel = step.command.kernel
                 for index, place in step.buffers:
                     self._buffer_users[place].append((kernel.set_buffer, index))
                 for index, position, _ in step.scalars:

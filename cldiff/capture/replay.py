@@ -18,7 +18,7 @@ from cldiff.compiler.planning import Request, make_plan
 from cldiff.compiler.target import avoid_work_groups, target_for
 from cldiff.dtypes import DType, Shape
 from cldiff.graph.structure import creation_order
-from cldiff.runtime.buffers import Buffer
+from cldiff.runtime.buffers import Buffer, Pool
 from cldiff.runtime.devices import Device
 from cldiff.runtime.exclusion import Uninterrupted
 from cldiff.tape.value import Value, recording
@@ -50,6 +50,27 @@ def _count_sole_reference() -> int:
 
 # What `getrefcount(holder.attribute)` gives when nothing else refers to the object.
 _SOLE = _count_sole_reference()
+_BUFFER = Op.BUFFER
+
+
+def _is_sole_holder(storage: Storage, pool: Pool, other_references: int = 0) -> bool:
+    """Whether nothing else could notice a write to a storage's buffer."""
+    return (
+        getrefcount(storage.value) == _SOLE
+        and storage.value.op is _BUFFER
+        and getrefcount(storage.value.data) == _SOLE + other_references
+        and storage.value.data.pool is pool
+        and storage.value.data.size > 0
+    )
+
+
+def _private_grad(owner: TensorCore | None) -> Storage | None:
+    """Return the storage of a tensor's gradient, unless something else holds or views it."""
+    if owner is None or owner._grad is None or getrefcount(owner._grad) != _SOLE:
+        return None
+    grad = owner._grad
+    plain = grad._cached is None and grad._leaf is None and grad._strides is None
+    return grad._storage if plain and getrefcount(grad._storage) == _SOLE else None
 
 
 class Replay:
@@ -72,6 +93,7 @@ class Replay:
             _finder(recorder, x) for x in recorder.grads_read if recorder.grads_before[x] is None
         ]
         self._positions = list(by_storage.values())
+        self._state_count = len(named) + len(grads)
         storages = [*named, *grads, *by_storage]
         leaves = [recorder.used[storage].leaf for storage in storages]
         written = {at: x.value for at, x in enumerate(storages) if x.value is not leaves[at]}
@@ -91,7 +113,6 @@ class Replay:
             (None, result) if value is None else (made[value], None)
             for result, value in zip(results, returned, strict=True)
         ]
-        self._state_count = len(named) + len(grads)
         self._changes_arguments = any(at >= self._state_count for at in written) or any(
             owner in recorder.stand_ins for owner in replaced
         )
@@ -138,7 +159,7 @@ class Replay:
             (numbers[leaf], place)
             for result, leaf in replacing.items()
             if (place := places[result]) is not None and place >= first_slot and not plan.calls_host
-            if plan.slots[place - first_slot].donor == leaf
+            if plan.slots[place - first_slot].donor == leaf and numbers[leaf] < self._state_count
         ]
         return {x: _Made(places[position[x]], x.shape, x.dtype, x.device) for x in wanted}
 
@@ -211,31 +232,16 @@ class Replay:
     ) -> dict[int | None, Storage]:
         """Write results over the old values that nothing else refers to; return those, by place."""
         kept: dict[int | None, Storage] = {}
-        for number, place in self._in_place:
-            if number < self._state_count:
-                storage = storages[number]
-                # The buffer's other reference is its place among the inputs.
-                if getrefcount(storage.value) == _SOLE == getrefcount(storage.value.data) - 1:
-                    if storage.value.data.size:
-                        buffers[place], kept[place] = storage.value.data, storage
         pool = self._launches.queue.pool
+        for number, place in self._in_place:
+            # The buffer's other reference is its place among the inputs.
+            if _is_sole_holder(storage := storages[number], pool, other_references=1):
+                buffers[place], kept[place] = storage.value.data, storage
         for find, made in self._new_grads:
-            owner = find(arguments)
-            if (
-                made is None
-                or owner is None
-                or made.place is None
-                or buffers[made.place] is not None
-            ):
-                continue
-            if owner._grad is None or getrefcount(owner._grad) != _SOLE or owner._grad._cached:
-                continue
-            if getrefcount(owner._grad._storage) == _SOLE and not owner._grad._leaf:
-                storage = owner._grad._storage
-                if getrefcount(storage.value) == _SOLE and storage.value.op is Op.BUFFER:
-                    if getrefcount(storage.value.data) == _SOLE and storage.value.data.size:
-                        if storage.value.data.pool is pool:
-                            buffers[made.place], kept[made.place] = storage.value.data, storage
+            if made is not None and made.place is not None and buffers[made.place] is None:
+                old = _private_grad(find(arguments))
+                if old is not None and _is_sole_holder(old, pool):
+                    buffers[made.place], kept[made.place] = old.value.data, old
         return kept
 
     def _apply_effects(

@@ -153,7 +153,7 @@ class Plan:
             command, buffer_arguments, scalar_arguments, table, copied = step
             if copied and handles[copied[0]] is handles[copied[1]]:
                 continue
-            kernel = command[0]
+            kernel = command.kernel
             set_buffer = kernel.set_buffer
             for index, place in buffer_arguments:
                 set_buffer(index, handles[place])
@@ -173,7 +173,7 @@ class Plan:
         ]
         size = self.target.group_size
         return BuiltLaunch(
-            (kernel, (assembly.groups * size,), (size,), launch.work),
+            Command(kernel, assembly.groups * size, size, launch.work),
             [(index, key.place) for index, key in arguments if key.dtype is None],
             [(index, key.place, key.dtype.pack) for index, key in arguments if key.dtype],
             (len(arguments), table) if table else None,

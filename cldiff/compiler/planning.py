@@ -52,10 +52,9 @@ def make_plan(request: Request, target: Target) -> Plan:
 
     stored = {*outputs, *(read for group in groups for read in group.reads)}
     _check_limits(nodes, stored, target)
-    flexible = {wanted.get(at) for at in request.saved} - {wanted.get(at) for at in request.results}
-    contiguous = [memory.buffer_under(node) for node in wanted.values() if node not in flexible]
-    contiguous += [memory.buffer_under(node) for node in flexible if node and node.op is Op.RESHAPE]
-    layouts = {node: row_major(node) for node in (*contiguous, *_must_be_contiguous(nodes))}
+    fixed = (x for at, x in wanted.items() if at in request.results or not _keeps_axes(x))
+    contiguous = (*map(memory.buffer_under, fixed), *_must_be_contiguous(nodes))
+    layouts = {node: row_major(node) for node in contiguous}
     tasks = {
         group: emit(group, stored, layouts, target)
         for group in sorted(groups, key=lambda group: group.level)
@@ -141,5 +140,19 @@ def _result(
     if node is None:
         return Result(position, None, None)
     base = memory.buffer_under(node)
-    moved = [axis for axis in layouts[base] if base.shape[axis] != 1]
-    return Result(position, places[base], None if moved == sorted(moved) else layouts[base])
+    order = [axis for axis in layouts[base] if base.shape[axis] != 1]
+    if order == sorted(order):
+        return Result(position, places[base], None)
+    own = dict(zip(_long_axes(base), _long_axes(node), strict=True))
+    single = (axis for axis, size in enumerate(node.shape) if size == 1)
+    return Result(position, places[base], (*single, *map(own.__getitem__, order)))
+
+
+def _long_axes(node: Node) -> list[int]:
+    return [axis for axis, size in enumerate(node.shape) if size != 1]
+
+
+def _keeps_axes(node: Node) -> bool:
+    """Whether a node has its buffer's axes, so that any layout of those is one of its own."""
+    base = memory.buffer_under(node)
+    return [x for x in node.shape if x != 1] == [x for x in base.shape if x != 1]

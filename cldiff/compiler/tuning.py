@@ -56,8 +56,10 @@ def team_size(target: Target, results: int, steps: int, along_rows: bool) -> int
     if steps <= 16 or (crowded and not along_rows):
         return 4 if along_rows and steps > 4 else 1
     if along_rows:
-        return 16 if steps <= 256 else target.group_size
-    return 32 if results >= 8 else target.group_size
+        return 32 if steps <= 256 else target.group_size
+    # With few results, the time is that of one item's chain of loads.
+    few = results < 8 * target.compute_units
+    return target.group_size if results == 1 else 128 if few and steps > 512 else 32
 
 
 def merge_piece(target: Target) -> int:

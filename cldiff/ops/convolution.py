@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cldiff.dtypes import Shape
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.matrix import require_same_dtype
-from cldiff.ops.windows import Sliding, Slidings, affine_row, per_axis, windows
+from cldiff.ops.windows import Sliding, Slidings, affine_row, hashable, per_axis, windows
 from cldiff.tape import primitives as p
-from cldiff.tape.value import Value, recording, with_rule
+from cldiff.tape.tracing import untaped
+from cldiff.tape.value import Value, with_rule
 from cldiff.tensors.core import unwrap, wrap
 
 if TYPE_CHECKING:
@@ -43,25 +46,24 @@ class _Geometry(NamedTuple):
         return windows(grouped, self.slidings)
 
 
-def _convolve(x: Value, weight: Value, g: _Geometry) -> Value:
+@untaped
+def _convolve_untaped(x: Value, weight: Value, g: _Geometry) -> Value:
     axes = len(g.image)
-    with recording(False):
-        filters = p.reshape(weight, (1, g.groups, g.outputs, g.inputs, *[1] * axes, *g.kernel))
-        total = p.contract(g.windows_of(x), filters, [3, *range(4 + axes, 4 + 2 * axes)])
-        result = p.reshape(total, (g.batch, g.groups * g.outputs, *g.counts))
-    return with_rule(result, _convolve_rule, x, weight, arg=g)
+    filters = p.reshape(weight, (1, g.groups, g.outputs, g.inputs, *[1] * axes, *g.kernel))
+    total = p.contract(g.windows_of(x), filters, [3, *range(4 + axes, 4 + 2 * axes)])
+    return p.reshape(total, (g.batch, g.groups * g.outputs, *g.counts))
 
 
-def _toward_weight(x: Value, y: Value, g: _Geometry) -> Value:
+@untaped
+def _toward_weight_untaped(x: Value, y: Value, g: _Geometry) -> Value:
     axes = len(g.image)
-    with recording(False):
-        outputs = p.reshape(y, (g.batch, g.groups, g.outputs, 1, *g.counts, *[1] * axes))
-        total = p.contract(g.windows_of(x), outputs, [0, *range(4, 4 + axes)])
-        result = p.reshape(total, (g.groups * g.outputs, g.inputs, *g.kernel))
-    return with_rule(result, _toward_weight_rule, x, y, arg=g)
+    outputs = p.reshape(y, (g.batch, g.groups, g.outputs, 1, *g.counts, *[1] * axes))
+    total = p.contract(g.windows_of(x), outputs, [0, *range(4, 4 + axes)])
+    return p.reshape(total, (g.groups * g.outputs, g.inputs, *g.kernel))
 
 
-def _toward_input(y: Value, weight: Value, g: _Geometry) -> Value:
+@untaped
+def _toward_input_untaped(y: Value, weight: Value, g: _Geometry) -> Value:
     """Spread `y` back over the image.
 
     With stride s, image position s*q + r meets only the taps s*j + r, of the window q - j. So each
@@ -69,36 +71,47 @@ def _toward_input(y: Value, weight: Value, g: _Geometry) -> Value:
     """
     axes = len(g.image)
     rank = 4 + 3 * axes
-    with recording(False):
-        outputs = p.reshape(y, (g.batch, g.groups, g.outputs, *g.counts))
-        filters = p.reshape(weight, (g.groups, g.outputs, g.inputs, *g.kernel))
-        output_rows = [affine_row(rank, {axis: 1}) for axis in (0, 1, 2)]
-        filter_rows = [affine_row(rank, {axis: 1}) for axis in (1, 2, 3)]
-        output_shape, filter_shape = [*outputs.shape[:3], 1], [1, *filters.shape[:3]]
-        taps, lengths, skipped = [], [], []
-        for axis, (size, sliding) in enumerate(zip(g.image, g.slidings, strict=True)):
-            count, kernel, stride, padding, dilation = sliding
-            if stride > 1 and dilation > 1:
-                outputs = p.pad(outputs, 3 + axis, 0, (count - 1) * stride + 1, stride)
-                stride = 1
-            q, r, j = 4 + 2 * axis, 5 + 2 * axis, 4 + 2 * axes + axis
-            output_rows.append(affine_row(rank, {q: 1, j: -dilation}, padding // stride))
-            filter_rows.append(affine_row(rank, {j: stride, r: 1}))
-            steps = -(-(size + padding % stride) // stride)
-            output_shape += [steps, 1]
-            filter_shape += [1, stride]
-            taps.append(-(-kernel // stride))
-            lengths.append(steps * stride)
-            skipped.append(padding % stride)
-        total = p.contract(
-            p.affine(outputs, output_rows, (*output_shape, *taps)),
-            p.affine(filters, filter_rows, (*filter_shape, *taps)),
-            [2, *range(4 + 2 * axes, rank)],
-        )
-        result = p.reshape(total, (g.batch, g.groups * g.inputs, *lengths))
-        for axis, (start, size) in enumerate(zip(skipped, g.image, strict=True), 2):
-            result = p.take_slice(result, axis, start, size)
-    return with_rule(result, _toward_input_rule, y, weight, arg=g)
+    outputs = p.reshape(y, (g.batch, g.groups, g.outputs, *g.counts))
+    filters = p.reshape(weight, (g.groups, g.outputs, g.inputs, *g.kernel))
+    output_rows = [affine_row(rank, {axis: 1}) for axis in (0, 1, 2)]
+    filter_rows = [affine_row(rank, {axis: 1}) for axis in (1, 2, 3)]
+    output_shape, filter_shape = [*outputs.shape[:3], 1], [1, *filters.shape[:3]]
+    taps, lengths, skipped = [], [], []
+    for axis, (size, sliding) in enumerate(zip(g.image, g.slidings, strict=True)):
+        count, kernel, stride, padding, dilation = sliding
+        if stride > 1 and dilation > 1:
+            outputs = p.pad(outputs, 3 + axis, 0, (count - 1) * stride + 1, stride)
+            stride = 1
+        q, r, j = 4 + 2 * axis, 5 + 2 * axis, 4 + 2 * axes + axis
+        output_rows.append(affine_row(rank, {q: 1, j: -dilation}, padding // stride))
+        filter_rows.append(affine_row(rank, {j: stride, r: 1}))
+        steps = -(-(size + padding % stride) // stride)
+        output_shape += [steps, 1]
+        filter_shape += [1, stride]
+        taps.append(-(-kernel // stride))
+        lengths.append(steps * stride)
+        skipped.append(padding % stride)
+    total = p.contract(
+        p.affine(outputs, output_rows, (*output_shape, *taps)),
+        p.affine(filters, filter_rows, (*filter_shape, *taps)),
+        [2, *range(4 + 2 * axes, rank)],
+    )
+    result = p.reshape(total, (g.batch, g.groups * g.inputs, *lengths))
+    for axis, (start, size) in enumerate(zip(skipped, g.image, strict=True), 2):
+        result = p.take_slice(result, axis, start, size)
+    return result
+
+
+def _convolve(x: Value, weight: Value, g: _Geometry) -> Value:
+    return with_rule(_convolve_untaped(x, weight, g), _convolve_rule, x, weight, arg=g)
+
+
+def _toward_weight(x: Value, y: Value, g: _Geometry) -> Value:
+    return with_rule(_toward_weight_untaped(x, y, g), _toward_weight_rule, x, y, arg=g)
+
+
+def _toward_input(y: Value, weight: Value, g: _Geometry) -> Value:
+    return with_rule(_toward_input_untaped(y, weight, g), _toward_input_rule, y, weight, arg=g)
 
 
 _Pair = tuple[Value | None, Value | None]
@@ -118,42 +131,55 @@ def _toward_input_rule(grad: Value, result: Value, y: Value, weight: Value, g: _
 
 
 def _convolution(
+    axes: int, input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any
+) -> Tensor:
+    """Convolve. The settings are `_geometry`'s; with an output padding, the transpose is meant."""
+    transposed = settings[-1] is not None
+    name = f"conv_transpose{axes}d" if transposed else f"conv{axes}d"
+    require_tensor(name, input, weight)
+    x, w, biases = unwrap(input), unwrap(weight), [] if bias is None else [unwrap(bias)]
+    require_same_dtype(name, x, w, *biases)
+    geometry = _geometry(name, axes, x.shape, w.shape, *map(hashable, settings))
+    unbatched = len(x.shape) == axes + 1
+    x = p.reshape(x, (1, *x.shape)) if unbatched else x
+    result = _toward_input(x, w, geometry) if transposed else _convolve(x, w, geometry)
+    for added in biases:
+        if added.shape != result.shape[1:2]:
+            raise RuntimeError(f"{name}: the bias {added.shape} needs {result.shape[1]} elements")
+        result = result + p.reshape(added, (result.shape[1], *[1] * axes))
+    return wrap(p.reshape(result, result.shape[1:]) if unbatched else result)
+
+
+@functools.lru_cache(maxsize=1024)
+def _geometry(
+    name: str,
     axes: int,
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
+    shape: Shape,
+    filters: Shape,
     stride: Setting,
     padding: Setting | str,
     dilation: Setting,
     groups: int,
-    output_padding: Setting | None = None,
-) -> Tensor:
-    """Check the arguments, and convolve; with an `output_padding`, transposed."""
-    transposed = output_padding is not None
-    name = f"conv_transpose{axes}d" if transposed else f"conv{axes}d"
-    require_tensor(name, input, weight)
-    x, w = unwrap(input), unwrap(weight)
-    require_same_dtype(name, x, w, *([] if bias is None else [unwrap(bias)]))
-    unbatched = len(x.shape) == axes + 1
-    x = p.reshape(x, (1, *x.shape)) if unbatched else x
-    if len(x.shape) != axes + 2 or len(w.shape) != axes + 2 or 0 in w.shape[2:]:
+    output_padding: Setting | None,
+) -> _Geometry:
+    if len(shape) not in (axes + 1, axes + 2) or len(filters) != axes + 2 or 0 in filters[2:]:
         raise RuntimeError(
             f"{name}: expected a {axes + 1}D or {axes + 2}D input and a {axes + 2}D weight, "
-            f"but got shapes {input._shape} and {w.shape}"
+            f"but got shapes {shape} and {filters}"
         )
-    if groups < 1 or w.shape[0] % groups:
-        raise RuntimeError(f"{name}: groups={groups} must divide the weight's shape {w.shape}")
-    channels = w.shape[0] if transposed else w.shape[1] * groups
-    if x.shape[1] != channels:
+    if groups < 1 or filters[0] % groups:
+        raise RuntimeError(f"{name}: groups={groups} must divide the weight's shape {filters}")
+    channels = filters[1] * groups if output_padding is None else filters[0]
+    if shape[-axes - 1] != channels:
         raise RuntimeError(
-            f"{name}: with groups={groups} and a weight of shape {w.shape}, expected the input "
-            f"{input._shape} to have {channels} channels, but got {x.shape[1]}"
+            f"{name}: with groups={groups} and a weight of shape {filters}, expected the input "
+            f"{shape} to have {channels} channels, but got {shape[-axes - 1]}"
         )
     strides = per_axis(name, "stride", stride, axes, 1)
     dilations = per_axis(name, "dilation", dilation, axes, 1)
-    spans = [(size - 1) * gap + 1 for size, gap in zip(w.shape[2:], dilations, strict=True)]
+    spans = [(size - 1) * gap + 1 for size, gap in zip(filters[2:], dilations, strict=True)]
     added = _total_padding(name, padding, spans, strides)
-    image, counts = list(x.shape[2:]), list(x.shape[2:])
+    image, counts = list(shape[-axes:]), list(shape[-axes:])
     for axis in range(axes):
         if output_padding is None:
             counts[axis] = (image[axis] + added[axis] - spans[axis]) // strides[axis] + 1
@@ -164,20 +190,13 @@ def _convolution(
             image[axis] = (counts[axis] - 1) * strides[axis] + spans[axis] - added[axis] + extra
     if min(counts + image) < 1:
         raise RuntimeError(
-            f"{name}: a kernel of size {w.shape[2:]} leaves no output for an input of shape "
-            f"{input._shape} with this padding"
+            f"{name}: a kernel of size {filters[2:]} leaves no output for an input of shape "
+            f"{shape} with this padding"
         )
     before = [total // 2 for total in added]
-    slidings = tuple(map(Sliding, counts, w.shape[2:], strides, before, dilations))
-    geometry = _Geometry(x.shape[0], groups, w.shape[0] // groups, w.shape[1], (*image,), slidings)
-    result = _toward_input(x, w, geometry) if transposed else _convolve(x, w, geometry)
-    if bias is not None:
-        if bias._shape != result.shape[1:2]:
-            raise RuntimeError(
-                f"{name}: the bias {bias._shape} must have {result.shape[1]} elements"
-            )
-        result = result + p.reshape(unwrap(bias), (result.shape[1], *[1] * axes))
-    return wrap(p.reshape(result, result.shape[1:]) if unbatched else result)
+    slidings = tuple(map(Sliding, counts, filters[2:], strides, before, dilations))
+    batch = math.prod(shape[: -axes - 1])
+    return _Geometry(batch, groups, filters[0] // groups, filters[1], tuple(image), slidings)
 
 
 def _total_padding(
@@ -204,7 +223,7 @@ def _forward(axes: int) -> Callable[..., Tensor]:
         groups: int = 1,
     ) -> Tensor:
         """Slide each filter of `weight` over the input, and sum the products."""
-        return _convolution(axes, input, weight, bias, stride, padding, dilation, groups)
+        return _convolution(axes, input, weight, bias, stride, padding, dilation, groups, None)
 
     convolve.__name__ = convolve.__qualname__ = f"conv{axes}d"
     return convolve

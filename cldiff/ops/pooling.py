@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
+from cldiff.dtypes import Shape
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.network import SelectedGradient, relu_gradient
-from cldiff.ops.windows import Sliding, Slidings, at_place, fold, per_axis, places, windows
+from cldiff.ops.windows import (
+    Sliding,
+    Slidings,
+    at_place,
+    fold,
+    hashable,
+    per_axis,
+    places,
+    windows,
+)
 from cldiff.tape import primitives as p
-from cldiff.tape.value import Value, constant, mode, recording, scalar, select, with_rule
+from cldiff.tape import tracing
+from cldiff.tape.value import Value, constant, mode, scalar, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
 
 if TYPE_CHECKING:
@@ -39,8 +51,7 @@ def _max_pool(axes: int) -> Callable[..., Any]:
         """Return the largest element of each window and, if asked, its position in the image."""
         slidings = _slidings(name, axes, input, kernel_size, stride, padding, dilation, ceil_mode)
         x = unwrap(input)
-        with recording(False):
-            largest, place = _largest(x, slidings)
+        largest, place = _largest(x, slidings)
         result = wrap(with_rule(largest, _max_pool_gradient, x, place, arg=slidings))
         return (result, wrap(_image_positions(x, place, slidings))) if return_indices else result
 
@@ -48,6 +59,7 @@ def _max_pool(axes: int) -> Callable[..., Any]:
     return pool
 
 
+@tracing.untaped
 def _largest(x: Value, slidings: Slidings) -> tuple[Value, Value]:
     """Return each window's maximum, and its first place there. A NaN wins, padding never does."""
     sizes = tuple(sliding.size for sliding in slidings)
@@ -77,12 +89,8 @@ def _largest(x: Value, slidings: Slidings) -> tuple[Value, Value]:
 def _max_pool_gradient(
     grad: Value, result: Value, x: Value, place: Value, slidings: Slidings
 ) -> tuple[Value, None]:
-    sizes = tuple(sliding.size for sliding in slidings)
-
     def routed(maxima: Value) -> Value:
-        each = (*maxima.shape, *[1] * len(sizes))
-        chosen = p.reshape(place, each).equals(p.positions(sizes))
-        return fold(select(chosen, p.reshape(maxima, each), 0), slidings, x.shape)
+        return tracing.call(_route, (maxima, place), (slidings, x.shape))[0]
 
     plain = routed(grad)
     if mode.recording or x.record is None or x.record[0] is not relu_gradient:
@@ -91,6 +99,14 @@ def _max_pool_gradient(
     selected.source = x
     selected.where_positive = lambda: routed(select(result <= 0, 0, grad))
     return selected, None
+
+
+def _route(values: Sequence[Value], settings: Any) -> Sequence[Value]:
+    """Put each window's value at its place, in an image of zeros."""
+    slidings, shape = settings
+    sizes = tuple(sliding.size for sliding in slidings)
+    maxima, place = (p.reshape(x, (*x.shape, *[1] * len(sizes))) for x in values)
+    return [fold(select(place.equals(p.positions(sizes)), maxima, 0), slidings, shape)]
 
 
 def _image_positions(x: Value, place: Value, slidings: Slidings) -> Value:
@@ -147,25 +163,29 @@ def _window_sizes(x: Value, slidings: Slidings, include_padding: bool) -> Value:
     return total
 
 
-def _slidings(
+def _slidings(name: str, axes: int, input: Tensor, *settings: Any) -> Slidings:
+    require_tensor(name, input)
+    return _checked_slidings(name, axes, input._shape, *map(hashable, settings))
+
+
+@functools.lru_cache(maxsize=1024)
+def _checked_slidings(
     name: str,
     axes: int,
-    input: Tensor,
+    shape: Shape,
     kernel_size: Setting,
     stride: Setting | None,
     padding: Setting,
     dilation: Setting,
     ceil_mode: bool,
 ) -> Slidings:
-    require_tensor(name, input)
-    shape = input._shape
     if len(shape) not in (axes + 1, axes + 2) or 0 in shape[-axes - 1 :]:
         raise RuntimeError(
             f"{name}: expected a non-empty {axes + 1}D or {axes + 2}D input, not {shape}"
         )
     settings = (
         per_axis(name, "kernel_size", kernel_size, axes, 1),
-        per_axis(name, "stride", kernel_size if stride in (None, (), []) else stride, axes, 1),
+        per_axis(name, "stride", kernel_size if stride in (None, ()) else stride, axes, 1),
         per_axis(name, "padding", padding, axes, 0),
         per_axis(name, "dilation", dilation, axes, 1),
     )

@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cldiff.dtypes import Number, Shape
 from cldiff.graph.views import AffineRow
@@ -30,6 +30,11 @@ class Sliding(NamedTuple):
 
 
 Slidings = tuple[Sliding, ...]
+
+
+def hashable(setting: Any) -> Any:
+    """Return a setting in a form that can key a cache."""
+    return tuple(setting) if isinstance(setting, list) else setting
 
 
 def per_axis(operation: str, name: str, given: int | Sequence[int], axes: int, least: int) -> Shape:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cldiff.runtime import pocl_folder, profiling
+from cldiff.runtime import direct, pocl_folder, profiling
 from cldiff.runtime.buffers import Buffer, Pool
 from cldiff.runtime.driver import DriverError, check_process, cl, translate
 from cldiff.runtime.faults import REPORT_LENGTH, Fault
@@ -18,15 +18,27 @@ from cldiff.runtime.programs import Kernel, Programs, program_text
 
 Array = np.ndarray[Any, Any]
 
-# A kernel with its arguments set, its global and local sizes, and what it does.
-Command = tuple[Kernel, tuple[int], tuple[int], profiling.Work]
+
+class Command:
+    """A launch of a kernel, with whichever arguments it has when the command is enqueued."""
+
+    __slots__ = ("direct", "kernel", "sizes", "work")
+
+    def __init__(self, kernel: Kernel, items: int, group_size: int, work: profiling.Work) -> None:
+        self.kernel, self.work = kernel, work
+        self.sizes = ((items,), (group_size,))
+        self.direct = direct.launch_arguments(kernel.handle, items, group_size)
+
+    def copy(self) -> Command:
+        """Return the same launch, of a kernel with arguments of its own."""
+        return Command(self.kernel.copy(), self.sizes[0][0], self.sizes[1][0], self.work)
+
 
 # The host may run this far ahead of the device, which bounds the driver's memory.
 _LAUNCHES_PER_MILESTONE = 512
 _MILESTONES_AHEAD = 2
 _UPLOADS_AHEAD = 8
 
-_enqueue = cl.enqueue_nd_range_kernel
 _opened: list[Queue] = []
 
 
@@ -67,21 +79,32 @@ class Queue:
         """Enqueue kernels whose arguments are set."""
         try:
             handle = self.handle
-            for kernel, global_size, local_size, work in commands:
-                event = _enqueue(handle, kernel.handle, global_size, local_size)
-                if handle is self._timed:
-                    source = kernel.source
-                    run = profiling.KernelRun(source.name, program_text([source]), *work, event)
-                    profiling.record(run)
+            enqueue = None if handle is self._timed else direct.enqueue
+            address = direct.pointer(handle)
+            for command in commands:
                 self._launches += 1
-                if self._launches % _LAUNCHES_PER_MILESTONE == 0:
-                    self._milestones.append(event)
-                    if len(self._milestones) > _MILESTONES_AHEAD:
-                        self._milestones.popleft().wait()
+                # A launch that failed is tried again, for pyopencl's account of the failure.
+                if (
+                    enqueue is None
+                    or self._launches % _LAUNCHES_PER_MILESTONE == 0
+                    or enqueue(address, *command.direct) != 0
+                ):
+                    self._launch_with_event(handle, command)
             # Until then a driver may hold the commands back.
             handle.flush()
         except DriverError as error:
             raise translate(error) from None
+
+    def _launch_with_event(self, handle: Any, command: Command) -> None:
+        event = cl.enqueue_nd_range_kernel(handle, command.kernel.handle, *command.sizes)
+        if handle is self._timed:
+            source = command.kernel.source
+            text = program_text([source])
+            profiling.record(profiling.KernelRun(source.name, text, *command.work, event))
+        if self._launches % _LAUNCHES_PER_MILESTONE == 0:
+            self._milestones.append(event)
+            if len(self._milestones) > _MILESTONES_AHEAD:
+                self._milestones.popleft().wait()
 
     def upload(self, array: Array) -> Buffer:
         """Start copying an array, which must not change afterwards, into a new buffer."""

@@ -35,6 +35,25 @@ def call(function: Traceable, values: tuple[Value, ...], settings: Hashable) -> 
     return record_jointly(results, functools.partial(_pull_back, function, settings), *values)
 
 
+def untaped(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make `function(*values, settings)` one node with no record, for `with_rule` to complete."""
+
+    def on_values(values: Sequence[Value], settings: Hashable) -> Sequence[Value]:
+        results = function(*values, settings)
+        return results if isinstance(results, tuple) else (results,)
+
+    @functools.wraps(function)
+    def caller(*arguments: Any) -> Any:
+        before, mode.recording = mode.recording, False
+        try:
+            results = call(on_values, arguments[:-1], arguments[-1])
+        finally:
+            mode.recording = before
+        return results[0] if len(results) == 1 else results
+
+    return caller
+
+
 @functools.lru_cache(maxsize=2048)
 def _trace(
     function: Traceable, signature: Signature, settings: Hashable

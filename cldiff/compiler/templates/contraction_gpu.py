@@ -126,8 +126,7 @@ class _Contraction:
         start = routine.let(part * span)
         self.stop = routine.let(minimum(start + span, routine.size(extents.depth)))
 
-        staging_size = tile.slices * self.sums.height * (self.sums.width + LANES)
-        memory = routine.local(product.dtype, max(tile.footprint, staging_size))
+        memory = routine.local(product.dtype, tile.footprint)
         second = routine.offset(memory, routine.index(2 * tile.depth * (tile.rows + LANES)))
         left = _Operand(self, product.left, memory, tile.rows, top)
         right = _Operand(self, product.right, second, tile.columns, edge)
@@ -143,7 +142,9 @@ class _Contraction:
             for operand, values in fetched:
                 operand.stash(values, depth + tile.depth, half)
             routine.barrier()
-        self._finish(Lines(memory, self.sums.width + LANES), {product.part: part}, top, edge)
+        self._finish(
+            Lines(memory, self.sums.width + tile.staging_gap), {product.part: part}, top, edge
+        )
         return grid.size
 
     def _finish(self, staging: Lines, bound: Bound, top: Term, edge: Term) -> None:

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from cldiff.builder.terms import Term, apply, literal, maximum, minimum, select
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from cldiff.builder.routine import Routine
+from cldiff.builder.terms import Term, apply, literal, maximum, minimum, raw, select
 from cldiff.compiler import loops, tuning
 from cldiff.compiler.formula import Draft, Formula, address, row_major
 from cldiff.compiler.point import Lanes, Point
 from cldiff.compiler.rewriting import identity_of
 from cldiff.compiler.templates.iteration import Share, Space
+from cldiff.dtypes import uint32
 from cldiff.graph.index import ZERO, Index, Variable
+
+_WORD = 32
 
 
 def scan(draft: Draft) -> int:
@@ -95,19 +102,47 @@ def scatter(draft: Draft) -> int:
     columns = Space(routine, kept, count).steps
     owner = along if unique else Variable(tuning.scatter_owners(draft.target, columns, row.size))
     share = Share(draft, Space(routine, [owner, *kept], count), 4 if unique else 4 * along.size)
+
+    def row_at(point: Point) -> Term:
+        return point.value(chosen).cast(routine.index_dtype)
+
+    def write(point: Point) -> None:
+        point.bind(row, routine.let(row_at(point)))
+        update = point.value(value)
+        point.store(destination, point.load(destination) + update if add else update)
+
     with share.each() as bound:
         if unique:
-            first, stop, low, high = bound[along], bound[along] + 1, routine.index(0), None
+            here = Point(draft, bound, lanes)
+            with routine.when(row_at(here) >= 0):
+                write(here)
         else:
             rows_owned = routine.size(-(-row.size // owner.size))
-            first, stop = routine.index(0), routine.size(along.size)
-            low = bound[owner] * rows_owned
-            high = low + rows_owned
-        with routine.loop(first, stop) as step:
-            here = Point(draft, bound | {along: step}, lanes)
-            target = routine.let(here.value(chosen).cast(routine.index_dtype))
-            with routine.when(target >= low if high is None else (target >= low) & (target < high)):
-                here.bind(row, target)
-                update = here.value(value)
-                here.store(destination, here.load(destination) + update if add else update)
+            low = routine.let(bound[owner] * rows_owned)
+
+            def is_owned(step: Term) -> Term:
+                found = row_at(Point(draft, bound | {along: step}, lanes))
+                return (found >= low) & (found < low + rows_owned)
+
+            with _where(routine, along.size, is_owned) as step:
+                write(Point(draft, bound | {along: step}, lanes))
     return share.groups
+
+
+@contextmanager
+def _where(routine: Routine, count: int, holds: Callable[[Term], Term]) -> Iterator[Term]:
+    """Visit, in order, the steps at which a condition holds.
+
+    It is tested for a word's worth of steps at once, so that their loads need not wait in turn.
+    """
+    size = routine.size(count)
+    with routine.loop(0, size, _WORD) as first:
+        marks = routine.variable(literal(0, uint32))
+        with routine.loop(0, _WORD, unroll=_WORD // 2) as bit:
+            step = first + bit
+            marked = (step < size) & holds(minimum(step, size - 1))
+            routine.assign(marks, (marks << 1) | marked.cast(uint32))
+        with routine.repeat_while(lambda: marks.differs(0)):
+            skipped = routine.let(raw("clz({0})", marks.type, marks))
+            routine.assign(marks, marks ^ (literal(1 << _WORD - 1, uint32) >> skipped))
+            yield routine.let(first + skipped.cast(routine.index_dtype))
