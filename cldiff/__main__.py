@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import sys
 from collections.abc import Sequence
 
-from cldiff import errors
+from cldiff import errors, selfcheck
 from cldiff.runtime.devices import Device, devices, get_default_device
 
 
@@ -40,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command")
     commands.add_parser("check", help="try each kernel template on each device, and report")
     if parser.parse_args(arguments).command == "check":
-        return int(importlib.import_module("cldiff.selfcheck").main())
+        return selfcheck.main()
     try:
         print(_device_table())
     except (errors.OpenCLError, ValueError) as error:

@@ -14,7 +14,6 @@ from numpy.testing import assert_array_equal
 import cldiff
 from cldiff import errors
 from cldiff.builder.assembly import KernelSource
-from cldiff.runtime.buffers import Pool
 
 DATA = np.arange(1024, dtype=np.float32)
 
@@ -174,6 +173,19 @@ def test_a_tensor_reads_a_pyopencl_array_and_never_writes_it():
     assert_array_equal((part * 2).numpy(), DATA[512:] * 2)
 
 
+def test_a_replayed_update_leaves_buffers_and_shared_memory_alone():
+    x = doubled().compute()
+    grow = cldiff.compile(lambda: x.mul_(2).sum())
+    for _ in range(3):
+        grow()
+    buffer = x.device_buffer()
+    grow()
+    array = x.to_pyopencl()
+    for _ in range(3):
+        grow()
+    assert [buffer.read()[1], array.get()[1], x.tolist()[1]] == [16, 32, 256]
+
+
 def test_arrays_that_cannot_be_shared_are_refused():
     queue = cldiff.command_queue()
     array = cl.array.to_device(queue, DATA)
@@ -212,7 +224,7 @@ def test_failures_of_the_driver_arrive_as_their_classes():
     device = cldiff.get_default_device()
     queue = device.queue
     with pytest.raises(errors.InvalidBufferSize):
-        Pool(queue.context, 1 << 62).allocate(1 << 60)
+        queue.pool.take(0)
     with pytest.raises(errors.InvalidValue):
         queue.read(queue.pool.allocate(4), (1 << 16,), DATA.dtype)
     text = "kernel void fill(global float *x) { x[0] = 1.0f; }"

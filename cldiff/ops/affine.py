@@ -60,7 +60,7 @@ def scale(input: Tensor, shape: Sequence[int]) -> Tensor:
     _one_for_each_axis("scale", "shape", sizes, input)
     if 0 in input._shape and 0 not in sizes:
         raise RuntimeError(f"scale: a tensor of shape {input._shape} has nothing to fill {sizes}")
-    matrix = [
+    matrix: Matrix = [
         [*(Fraction(old * one, max(new, 1)) for one in _unit(axis, input.ndim)), 0]
         for axis, (old, new) in enumerate(zip(input._shape, sizes, strict=True))
     ]
