@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 import cldiff
 from cldiff import errors
 from cldiff.builder.assembly import KernelSource
+from cldiff.runtime.queue import Command
 
 DATA = np.arange(1024, dtype=np.float32)
 
@@ -231,9 +232,9 @@ def test_failures_of_the_driver_arrive_as_their_classes():
     source = KernelSource("fill", (), text)
     kernel = queue.programs.kernels([source])["fill"].copy()
     with pytest.raises(errors.InvalidKernelArgs):
-        queue.launch([(kernel, (1,), (1,), None)])
+        queue.launch([Command(kernel, 1, 1, None)])
     buffer = queue.pool.allocate(4)
     kernel.set_buffer(0, buffer.handle)
     with pytest.raises(errors.InvalidWorkGroupSize):
-        queue.launch([(kernel, (3,), (2,), None)])
+        queue.launch([Command(kernel, 3, 2, None)])
     assert_array_equal(doubled().numpy(), DATA * 2)
