@@ -10,7 +10,7 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.tape import primitives
 from cldiff.tape.rules import LINEAR_RULES
-from cldiff.tape.value import RULES, Rule, Value, mode, recording
+from cldiff.tape.value import Rule, Value, mode, recording
 
 # A gradient that covers less than this share of its value is added in place.
 _SMALL_SLICE = 1 / 8
@@ -214,10 +214,6 @@ def intercept(value: Value, hook: Callable[[Value], Value], *, last: bool = Fals
     """Pass a recorded value's gradient through `hook`. The `last` one follows all others."""
     assert value.record is not None
     rule, *rest = value.record
-    if rule is None:
-        entry = rest[0].track(value.inputs[0] if value.inputs else value.alias())
-        entry.serial = -1  # The walk must reach it after `value`, which is older.
-        rule, rest = RULES[Op.IDENTITY], [None, entry]
     if not isinstance(rule, _Intercepted):
         rule = _Intercepted(rule)
     value.record = (rule, *rest)

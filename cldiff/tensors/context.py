@@ -47,6 +47,8 @@ class _Context(threading.local):
         self.hosted_bytes = 0
         self.capture: Listener | None = None
         self.tracing = False
+        # The serial of the value with a history that a tensor last handed to an operation.
+        self.operand = -1
 
 
 context = _Context()

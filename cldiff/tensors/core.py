@@ -160,8 +160,12 @@ def attach(tensor: TensorCore, value: Value, strides: Strides | None = None) -> 
         _refuse_dimensions(shape)
     if math.prod(shape) > _ELEMENTS_THAT_ALWAYS_FIT and value.op is not Op.HOST:
         check_buffer_size(value, (value.device or get_default_device()).queue.pool.largest_buffer)
-    if value.record is not None and not mode.recording:
-        value = value.alias()  # An operation with nothing to do returned its operand.
+    # An operation with nothing to do returns its operand, whose history must stay apart.
+    if (record := value.record) is not None:
+        if not mode.recording:
+            value = value.alias()
+        elif record[0] is None or value.serial == context.operand:
+            value = value.apply(Op.IDENTITY)
     tensor._cached = None if value.record is None else value
     tensor._base = tensor._grad = tensor._leaf = None
     tensor._seen = 0
@@ -178,8 +182,10 @@ def unwrap(tensor: TensorCore) -> Value:
     storage, value = tensor._storage, tensor._cached
     if value is None:
         value = storage.value
-    elif tensor._seen != storage.version:
-        value = _refresh(tensor, value)
+    else:
+        if tensor._seen != storage.version:
+            value = _refresh(tensor, value)
+        context.operand = value.serial
     if tensor._leaf is not None and mode.recording:
         return tensor._leaf.track(value)
     return value

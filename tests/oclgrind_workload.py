@@ -1,0 +1,48 @@
+"""What runs under Oclgrind: every template, then a training step with every gradient kernel."""
+
+import contextlib
+
+import numpy as np
+
+import cldiff
+from cldiff import optim, selfcheck
+from cldiff.nn import functional as F
+from cldiff.runtime import buffers
+
+
+def expose_every_buffer():
+    """Stop the pool from hiding overruns by rounding, and stale reads by recycling.
+
+    No buffer is released either: Oclgrind would keep its state for the next at that address.
+    """
+    kept = []
+    buffers._SMALLEST_BUFFER = 1
+    buffers.Buffer.__del__ = lambda buffer: kept.append(buffer.handle)
+
+
+def train():
+    shapes = [(2, 2, 7, 6), (5, 2, 3, 3), (7, 9), (9,)]
+    images, weight, table, scale = (cldiff.randn(shape, requires_grad=True) for shape in shapes)
+    optimizer = optim.Adam([images, weight, table, scale])
+    pooled = F.max_pool2d(F.conv2d(images, weight, padding=1).relu(), 2)
+    tokens = pooled.flatten(2) + F.embedding(cldiff.randint(7, (2, 5)), table)
+    tokens = F.dropout(F.layer_norm(tokens, [9], scale), 0.1)
+    mixed = F.scaled_dot_product_attention(tokens, tokens, tokens, is_causal=True)
+    F.cross_entropy(mixed.mean(1), cldiff.tensor([8, 0])).backward()
+    optimizer.step()
+    assert np.isfinite(weight.detach().numpy()).all()
+
+
+def index_out_of_bounds():
+    table, index = cldiff.randn(6, 5), cldiff.tensor([1, 10**6, -(10**6)]) * 1
+    for attempt in (lambda: table[index], lambda: table.index_add(0, index, table[:3])):
+        with contextlib.suppress(IndexError):
+            attempt().numpy()
+            raise AssertionError("a bad index went unnoticed")
+
+
+if __name__ == "__main__":
+    expose_every_buffer()
+    assert selfcheck.main() == 0
+    train()
+    index_out_of_bounds()
