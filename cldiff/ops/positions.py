@@ -65,11 +65,15 @@ def true_positions(mask: Value) -> Value:
     mask, dtype = flat(mask), index_dtype(mask.size)
     counts = true_before(mask)
     total = read(primitives.take_slice(counts, 0, mask.size - 1, 1)).item() if mask.size else 0
-    result = constant(0, dtype, (total,))
     if not total:
-        return result
-    places, own = select(mask, counts - 1, -1), primitives.iota(mask.shape, 0)
-    return primitives.scatter(result, 0, places, own, add=False, unique=True)
+        return constant(0, dtype, (0,))
+    # The false ones go to the end: skipping them would be a branch that no processor can predict.
+    own = primitives.iota(mask.shape, 0)
+    places = select(mask, counts - 1, own - counts + scalar(total, dtype))
+    ordered = primitives.scatter(
+        constant(0, dtype, mask.shape), 0, places, own, add=False, unique=True
+    )
+    return primitives.take_slice(ordered, 0, 0, total)
 
 
 def count_not_above(ascending: Value, targets: Value) -> Value:

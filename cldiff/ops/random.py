@@ -16,7 +16,7 @@ from cldiff.ops.generators import Generator, draw_bits
 from cldiff.ops.options import LikeOptions, Options, Sizes
 from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives
-from cldiff.tape.value import Value, binary, broadcast_shapes, scalar, select
+from cldiff.tape.value import Value, binary, broadcast_shapes, constant, scalar, select
 from cldiff.tensors.core import TensorCore, unwrap, write
 from cldiff.tensors.live import derive, number_value
 
@@ -52,7 +52,16 @@ def exponential(dtype: DType, shape: Shape, generator: Generator | None) -> Valu
 def _gaussian(dtype: DType, shape: Shape, generator: Generator | None) -> Value:
     """Return standard normal values, by the Box-Muller transform."""
     radius = (exponential(dtype, shape, generator) * 2).apply(Op.SQRT)
-    return radius * (uniform(dtype, shape, generator) * (2 * math.pi)).apply(Op.COS)
+    return radius * _sine((uniform(dtype, shape, generator) - 0.5) * math.pi)
+
+
+def _sine(angle: Value) -> Value:
+    """Return the sine of at most a right angle. Its series is far quicker than a general sine."""
+    terms = 11 if angle.dtype is dtypes.float64 else 6
+    squared, total = angle * angle, constant(0, angle.dtype)
+    for term in reversed(range(terms)):
+        total = total * squared + (-1) ** term / math.factorial(2 * term + 1)
+    return total * angle
 
 
 def _integers(operation: str, low: int, high: int, generator: Generator | None) -> Maker:
