@@ -77,7 +77,9 @@ def expression_text(term: Term, operands: Sequence[str]) -> str:
         case Op.VECTOR:
             return f"({symbol})({listed})"
         case Op.SWIZZLE:
-            return f"{listed}.s{''.join(f'{lane:x}' for lane in term.detail)}"
+            # Lane by lane, because Oclgrind takes a wider swizzle for uninitialised.
+            picked = [f"{listed}.s{lane:x}" for lane in term.detail]
+            return picked[0] if len(picked) == 1 else f"({symbol})({', '.join(picked)})"
         case Op.LOAD:
             return _load(term, operands[0])
         case Op.RAW:

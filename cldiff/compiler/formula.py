@@ -22,6 +22,10 @@ from cldiff.runtime.faults import REPORT_LENGTH
 # A buffer's axes, outermost first.
 Layout = tuple[int, ...]
 
+# C leaves signed overflow undefined, and compilers make use of that. Tensors wrap around.
+_OVERFLOWING = (Op.ADD, Op.SUB, Op.MUL, Op.NEG)
+_UNSIGNED = {dtypes.int32: dtypes.uint32, dtypes.int64: dtypes.uint64}
+
 FAULT_REPORT = Node(Op.BUFFER, (), (REPORT_LENGTH,), dtypes.int64)
 
 # Loops run a little past their ends, so 32-bit indices keep some room.
@@ -218,6 +222,8 @@ class Formula:
                 return select(*operands)
             case Op.BITCAST | Op.RANDOM | Op.REQUIRE | Op.RAW:
                 return Term(node.op, Type(node.dtype), operands, node.arg)
+        if node.op in _OVERFLOWING and (unsigned := _UNSIGNED.get(node.dtype)):
+            return apply(node.op, *(x.bitcast(unsigned) for x in operands)).bitcast(node.dtype)
         return apply(node.op, *operands)
 
     def _gather(self, node: Node, coordinates: Coordinates) -> Term:

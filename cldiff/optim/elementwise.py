@@ -9,8 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cldiff.builder.ops import Op
+from cldiff.graph.node import next_serial
 from cldiff.ops.tensor import Tensor
 from cldiff.optim.optimizer import Group, Optimizer, Parameters
+from cldiff.runtime.buffers import OUT_OF_MEMORY
 from cldiff.runtime.exclusion import Uninterrupted
 from cldiff.tape import tracing
 from cldiff.tape.primitives import barrier
@@ -60,11 +62,27 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
         """Update the parameters from their gradients. Return what `closure` does, if given."""
         with recording(True):
             loss = closure() if closure else None
+        start = next_serial()
         with recording(False), Uninterrupted():
             for group in self._guarded_groups():
                 self._step_group(group)
-        storage.submit()
+        try:
+            storage.submit()
+        except OUT_OF_MEMORY:
+            with Uninterrupted():
+                self._undo(start)
+            raise
         return loss
+
+    def _undo(self, start: int) -> None:
+        """Take back the updates since `start`, or the parameters would wait on them for ever."""
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                state = self.state.get(parameter, {})
+                tensors = [x for x in (parameter, *state.values()) if isinstance(x, Tensor)]
+                cancelled = [_cancel(x._storage.value, start) for x in tensors]
+                if parameter.grad is not None and any(cancelled):
+                    state["step"] -= 1
 
     def _step_group(self, group: Group) -> None:
         switches = self._switches
@@ -111,6 +129,19 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
                 if context.capture is not None:
                     context.capture.adopt(state[name])
         return state
+
+
+def _cancel(value: Value, start: int) -> bool:
+    """Make each pending update under `value` pass its old value on; return if it is that recent."""
+    stack = [value]
+    while stack:
+        node = stack.pop()
+        if node.serial > start and node.op in (Op.RESULT, Op.SUBGRAPH):
+            call, position = (node.inputs[0], node.arg) if node.op is Op.RESULT else (node, 0)
+            node.op, node.inputs, node.arg = Op.IDENTITY, (call.inputs[1 + position],), None
+        if node.serial > start:
+            stack += node.inputs
+    return value.serial > start and value.op is not Op.BUFFER
 
 
 def _item(numbers: Any, position: int) -> float:
