@@ -39,7 +39,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 
 
 def _running_extreme(operation: str, op: Op, input: Tensor, dim: int) -> Selected:
-    x = reshape(unwrap_copy(input), input._shape or (1,))
+    x = reshape(unwrap(input), input._shape or (1,))
     axis = normalize_dim(operation, dim, input.ndim)
     best = scan(op, x, axis)
     latest = scan(Op.MAX, select(x.equals(best) | x.differs(x), iota(x.shape, axis), 0), axis)
@@ -77,7 +77,7 @@ def diff(
         raise RuntimeError(
             f"diff: prepend and append must match the shape {input._shape} except along {dim}"
         )
-    x = concatenate(promote(*pieces), axis) if n else unwrap_copy(input)
+    x = concatenate(promote(*pieces), axis) if n else unwrap(input)
     for _ in range(min(n, x.shape[axis])):
         later, earlier = (take_slice(x, axis, start, x.shape[axis] - 1) for start in (1, 0))
         x = later ^ earlier if x.dtype is dtypes.bool_ else later - earlier
