@@ -39,7 +39,7 @@ _THREEFRY_PARITY = 0x1BD11BDA
 _THREEFRY_ROUNDS = 16
 
 
-def rebuild(term: Term, operands: Sequence[Term]) -> Term:
+def rebuild(term: Term, operands: Sequence[Term], *, trust_driver: bool = False) -> Term:
     """Return `term`'s operation on other operands, which may be vectors."""
     op = term.op
     if op is Op.CAST:
@@ -48,7 +48,7 @@ def rebuild(term: Term, operands: Sequence[Term]) -> Term:
         return operands[0].bitcast(term.dtype)
     if op is Op.SELECT:
         return select(*operands)
-    if op not in TRANSCENDENTAL and op not in (Op.RANDOM, Op.RAW):
+    if (trust_driver or op not in TRANSCENDENTAL) and op not in (Op.RANDOM, Op.RAW):
         return apply(op, *operands)
     lanes = max((operand.lanes for operand in operands), default=1)
     result = Type(term.dtype, lanes)

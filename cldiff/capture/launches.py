@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from cldiff.compiler.plan import BuiltLaunch, HostStep, Plan
@@ -40,10 +40,10 @@ class BoundLaunches:
         plain = [x.command for x in self._steps if isinstance(x, BuiltLaunch) and not x.copied]
         self._commands = plain if len(plain) == len(self._steps) else None
 
-    def bind(self, buffers: Sequence[Buffer]) -> None:
-        """Point the kernels at these buffers and at the live numbers' present values."""
+    def bind(self, buffers: Iterable[tuple[int, Buffer]]) -> None:
+        """Point the kernels at these buffers, by place, and at the live numbers' present values."""
         bound = self._handles
-        for place, buffer in enumerate(buffers):
+        for place, buffer in buffers:
             if buffer.handle is not bound[place]:
                 handle = bound[place] = buffer.handle
                 for set_buffer, index in self._buffer_users[place]:
@@ -56,8 +56,8 @@ class BoundLaunches:
                     set_bytes(index, packed)
                 self._numbers[at] = number
 
-    def launch(self, buffers: Sequence[Buffer]) -> None:
-        """Enqueue everything, after `bind`."""
+    def launch(self, buffers: Sequence[Buffer] = ()) -> None:
+        """Enqueue everything, after `bind`. Only host steps need the `buffers`."""
         self.queue.launch(self._commands or self._needed_commands(buffers))
         self.queue.may_have_faulted |= self._reports_faults
 
@@ -65,5 +65,8 @@ class BoundLaunches:
         for step in self._steps:
             if isinstance(step, HostStep):
                 step.run(self.queue, buffers)
-            elif not step.copied or buffers[step.copied[0]] is not buffers[step.copied[1]]:
+            elif (
+                not step.copied
+                or self._handles[step.copied[0]] is not self._handles[step.copied[1]]
+            ):
                 yield step.command

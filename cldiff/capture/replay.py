@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Callable, Sequence
-from sys import getrefcount
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from cldiff.builder.ops import Op
-from cldiff.capture import trees
+from cldiff.capture import ownership, trees
 from cldiff.capture.launches import BoundLaunches
 from cldiff.capture.recorder import Recorder
 from cldiff.compiler import submission
@@ -38,39 +37,9 @@ class _Made(NamedTuple):
     dtype: DType
     device: Device | None
 
-    def value(self, buffers: Sequence[Buffer]) -> Value:
-        buffer = buffers[-1].pool.allocate(0) if self.place is None else buffers[self.place]
+    def value(self, buffers: Any, pool: Pool) -> Value:
+        buffer = pool.allocate(0) if self.place is None else buffers[self.place]
         return Value(Op.BUFFER, (), self.shape, self.dtype, None, self.device, buffer)
-
-
-def _count_sole_reference() -> int:
-    storage = Storage(Value(Op.BUFFER, (), (), None))  # type: ignore[arg-type]
-    return getrefcount(storage.value)
-
-
-# What `getrefcount(holder.attribute)` gives when nothing else refers to the object.
-_SOLE = _count_sole_reference()
-_BUFFER = Op.BUFFER
-
-
-def _is_sole_holder(storage: Storage, pool: Pool, other_references: int = 0) -> bool:
-    """Whether nothing else could notice a write to a storage's buffer."""
-    return (
-        getrefcount(storage.value) == _SOLE
-        and storage.value.op is _BUFFER
-        and getrefcount(storage.value.data) == _SOLE + other_references
-        and storage.value.data.pool is pool
-        and storage.value.data.size > 0
-    )
-
-
-def _private_grad(owner: TensorCore | None) -> Storage | None:
-    """Return the storage of a tensor's gradient, unless something else holds or views it."""
-    if owner is None or owner._grad is None or getrefcount(owner._grad) != _SOLE:
-        return None
-    grad = owner._grad
-    plain = grad._cached is None and grad._leaf is None and grad._strides is None
-    return grad._storage if plain and getrefcount(grad._storage) == _SOLE else None
 
 
 class Replay:
@@ -84,7 +53,7 @@ class Replay:
         self._counts = [(x.counts, x.key, x.added) for x in recorder.counts.values()]
         self._outline = outline
         by_storage = {tensor._storage: at for tensor, at in recorder.stand_ins.items()}
-        named = [x for x, used in recorder.used.items() if x not in by_storage and not used.owner]
+        named = [x for x, used in recorder.used.items() if x not in by_storage and used.owner is None]
         grads = [x for x, used in recorder.used.items() if used.owner is not None]
         self._named = [weakref.ref(storage) for storage in named]
         self._generations = [storage.generation for storage in named]
@@ -118,6 +87,12 @@ class Replay:
         )
         changed = (x for at, x in enumerate(named) if at in written or self._changes_arguments)
         self._exclusive_ids = set(map(id, changed))
+        first = self._state_count
+        self._argument_inputs = [(place, at - first) for place, at in self._inputs if at >= first]
+        places = {made.place for made, _ in self._results if made is not None}
+        self._returned = [(place, size) for place, size in self._outputs if place in places]
+        # The fingerprint of the state after a call that overwrote all of it in place.
+        self._settled: list[Any] | None = None
 
     def _compile(
         self, wanted: Sequence[Value], leaves: Sequence[Value], written: dict[int, Value]
@@ -197,35 +172,85 @@ class Replay:
 
     def run(self, storages: list[Storage], arguments: Sequence[Any]) -> Any:
         """Launch the kernels on this state and these arguments, and return the results."""
+        seen = self._fingerprint(storages, arguments) if self._settled else None
+        if seen is not None and seen[0] == self._settled:
+            results = self._run_settled(seen[1], arguments)
+        else:
+            del seen
+            results, all_in_place = self._run_anew(storages, arguments)
+            seen = self._fingerprint(storages, arguments) if all_in_place else None
+            self._settled = seen and seen[0]
+        return trees.rebuild(self._outline, iter(results))
+
+    def _fingerprint(self, storages: list[Storage], arguments: Sequence[Any]) -> Any:
+        overwritten = [storages[number] for number, _ in self._in_place]
+        return ownership.fingerprint(
+            storages, overwritten, [x(arguments) for x, _ in self._new_grads]
+        )
+
+    def _run_settled(self, overwritten: list[Storage], arguments: Sequence[Any]) -> list[Any]:
+        """Run with the state just where the last call left it, so only the rest is bound anew."""
+        values = self._on_device([data_of(arguments[at]) for at in self._positions])
+        buffers = {place: values[number].data for place, number in self._argument_inputs}
+        take = self._launches.queue.pool.take
+        for place, size in self._returned:
+            buffers[place] = take(size)
+        self._launches.bind(buffers.items())
+        with Uninterrupted():
+            self._launches.launch()
+            self._note_call(overwritten)
+        return self._make_results(buffers)
+
+    def _run_anew(
+        self, storages: list[Storage], arguments: Sequence[Any]
+    ) -> tuple[list[Any], bool]:
+        """Find every buffer and run. Also say whether all state was overwritten where it was."""
         buffers = self._buffers.copy()
         self._gather_inputs(buffers, storages, arguments)
         kept = self._reuse_buffers(buffers, storages, arguments)
-        take = self._launches.queue.pool.take
         for place, size in self._outputs:
             if buffers[place] is None:
-                buffers[place] = take(size)
-        self._launches.bind(buffers)
+                buffers[place] = self._launches.queue.pool.take(size)
+        self._settled = None
+        self._launches.bind(enumerate(buffers))
         with contextlib.nullcontext() if self._calls_host else Uninterrupted():
             self._launches.launch(buffers)
-            self._apply_effects(buffers, storages, arguments, kept)
-        results = [
-            current(x) if made is None else wrap(made.value(buffers)) for made, x in self._results
+            self._replace_state(buffers, storages, arguments, kept)
+            self._note_call(kept.values())
+        fresh = {place for place, _ in self._outputs} - kept.keys()
+        returned = {made.place for made, _ in self._results if made is not None}
+        all_kept = len(kept) == len(self._written) + len(self._new_grads)
+        return self._make_results(buffers), all_kept and fresh == returned and not self._calls_host
+
+    def _make_results(self, buffers: Any) -> list[Any]:
+        pool = self._launches.queue.pool
+        return [
+            current(other) if made is None else wrap(made.value(buffers, pool))
+            for made, other in self._results
         ]
-        return trees.rebuild(self._outline, iter(results))
+
+    def _note_call(self, overwritten: Iterable[Storage]) -> None:
+        for storage in overwritten:
+            storage.version += 1
+        for counts, key, added in self._counts:
+            counts[key] += added
 
     def _gather_inputs(
         self, buffers: list[Any], storages: list[Storage], arguments: Sequence[Any]
     ) -> None:
         values = [storage.value for storage in storages]
-        values += [data_of(arguments[at]) for at in self._positions]
+        self._on_device(values := values + [data_of(arguments[at]) for at in self._positions])
+        for place, number in self._inputs:
+            buffers[place] = values[number].data
+
+    def _on_device(self, values: list[Value]) -> list[Value]:
         pool, ready = self._launches.queue.pool, Op.BUFFER
         if late := [x for x in values if x.op is not ready or x.data.pool is not pool]:
             submission.compute([x for x in late if x.op is not Op.HOST], self._device)
             for value in late:
                 if value.op is Op.HOST or value.data.pool is not pool:
                     submission.bring_to(self._device, value)
-        for place, number in self._inputs:
-            buffers[place] = values[number].data
+        return values
 
     def _reuse_buffers(
         self, buffers: list[Any], storages: list[Storage], arguments: Sequence[Any]
@@ -235,41 +260,39 @@ class Replay:
         pool = self._launches.queue.pool
         for number, place in self._in_place:
             # The buffer's other reference is its place among the inputs.
-            if _is_sole_holder(storage := storages[number], pool, other_references=1):
+            if ownership.is_sole_holder(storage := storages[number], pool, other_references=1):
                 buffers[place], kept[place] = storage.value.data, storage
         for find, made in self._new_grads:
             if made is not None and made.place is not None and buffers[made.place] is None:
-                old = _private_grad(find(arguments))
-                if old is not None and _is_sole_holder(old, pool):
+                old = ownership.private_grad(find(arguments))
+                if old is not None and ownership.is_sole_holder(old, pool):
                     buffers[made.place], kept[made.place] = old.value.data, old
         return kept
 
-    def _apply_effects(
+    def _replace_state(
         self,
         buffers: Sequence[Buffer],
         storages: list[Storage],
         arguments: Sequence[Any],
         kept: dict[int | None, Storage],
     ) -> None:
-        for storage in kept.values():
-            storage.version += 1
+        pool = self._launches.queue.pool
         for number, made in self._written:
             if number >= self._state_count:
                 with recording(False):
                     write(
-                        arguments[self._positions[number - self._state_count]], made.value(buffers)
+                        arguments[self._positions[number - self._state_count]],
+                        made.value(buffers, pool),
                     )
             elif kept.get(made.place) is not storages[number]:
-                storages[number].replace(made.value(buffers))
+                storages[number].replace(made.value(buffers, pool))
         for find, made in self._new_grads:
             if (owner := find(arguments)) is None:
                 continue
             if made is None:
                 owner._grad = None
             elif owner._grad is None or kept.get(made.place) is not owner._grad._storage:
-                owner._grad = wrap(made.value(buffers))
-        for counts, key, added in self._counts:
-            counts[key] += added
+                owner._grad = wrap(made.value(buffers, pool))
 
 
 def data_of(tensor: TensorCore) -> Value:

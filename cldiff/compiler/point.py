@@ -146,7 +146,8 @@ class Point:
         if term.op is Op.REQUIRE:
             self._report(term.detail, *operands)
             return operands[0]
-        return rebuild(term, operands) if operands else term
+        trusted = self.draft.target.trusted_functions
+        return rebuild(term, operands, trust_driver=trusted) if operands else term
 
     def _locate(self, position: Position) -> tuple[Index, int | None]:
         """Return an address with its lane made explicit, and its stride between lanes."""

@@ -35,6 +35,8 @@ class Target:
     float64: bool
     attributes: str
     tensor_cores: bool = False
+    # Whether the driver's exp, log and the like are known to be accurate, and alike in all lanes.
+    trusted_functions: bool = False
 
     @property
     def group_size(self) -> int:
@@ -103,19 +105,16 @@ def _target(device: Device, choice: str, allow_tf32: bool) -> Target:
     else:
         units, local_bytes = common.compute_units, min(common.local_bytes, _MOST_GPU_LOCAL_BYTES)
         attributes.append(f"reqd_work_group_size({GPU_GROUP_SIZE}, 1, 1)")
+    is_nvidia = "cl_nv_device_attribute_query" in handle.extensions
     return dataclasses.replace(
         common,
         is_gpu=True,
         compute_units=units,
         local_bytes=local_bytes,
         attributes=_attribute_text(attributes),
-        tensor_cores=allow_tf32 and _has_tf32_tensor_cores(device),
+        tensor_cores=allow_tf32 and is_nvidia and handle.compute_capability_major_nv >= 8,
+        trusted_functions=is_nvidia,
     )
-
-
-def _has_tf32_tensor_cores(device: Device) -> bool:
-    is_nvidia = "cl_nv_device_attribute_query" in device.handle.extensions
-    return is_nvidia and device.handle.compute_capability_major_nv >= 8
 
 
 def _attribute_text(attributes: list[str]) -> str:

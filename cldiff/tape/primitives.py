@@ -17,6 +17,7 @@ _SCAN_CHUNK = 256
 _MOST_FUSED_PIECES = 8
 # Up to here, testing every position against every row is quicker than a scatter.
 _DENSE_SCATTER_ROWS = 4
+_DENSE_WRITE_ROWS = 128
 
 
 def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
@@ -167,6 +168,7 @@ def scatter(
     base: Value, axis: int, index: Value, source: Value, *, add: bool, unique: bool = False
 ) -> Value:
     """Write or add `source`, shaped like `index`, into `base`. Negative positions are skipped."""
+    unique = unique or (index.shape[axis] == 1 and not add and base.shape[axis] > _DENSE_WRITE_ROWS)
     if index.shape[axis] == 1 and not unique:
         hit = iota(base.shape, axis, index.dtype).equals(index)
         return select(hit, base + source if add else source, base)

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cldiff import dtypes
-from cldiff.builder.routine import Array, Routine, define
-from cldiff.builder.terms import Term, Type, fma, literal, vector
+from cldiff.builder.routine import Array, Routine
+from cldiff.builder.terms import Term, fma, literal, vector
 from cldiff.compiler.blocking import Tile
 from cldiff.dtypes import DType
 
@@ -102,8 +102,9 @@ class TensorCoreSums(Sums):
         ]
 
     def prepared(self, value: Term) -> Term:
-        """Round to TF32; the instruction would cut the extra bits off."""
-        return vector([_ROUND(value.pick(lane)) for lane in range(value.lanes)])
+        """Add half of TF32's last place, so that the instruction's cutting off rounds."""
+        power_of_two = (value.bitcast(dtypes.int32) & -(1 << 23)).bitcast(dtypes.float32)
+        return fma(power_of_two, 2.0**-11, value)
 
     def multiply(self, left: Lines, right: Lines, first_line: Term) -> None:
         """Add this warp's share of the product of two tiles."""
@@ -133,12 +134,3 @@ class TensorCoreSums(Sums):
 
 def _bits(vectors: Sequence[Term]) -> list[Term]:
     return [x.pick(lane).bitcast(dtypes.uint32) for x in vectors for lane in range(x.lanes)]
-
-
-def _round_to_tf32(routine: Routine, x: Term) -> Term:
-    bits = routine.variable(literal(0, dtypes.uint32))
-    routine.perform('asm("cvt.rna.tf32.f32 %0, %1;" : "=r"({0}) : "f"({1}));', bits, x)
-    return bits.bitcast(dtypes.float32)
-
-
-_ROUND = define("round_to_tf32", [Type(dtypes.float32)], _round_to_tf32)
