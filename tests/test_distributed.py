@@ -7,7 +7,7 @@ from mpi_launch import mpiexec, needs_mpi
 
 import cldiff
 from cldiff import distributed as dist
-from cldiff.utils.data.distributed import DistributedSampler
+from cldiff.utils.data import DistributedSampler
 
 
 @pytest.fixture(scope="module")
