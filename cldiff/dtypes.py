@@ -41,9 +41,9 @@ class DType:
     def convert(self, number: Number) -> Number:
         """Return the Python number that this type makes of `number`; integers wrap around."""
         if self.category == FLOATING:
-            if self.itemsize == 4 and abs(number) >= _FLOAT32_OVERFLOW:
-                return math.copysign(math.inf, number)
-            return float(number)
+            number = float(number)
+            overflows = self.itemsize == 4 and abs(number) >= _FLOAT32_OVERFLOW
+            return math.copysign(math.inf, number) if overflows else number
         if self.category == BOOLEAN:
             return bool(number)
         return (int(number) - self.lowest) % (1 << 8 * self.itemsize) + self.lowest

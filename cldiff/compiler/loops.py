@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from cldiff.compiler.formula import Formula, Position, extent
+from cldiff.compiler.formula import Formula, Position
 from cldiff.dtypes import Shape
 from cldiff.graph.index import ZERO, Division, Index, Variable
 from cldiff.graph.views import Coordinates
@@ -32,8 +32,7 @@ def arrange(formulas: Sequence[Formula], loops: Sequence[Variable]) -> Loops:
         result[at : at + 1] = outer, inner
         for formula in formulas:
             formula.substitute({variable: Index.of(outer) * factor + Index.of(inner)})
-    addresses = [p for formula in formulas for p in formula.positions if p.node is not None]
-    return _by_stride(result, addresses)
+    return _by_stride(result, [position for formula in formulas for position in formula.positions])
 
 
 def merge(formula: Formula, loops: Sequence[Variable]) -> Loops:
@@ -99,12 +98,15 @@ def _find_split(formulas: Sequence[Formula], loops: Loops) -> tuple[Variable, in
 
 
 def _by_stride(loops: Loops, addresses: Sequence[Position]) -> Loops:
-    """Sort by insertion, letting the addresses vote by how much memory they cover."""
-    voters = []
-    for position in addresses:
-        strides = {variable: _mean_stride(position.index, variable) for variable in loops}
-        covered = extent(variable for variable in loops if strides[variable])
-        voters.append((strides, covered))
+    """Sort by insertion, letting the addresses vote by the size of their buffers."""
+    voters = [
+        (
+            {variable: _mean_stride(position.index, variable) for variable in loops},
+            position.node.size,
+        )
+        for position in addresses
+        if position.node is not None
+    ]
 
     def outside_votes(variable: Variable, other: Variable) -> int:
         return sum(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -204,6 +205,11 @@ def combine(pieces: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
 
 def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
     """Return the strides of a contiguous array."""
+    return _row_major_strides(tuple(shape))
+
+
+@functools.lru_cache(maxsize=4096)
+def _row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     strides, stride = [], 1
     for size in reversed(shape):
         strides.append(stride)

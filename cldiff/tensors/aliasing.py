@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -136,6 +137,7 @@ def write_through(source: Value, steps: Sequence[Step], new: Value) -> Value:
     return new
 
 
+@functools.lru_cache(maxsize=4096)
 def is_contiguous(shape: Shape, strides: Strides) -> bool:
     """Whether strides are row-major on every axis where it matters."""
     axes = zip(shape, strides, row_major_strides(shape), strict=True)
