@@ -43,7 +43,9 @@ def _running_extreme(operation: str, op: Op, input: Tensor, dim: int) -> Selecte
     axis = normalize_dim(operation, dim, input.ndim)
     best = scan(op, x, axis)
     latest = scan(Op.MAX, select(x.equals(best) | x.differs(x), iota(x.shape, axis), 0), axis)
-    return Selected(*(wrap_copy(reshape(y, input._shape)) for y in (best, latest.cast(dtypes.int64))))
+    return Selected(
+        *(wrap_copy(reshape(y, input._shape)) for y in (best, latest.cast(dtypes.int64)))
+    )
 
 
 @along_dims

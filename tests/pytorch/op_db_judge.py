@@ -16,7 +16,8 @@ RELATIVE_TOLERANCE = 1e-4
 # A sum that cancels keeps the rounding of its terms, and the samples' elements reach 9.
 ABSOLUTE_TOLERANCE = 1e-5
 SMALLEST_SCALE = 10
-SAMPLES_PER_BUILD = 48
+# A part is computed in one program, which is much quicker to build than many.
+SAMPLES_PER_PART = 64
 
 # Results that are random or uninitialised cannot be compared.
 UNDETERMINED = {
@@ -51,6 +52,12 @@ class Verdict:
     @property
     def samples(self):
         return self.agreed + len(self.refused) + len(self.wrong)
+
+    def include(self, part):
+        self.agreed += part.agreed
+        self.with_gradients += part.with_gradients
+        self.refused += part.refused
+        self.wrong += part.wrong
 
 
 def counterpart(name):
@@ -156,15 +163,21 @@ def is_refusal(error):
     return deliberate or (isinstance(error, TypeError) and "keyword argument" in str(error))
 
 
-def samples_of(entry, dtype):
-    """Return the samples in `dtype`; an entry without float32 is judged on integers instead."""
+def samples_of(name, dtype, most=None, seed=0):
+    """Return an entry's samples, or `most` of them. Without float32, it is judged on integers."""
+    entry = offered()[name]
+    torch.manual_seed(seed)
+    random.seed(seed)
     if not entry.supports_dtype(dtype, "cpu"):
         if dtype is not torch.float32 or not entry.supports_dtype(torch.int64, "cpu"):
             return []
         dtype = torch.int64
     tracked = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
     samples = entry.sample_inputs("cpu", dtype, requires_grad=tracked and dtype.is_floating_point)
-    return [sample for sample in samples if not sample.kwargs.get("dropout_p")]
+    samples = [sample for sample in samples if not sample.kwargs.get("dropout_p")]
+    if most is None or most >= len(samples):
+        return samples
+    return random.Random(f"{name} {seed}").sample(samples, most)
 
 
 def describe(item):
@@ -175,24 +188,18 @@ def describe(item):
     return f"({', '.join(map(describe, item))})" if isinstance(item, (list, tuple)) else repr(item)
 
 
-def start(name, dtype=torch.float32, most=None, seed=0):
-    """Return a verdict, and the work of the entry's samples, or of `most` of them, yet unread."""
+def start(name, dtype=torch.float32, most=None, seed=0, part=0):
+    """Return a verdict, and the yet unread work of one part of an entry's samples."""
     entry, verdict, pending = offered()[name], Verdict(name), []
-    torch.manual_seed(seed)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        samples = samples_of(entry, dtype)
-        if most is not None and most < len(samples):
-            samples = random.Random(f"{name} {seed}").sample(samples, most)
-        for sample in samples:
-            call = describe((sample.input, *sample.args, sample.kwargs))
-            try:
+    for sample in samples_of(name, dtype, most, seed)[part * SAMPLES_PER_PART :][:SAMPLES_PER_PART]:
+        call = describe((sample.input, *sample.args, sample.kwargs))
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 pending.append((call, run_both(entry, sample)))
-            except Exception as error:
-                lines = verdict.refused if is_refusal(error) else verdict.wrong
-                lines.append(f"{call}: {type(error).__name__}: {error}")
-            if pending and len(pending) % SAMPLES_PER_BUILD == 0:
-                cldiff.synchronize()
+        except Exception as error:
+            lines = verdict.refused if is_refusal(error) else verdict.wrong
+            lines.append(f"{call}: {type(error).__name__}: {error}")
     return verdict, pending
 
 
@@ -209,9 +216,9 @@ def conclude(verdict, pending):
     return verdict
 
 
-def judge(name, dtype=torch.float32, most=None, seed=0):
-    """Return the verdict on one entry. An error while its kernels run counts as wrong."""
+def judge(name, dtype=torch.float32, most=None, part=0):
+    """Return the verdict on one part. An error while its kernels run counts as wrong."""
     try:
-        return conclude(*start(name, dtype, most, seed))
+        return conclude(*start(name, dtype, most, part=part))
     except Exception:
         return Verdict(name, wrong=[traceback.format_exc(limit=-2)])

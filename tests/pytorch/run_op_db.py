@@ -9,6 +9,7 @@ import argparse
 import dataclasses
 import fnmatch
 import json
+import math
 import multiprocessing
 import os
 import sys
@@ -16,7 +17,15 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 import torch
-from op_db_judge import ABSOLUTE_TOLERANCE, RELATIVE_TOLERANCE, Verdict, judge, offered
+from op_db_judge import (
+    ABSOLUTE_TOLERANCE,
+    RELATIVE_TOLERANCE,
+    SAMPLES_PER_PART,
+    Verdict,
+    judge,
+    offered,
+    samples_of,
+)
 
 import cldiff
 
@@ -28,7 +37,7 @@ PAGE = """\
 
 These operations take PyTorch's names, arguments and defaults. Most are both functions and methods
 of `Tensor`. Random and uninitialised operations, such as `randn`, `dropout` and `empty`, exist
-too, but cannot be compared and are not listed.
+too, but cannot be compared and are not listed. Nor are conversions to dtypes that cldiff lacks.
 
 Each row is an entry of the operator database that PyTorch {version} tests itself with, run on all
 of its sample inputs in float32 (in int64 if it takes no floats) on `{device}`. A sample agrees if
@@ -59,15 +68,30 @@ def parse_arguments():
     return parser.parse_args()
 
 
-def verdicts_of(names, jobs, *settings):
+def judge_parts(tasks, jobs):
     if jobs == 1:
-        yield from (judge(name, *settings) for name in names)
+        yield from (judge(*task) for task in tasks)
         return
     # Building kernels takes the time, so each process needs one core.
     os.environ["OMP_NUM_THREADS"] = "1"
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        for future in as_completed([pool.submit(judge, name, *settings) for name in names]):
+        for future in as_completed([pool.submit(judge, *task) for task in tasks]):
             yield future.result()
+
+
+def verdicts_of(names, jobs, dtype, most):
+    """Yield each entry's verdict as soon as its last part is judged."""
+    sizes = {name: len(samples_of(name, dtype, most)) for name in names}
+    parts = {name: max(math.ceil(size / SAMPLES_PER_PART), 1) for name, size in sizes.items()}
+    # Short entries come first, so that a run that is cut short has covered the most.
+    names = sorted(names, key=parts.get)
+    tasks = [(name, dtype, most, part) for name in names for part in range(parts[name])]
+    verdicts = {name: Verdict(name) for name in names}
+    for part in judge_parts(tasks, jobs):
+        verdicts[part.name].include(part)
+        parts[part.name] -= 1
+        if not parts[part.name]:
+            yield verdicts[part.name]
 
 
 def recorded(path, settings):
