@@ -1,4 +1,4 @@
-"""A plan's launches with their arguments bound, of which a replay changes only those that differ."""
+"""A plan's launches with their arguments bound. A replay changes only those that differ."""
 
 from __future__ import annotations
 
@@ -45,13 +45,15 @@ class BoundLaunches:
         bound = self._handles
         for place, buffer in buffers:
             if buffer.handle is not bound[place]:
-                handle = bound[place] = buffer.handle
+                # Unknown until every user has it, in case Ctrl-C comes in between.
+                handle, bound[place] = buffer.handle, None
                 for set_buffer, index in self._buffer_users[place]:
                     set_buffer(index, handle)
+                bound[place] = handle
         for at, (read, dtype, users) in enumerate(self._scalars):
             number = read()
             if number != self._numbers[at] or not number:
-                packed = dtype.pack(dtype.convert(number))
+                packed, self._numbers[at] = dtype.pack(dtype.convert(number)), None
                 for set_bytes, index in users:
                     set_bytes(index, packed)
                 self._numbers[at] = number

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
@@ -13,6 +12,9 @@ from cldiff.runtime import disk_cache, profiling
 from cldiff.runtime.driver import DriverError, check_process, cl, translate
 
 KERNELS_KEPT = 2048
+
+# `cl.Program` would add a second cache, drop the log of a failure and warn of any other log.
+_BareProgram = cl._cl._Program
 
 
 class Source(Protocol):
@@ -63,11 +65,11 @@ class Programs:
         self._context = context
         self._device = device
         self._kernels: OrderedDict[str, Kernel] = OrderedDict()
-        self._options = ["-w"]
+        self._options = "-w"
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+            self._options += " -cl-fp32-correctly-rounded-divide-sqrt"
         driver = (device.platform.version, device.driver_version, device.name, device.version)
-        self._identity = repr((driver, device.native_vector_width_float, self._options))
+        self._identity = repr((driver, device.native_vector_width_float, self._options.split()))
 
     def kernels(self, sources: Iterable[Source]) -> dict[str, Kernel]:
         """Return the kernels by name, building the new ones as one program."""
@@ -94,22 +96,20 @@ class Programs:
         check_process()
         key = self._identity + text
         if binary := disk_cache.load(key):
-            try:
-                return cl.Program(self._context, [self._device], [binary]).build(self._options)
-            except DriverError:
-                pass  # The driver changed without changing its version: build from source.
+            # It fails if the driver has changed without changing its version.
+            with contextlib.suppress(DriverError):
+                program = _BareProgram(self._context, [self._device], [binary])
+                program._build(self._options.encode(), [self._device])
+                return program
         program = self._compile(text)
         with contextlib.suppress(DriverError):
             disk_cache.store(key, bytes(program.get_info(cl.program_info.BINARIES)[0]))
         return program
 
     def _compile(self, text: str) -> Any:
-        # `cl.Program` would put a second cache in front of the driver, and drop the build log.
-        program = cl._cl._Program(self._context, text)
+        program = _BareProgram(self._context, text)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", cl.CompilerWarning)
-                program._build(" ".join(self._options).encode(), [self._device])
+            program._build(self._options.encode(), [self._device])
         except DriverError as error:
             failure = translate(error)
             if isinstance(failure, errors.BuildProgramFailure):

@@ -158,8 +158,8 @@ def attach(tensor: TensorCore, value: Value, strides: Strides | None = None) -> 
     shape = value.shape
     if len(shape) > MOST_DIMENSIONS:
         _refuse_dimensions(shape)
-    if math.prod(shape) > _ELEMENTS_THAT_ALWAYS_FIT and value.op is not Op.HOST:
-        check_buffer_size(value, (value.device or get_default_device()).queue.pool.largest_buffer)
+    if math.prod(shape) > _ELEMENTS_THAT_ALWAYS_FIT:
+        _check_size(value)
     # An operation with nothing to do returns its operand, whose history must stay apart.
     if (record := value.record) is not None:
         if not mode.recording:
@@ -348,6 +348,12 @@ def _store(storage: Storage, steps: tuple[Step, ...], new: Value) -> None:
 
 def _overwritten(grad: Value, result: Value, old: Value) -> tuple[Value]:
     return (constant(0, old.dtype, old.shape),)
+
+
+def _check_size(value: Value) -> None:
+    # Host data may only ever be used in slices, and a traced function's values may be fused away.
+    if not context.tracing and value.op is not Op.HOST:
+        check_buffer_size(value, (value.device or get_default_device()).queue.pool.largest_buffer)
 
 
 def _refuse_dimensions(shape: Shape) -> None:
