@@ -2,16 +2,21 @@
 
 import argparse
 import math
+import os
 import sys
 from pathlib import Path
 
+from mnist_checkpoint import resume, save_checkpoint
 from mnist_data import DataError, Digits, load_digits
 from mnist_picture import save_picture
 from tqdm import tqdm
 
 import cldiff
+from cldiff import distributed as dist
 from cldiff import nn, optim
 from cldiff.nn import functional as F
+
+UNDER_MPI = any(name in os.environ for name in ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"))
 
 
 def mlp() -> nn.Module:
@@ -64,27 +69,40 @@ def train(training: Digits, test: Digits, options: argparse.Namespace) -> None:
     test_images, _ = to_device(test)
     model = MODELS[options.model]()
     optimizer = optim.Adam(model.parameters(), lr=options.lr)
+    done, losses = resume(options, model, optimizer) if options.resume else (0, [])
+    rank, processes = (dist.get_rank(), dist.get_world_size()) if UNDER_MPI else (0, 1)
+    replica = nn.parallel.DistributedDataParallel(model) if UNDER_MPI else model
 
     @cldiff.compile
     def step(batch: cldiff.Tensor) -> cldiff.Tensor:
+        share = batch[rank::processes]
         optimizer.zero_grad()
-        loss = F.cross_entropy(model(images[batch]), labels[batch])
+        total = F.cross_entropy(replica(images[share]), labels[share], reduction="sum")
+        loss = total / (len(batch) / processes)  # right even if the shares are uneven
         loss.backward()
         optimizer.step()
         return loss
 
-    losses: list[cldiff.Tensor] = []  # read only at the end, since a read waits for the device
     steps = options.epochs * math.ceil(len(images) / options.batch_size)
-    for epoch in range(1, options.epochs + 1):
+    for epoch in range(done + 1, options.epochs + 1):
         batches = cldiff.randperm(len(images)).split(options.batch_size)
-        for batch in tqdm(batches, desc=f"epoch {epoch}/{options.epochs}", unit="step"):
-            optimizer.param_groups[0]["lr"] = options.lr * (1 - len(losses) / steps)
-            losses.append(step(batch).detach())
-        guesses = predict(model, test_images)
-        print(f"test accuracy {(test.labels == guesses).mean():.2%}", flush=True)
+        recent = []  # read only at the end, since a read waits for the device
+        for batch in tqdm(batches, f"epoch {epoch}/{options.epochs}", unit="step", disable=rank):
+            optimizer.param_groups[0]["lr"] = options.lr * (1 - (len(losses) + len(recent)) / steps)
+            recent.append(step(batch).detach())
+        means = cldiff.tensor([loss.item() for loss in recent])
+        if UNDER_MPI:
+            dist.all_reduce(means, dist.ReduceOp.AVG)
+        losses += means.tolist()
+        if rank == 0:
+            if options.checkpoint:
+                save_checkpoint(options, model, optimizer, epoch, losses)
+            print(f"test accuracy {(test.labels == predict(model, test_images)).mean():.2%}")
+            sys.stdout.flush()
 
-    save_picture(options.picture, [loss.item() for loss in losses], test, guesses)
-    print(f"saved {options.picture}")
+    if rank == 0:
+        save_picture(options.picture, losses, test, predict(model, test_images))
+        print(f"saved {options.picture}")
 
 
 def parse_options() -> argparse.Namespace:
@@ -100,11 +118,20 @@ def parse_options() -> argparse.Namespace:
     add("--data", type=Path, metavar="DIR", help="the IDX files or mnist.npz; default: download")
     add("--offline", action="store_true", help="never download")
     add("--picture", type=Path, default="mnist.png", metavar="FILE", help="default: %(default)s")
+    add("--checkpoint", type=Path, metavar="FILE", help="save the run here after each epoch")
+    add("--resume", action="store_true", help="go on from --checkpoint")
     options = parser.parse_args()
     if not all(value > 0 for value in (options.epochs, options.batch_size, options.lr)):
         parser.error("--epochs, --batch-size and --lr must be positive")
-    if not options.picture.parent.is_dir():
-        parser.error(f"--picture: there is no folder {options.picture.parent}")
+    for name, path in (("--picture", options.picture), ("--checkpoint", options.checkpoint)):
+        if path and not path.parent.is_dir():
+            parser.error(f"{name}: there is no folder {path.parent}")
+        if path and path.is_dir():
+            parser.error(f"{name}: {path} is a folder")
+    if options.resume and not options.checkpoint:
+        parser.error("--resume needs --checkpoint")
+    if options.checkpoint and options.checkpoint.exists() and not options.resume:
+        parser.error(f"{options.checkpoint} exists; add --resume to go on from it, or remove it")
     return options
 
 
@@ -112,6 +139,8 @@ def main() -> None:
     """Choose the device, load the digits and train."""
     options = parse_options()
     try:
+        if UNDER_MPI:
+            dist.init_process_group()
         if options.device:
             cldiff.set_default_device(options.device)
         print(f"device: {cldiff.zeros(1).device.name}")
