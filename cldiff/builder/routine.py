@@ -68,7 +68,7 @@ class Routine:
         self.local_bytes = 0
         self.lines: list[str] = []
         self.group = Term(Op.NAME, Type(index_dtype), detail="group")
-        self._names: dict[Term | str, str] = {}
+        self._names: dict[object, str] = {}
         self._depth = 0
         self._count = 0
         self._note_dtype(index_dtype)

@@ -183,7 +183,7 @@ def raw(code: str, type: Type, *operands: Term) -> Term:
     return Term(Op.RAW, type, operands, code)
 
 
-def post_order(root: Term, known: Container[Term]) -> Iterator[Term]:
+def post_order(root: Term, known: Container[Any]) -> Iterator[Term]:
     """Yield the terms under `root` that are not `known`, operands first.
 
     The caller adds each term to `known` as it receives it. No recursion, so depth is no limit.

@@ -91,7 +91,7 @@ class Compiled:
 
     def _signature(self, outline: Hashable, named: bool, arguments: list[Any]) -> Hashable:
         """Return what a capture depends on, or None if this call must run plainly."""
-        parts: list[Hashable] = [outline, named, mode.recording, get_default_device()]
+        parts: list[Any] = [outline, named, mode.recording, get_default_device()]
         for position, argument in enumerate(arguments):
             kind = type(argument)
             if kind is Tensor:
@@ -140,7 +140,7 @@ class Compiled:
     def _record(
         self, key: Hashable, outline: Any, named: bool, arguments: list[Any]
     ) -> tuple[Replay | None, Any]:
-        """Run the function. Either undo that and return a replay, or keep it and return its result."""
+        """Run the function. Undo that and return a replay, or keep it and return its result."""
         recorder, function = Recorder(), self.__wrapped__
         for read in named_values.readers(getattr(function, "forward", function)):
             recorder.guard(read, read)
@@ -218,10 +218,16 @@ def _is_differentiable(result: Any) -> bool:
     """Whether a gradient could still flow back from a result, which needs the function's tape."""
     if not isinstance(result, TensorCore) or not result.requires_grad:
         return False
-    stack = [unwrap(result)]
-    while stack and stack[-1].record is not None and stack[-1].record[0] in LINEAR_RULES:
-        stack += [x for x in stack.pop().record[2:] if x.record is not None]
-    return not stack or stack[-1].record is not RELEASED
+    records = [unwrap(result).record]
+    while records:
+        record = records.pop()
+        if record is RELEASED:
+            return False
+        if record is not None and record[0] in LINEAR_RULES:
+            records += [source.record for source in record[2:]]
+        elif record is not None:
+            break
+    return True
 
 
 def _only_device(recorder: Recorder, results: list[Any]) -> Device | None:

@@ -15,7 +15,7 @@ from cldiff.tensors.core import TensorCore
 from cldiff.tensors.storage import Storage
 
 _HANDLE, _VALUE, _BUFFER = map(attrgetter, ("value.data.handle", "value", "value.data"))
-_GRAD, _STORAGE, _HISTORY = map(attrgetter, ("_grad", "_storage", "_leaf"))
+_GRAD, _STORAGE, _LEAF = map(attrgetter, ("_grad", "_storage", "_leaf"))
 
 
 def _count_sole_reference() -> int:
@@ -48,8 +48,11 @@ def private_grad(owner: TensorCore | None) -> Storage | None:
 
 
 def fingerprint(
-    state: Sequence[Storage], overwritten: Sequence[Storage], grad_owners: Sequence[Any]
-) -> tuple[list[Any], list[Storage]] | None:
+    state: Sequence[Storage],
+    overwritten: Sequence[Storage],
+    grad_owners: Sequence[Any],
+    gradless: Sequence[Any],
+) -> tuple[list[Any] | None, list[Storage]]:
     """Describe which buffers some state is in, and how often what is overwritten is referred to.
 
     It is the tests above for a whole model at once, with no Python step for each tensor. The second
@@ -58,11 +61,11 @@ def fingerprint(
     try:
         counts = [*map(getrefcount, map(_GRAD, grad_owners))]
         counts += map(getrefcount, map(_STORAGE, map(_GRAD, grad_owners)))
-        leaves = [*map(_HISTORY, map(_GRAD, grad_owners))]
+        others = [*map(_LEAF, map(_GRAD, grad_owners)), *map(id, map(_GRAD, gradless))]
         grads = [*map(_STORAGE, map(_GRAD, grad_owners))]
         written = [*overwritten, *grads]
         counts += map(getrefcount, map(_VALUE, written))
         counts += map(getrefcount, map(_BUFFER, written))
-        return [*map(_HANDLE, state), *map(_HANDLE, grads), counts, leaves], written
+        return [*map(_HANDLE, state), *map(_HANDLE, grads), counts, others], written
     except AttributeError:
-        return None  # A gradient is missing, or a value is not in a buffer.
+        return None, []  # A gradient is missing, or a value is not in a buffer.

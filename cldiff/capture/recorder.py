@@ -60,9 +60,9 @@ class Recorder:
         if storage not in self.used and storage.value.serial < self.start:
             self.adopt(tensor)
         history = (tensor if tensor._base is None else tensor._base)._cached
-        if history is not None and history.record is not None and history.serial < self.start:
-            if history.record is not RELEASED:
-                self.give_up("it uses a tensor whose gradient flows to earlier operations")
+        is_old = history is not None and history.serial < self.start
+        if history is not None and is_old and history.record not in (None, RELEASED):
+            self.give_up("it uses a tensor whose gradient flows to earlier operations")
 
     def adopt(self, tensor: TensorCore) -> None:
         """Treat a tensor's storage as state."""
@@ -100,7 +100,7 @@ class Recorder:
         return count.added - 1
 
     def stand_in(self, argument: Tensor, position: int) -> Tensor:
-        """Return a tensor like an argument, so that its uses are told from those by another name."""
+        """Return a tensor like an argument, to tell its uses from those by another name."""
         with recording(False):
             tensor = wrap(on_device(unwrap(argument)).alias(), argument._strides)
         tensor.requires_grad = argument._leaf is not None

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 
-def flatten(tree: Any, leaves: list[Any]) -> Hashable:
-    """Append a tree's leaves to `leaves`, and return its outline."""
+def flatten(tree: Any, leaves: list[Any]) -> Any:
+    """Append a tree's leaves to `leaves`, and return its outline, which is hashable."""
     kind = type(tree)
     if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
         return kind, None, tuple([flatten(item, leaves) for item in tree])

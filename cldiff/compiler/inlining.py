@@ -170,10 +170,10 @@ def _inlines(expression: Expression, uses: Sequence[_Use]) -> bool:
     if any(use.must_be_stored for use in uses):
         return False
     multiplied = any(use.access.repeats or use.user.op is Op.CONTRACT for use in uses)
-    if any(step.op is Op.REQUIRE for step in expression.steps):
-        # A check must see every element of its input, and nothing else.
-        if multiplied or any(use.access.pattern is None for use in uses):
-            return False
+    # A check must see every element of its input, and nothing else.
+    checks = any(step.op is Op.REQUIRE for step in expression.steps)
+    if checks and (multiplied or any(use.access.pattern is None for use in uses)):
+        return False
     whole_reads = [access for access in reads.values() if not access.repeats]
     if multiplied:
         # A computed input's kernel can take this node in for free.

@@ -91,9 +91,10 @@ def _find_split(formulas: Sequence[Formula], loops: Loops) -> tuple[Variable, in
         if isinstance(division, Division):
             for variable, factor in division.dividend.terms:
                 period = division.divisor // math.gcd(division.divisor, factor)
-                if isinstance(variable, Variable) and variable in loops:
-                    if 1 < period < variable.size and variable.size % period == 0:
-                        return variable, period
+                if not isinstance(variable, Variable) or variable not in loops:
+                    continue
+                if 1 < period < variable.size and variable.size % period == 0:
+                    return variable, period
     return None
 
 

@@ -17,16 +17,16 @@ Bindings = Mapping[Variable, Term]
 
 
 class Lanes(NamedTuple):
-    """Vectors of `count` neighbours along a loop; if `aligned`, each starts at a multiple."""
+    """Vectors of `width` neighbours along a loop; if `aligned`, each starts at a multiple."""
 
     variable: Variable
-    count: int
+    width: int
     aligned: bool = True
 
     @property
     def overruns(self) -> bool:
         """Whether a vector can reach past the end of the loop."""
-        return not self.aligned or self.variable.size % self.count != 0
+        return not self.aligned or self.variable.size % self.width != 0
 
 
 class Point:
@@ -44,8 +44,8 @@ class Point:
     ) -> None:
         self.draft = draft
         self.routine = draft.routine
-        self.lanes = lanes if lanes and lanes.count > 1 else None
-        self.count = self.lanes.count if self.lanes else 1
+        self.lanes = lanes if lanes and lanes.width > 1 else None
+        self.count = self.lanes.width if self.lanes else 1
         self._values = dict(known or {})
         self._atoms: dict[Atom, Term] = dict(bindings.items())
         self._indices: dict[Index, Term] = {}

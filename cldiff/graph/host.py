@@ -28,7 +28,8 @@ def host_array(node: Node) -> Array | None:
     else:
         return None
     # Casts come last, when the fewest elements are left.
-    for move in sorted(reversed(moves), key=lambda move: move.op is Op.CAST):
+    moves.reverse()
+    for move in sorted(moves, key=lambda move: move.op is Op.CAST):
         if move.op is Op.CAST and array.dtype.kind == "f" and move.dtype.numpy.kind in "iu":
             return None  # Out of range, the host's answer may not be the device's.
         array = _move(move, array)

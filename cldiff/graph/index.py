@@ -54,6 +54,10 @@ class Index:
     """A constant plus multiples of atoms. Its value lies between `low` and `high`, inclusive."""
 
     __slots__ = ("_hash", "constant", "high", "low", "terms")
+    constant: int
+    low: int
+    high: int
+    terms: tuple[tuple[Atom, int], ...]
 
     def __init__(self, constant: int = 0, terms: Iterable[tuple[Atom, int]] = ()) -> None:
         factors: dict[Atom, int] = {}

@@ -1,10 +1,10 @@
-"""Optimizers that update each element by a formula: all parameters in one launch, and replayable."""
+"""Optimizers that update each element by a formula, all parameters in one launch."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -100,7 +100,7 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
             settings = (self._update, len(names), on)
             for parameter, state in zip(cohort, states, strict=True):
                 tensors = [parameter, *(state[name] for name in names)]
-                values = (unwrap(parameter.grad), *map(unwrap, tensors), *numbers)
+                values = (unwrap(cast(Tensor, parameter.grad)), *map(unwrap, tensors), *numbers)
                 for tensor, new in zip(
                     tensors, tracing.call(_apply, values, settings), strict=True
                 ):

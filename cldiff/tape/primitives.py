@@ -82,7 +82,7 @@ def take_slice(x: Value, axis: int, start: int, length: int, step: int = 1) -> V
 
 
 def pad(x: Value, axis: int, start: int, size: int, step: int = 1, padding: Number = 0) -> Value:
-    """Place `x` along an axis of length `size`: the inverse of a slice. What falls outside is cut."""
+    """Place `x` along an axis of length `size`, undoing a slice. What falls outside is cut."""
     if size == x.shape[axis] and (start, step) == (0, 1):
         return x
     steps = Steps(axis, start, step, x.dtype.convert(padding))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from cldiff.builder.ops import Op
@@ -16,6 +17,8 @@ from cldiff.tape.value import RULES, Value, constant, make, mode, recording
 Traceable = Callable[[Sequence[Value], Hashable], Sequence[Value]]
 Signature = tuple[tuple[Shape, DType], ...]
 
+_RECORD = attrgetter("record")
+
 
 def call(function: Traceable, values: tuple[Value, ...], settings: Hashable) -> Sequence[Value]:
     """Return `function(values, settings)`, traced once for these shapes and settings."""
@@ -23,7 +26,7 @@ def call(function: Traceable, values: tuple[Value, ...], settings: Hashable) -> 
         return function(values, settings)
     subgraph, kinds = _trace(function, tuple([(x.shape, x.dtype) for x in values]), settings)
     node = make(Op.SUBGRAPH, values, *kinds[0], subgraph)
-    tracked = mode.recording and any([x.record is not None for x in values])
+    tracked = mode.recording and any(map(_RECORD, values))
     if len(kinds) == 1:
         if tracked and node.dtype.is_floating_point:
             node.record = (_rule, (function, settings), *values)

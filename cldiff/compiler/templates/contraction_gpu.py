@@ -46,20 +46,20 @@ class _Operand:
         self.lanes = Lanes(inner, loops.lanes_for(matrix.formula, inner))
         across, self.along = Space(self.routine, matrix.across), Space(self.routine, matrix.along)
         batch = Space(self.routine, matrix.batch).coordinates(owner.batch)
-        last = self.routine.size(across.size - (1 if self.along_depth else self.lanes.count))
+        last = self.routine.size(across.size - (1 if self.along_depth else self.lanes.width))
         # Places past the edge repeat the last one; their results are never stored.
         self.places = [
             (position, step, batch | across.coordinates(minimum(first + position, last)))
             for position, step in self._places(owner.thread, width)
         ]
-        vectors = width * self.depth // self.lanes.count
+        vectors = width * self.depth // self.lanes.width
         self.takes_part = (
             owner.thread < vectors if vectors < GPU_GROUP_SIZE else literal(True, bool_)
         )
 
     def _places(self, thread: Term, width: int) -> Sequence[tuple[Term, Term]]:
         """Return where this work item's vectors lie in a tile. Neighbours read neighbours."""
-        count = self.lanes.count
+        count = self.lanes.width
         rounds = range(max(width * self.depth // count // GPU_GROUP_SIZE, 1))
         if self.along_depth:
             run = min(self.depth, 16) // count
@@ -79,14 +79,14 @@ class _Operand:
 
     def fetch(self, start: Term) -> list[Term]:
         """Read this work item's share of the tile that starts at a depth."""
-        last = self.routine.size(self.along.size - (self.lanes.count if self.along_depth else 1))
+        last = self.routine.size(self.along.size - (self.lanes.width if self.along_depth else 1))
         values = []
         coordinates: dict[Term, Bound] = {}
         for _, step, bound in self.places:
             if step not in coordinates:
                 coordinates[step] = self.along.coordinates(minimum(start + step, last))
             value = Point(self.draft, bound | coordinates[step], self.lanes).value(self.matrix.term)
-            values.append(self.routine.let(value.spread(self.lanes.count)))
+            values.append(self.routine.let(value.spread(self.lanes.width)))
         return values
 
     def stash(self, values: Sequence[Term], start: Term, half: Term) -> None:

@@ -98,7 +98,7 @@ def scatter(draft: Draft) -> int:
     lanes = None
     if kept and not formula.depends_on(chosen, kept[-1]):
         lanes = Lanes(kept[-1], loops.lanes_for(formula, kept[-1]))
-    count = lanes.count if lanes else 1
+    count = lanes.width if lanes else 1
     columns = Space(routine, kept, count).steps
     owner = along if unique else Variable(tuning.scatter_owners(draft.target, columns, row.size))
     share = Share(draft, Space(routine, [owner, *kept], count), 4 if unique else 4 * along.size)

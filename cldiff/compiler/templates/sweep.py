@@ -80,7 +80,7 @@ class _Sweep:
         # Memory follows the kept loops, except that vectors must be contiguous.
         order = [*kept, *reduced] if self.along_rows else [*kept[:-1], *reduced, *kept[-1:]]
         loops.place_outputs(formula, [self.part, *order])
-        count = self.lanes.count if self.lanes else 1
+        count = self.lanes.width if self.lanes else 1
         outer = [self.part, *kept] if self.parts > 1 else kept
         self.kept = Space(self.routine, outer, 1 if self.along_rows else count)
         self.reduced = Space(self.routine, reduced, count if self.along_rows else 1)
@@ -187,7 +187,7 @@ class _Sweep:
 
     def _accumulator(self, reduction: Term) -> Term:
         return self.routine.variable(
-            _neutral(reduction).spread(self.lanes.count if self.lanes else 1)
+            _neutral(reduction).spread(self.lanes.width if self.lanes else 1)
         )
 
     @contextmanager
