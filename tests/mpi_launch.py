@@ -1,6 +1,5 @@
 """Running a script in real MPI processes."""
 
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -9,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from cldiff import distributed
+
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
 needs_mpi = pytest.mark.skipif(
-    not (MPIEXEC and importlib.util.find_spec("mpi4py")), reason="needs the 'distributed' extra"
+    not (MPIEXEC and distributed.is_available()), reason="needs the 'distributed' extra"
 )
 
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -74,12 +75,28 @@ def test_one_failing_process_ends_the_job_with_its_cause(line, cause):
     assert "TIMED OUT" not in (run.stdout + run.stderr).upper()
 
 
+@needs_mpi
+def test_the_script_in_the_manual_learns(tmp_path):
+    page = (Path(__file__).parents[1] / "docs" / "distributed.md").read_text("utf-8")
+    run = mpiexec("-c", re.search(r"```python\n(.*?)```", page, re.S)[1], folder=tmp_path)
+    assert run.returncode == 0, run.stderr
+    first, _, last = map(float, run.stdout.split())
+    assert last < first
+    assert list(cldiff.load(tmp_path / "model.safetensors")) == ["weight", "bias"]
+
+
 def test_mpi_is_imported_only_when_a_group_starts():
     script = (
         "import sys, cldiff\nsys.modules['mpi4py'] = None\ncldiff.distributed.init_process_group()"
     )
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "cldiff[distributed]" in run.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("arguments", [("pigeon",), ("mpi", "file://shared")])
+def test_other_ways_to_connect_are_refused(arguments):
+    with pytest.raises(ValueError, match=r"unknown backend|drop init_method"):
+        dist.init_process_group(*arguments)
 
 
 def test_there_is_no_rank_without_a_group():

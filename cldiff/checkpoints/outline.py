@@ -47,8 +47,8 @@ def flatten(item: Any, leaves: dict[str, Tensor | Array], path: tuple[Any, ...] 
             for key, value in item.items()
         ]
         return {"counter" if isinstance(item, Counter) else "dict": pairs}
-    if isinstance(item, (list, *_COLLECTIONS.values())):
-        parts = [flatten(part, leaves, (*path, at)) for at, part in enumerate(item)]  # type: ignore[arg-type]
+    if isinstance(item, (list, tuple, set)):
+        parts = [flatten(part, leaves, (*path, at)) for at, part in enumerate(item)]
         kinds = (kind for kind, known in _COLLECTIONS.items() if isinstance(item, known))
         return parts if isinstance(item, list) else {next(kinds): parts}
     place = "".join(f"[{key!r}]" for key in path)

@@ -6,6 +6,7 @@ from cldiff.distributed.group import (
     get_rank,
     get_world_size,
     init_process_group,
+    is_available,
     is_initialized,
 )
 from cldiff.distributed.messages import ReduceOp
@@ -19,5 +20,6 @@ __all__ = [
     "get_rank",
     "get_world_size",
     "init_process_group",
+    "is_available",
     "is_initialized",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import importlib.util
 import os
 import sys
 import time
@@ -65,6 +66,7 @@ _group: ProcessGroup | None = None
 
 def init_process_group(
     backend: str | None = None,
+    init_method: str | None = None,
     *,
     world_size: int = -1,
     rank: int = -1,
@@ -79,6 +81,8 @@ def init_process_group(
         raise RuntimeError("init_process_group: the process group has already been started")
     if backend not in _BACKENDS:
         raise ValueError(f"init_process_group: unknown backend {backend!r}; use 'mpi'")
+    if init_method not in (None, "env://"):
+        raise ValueError("init_process_group: mpiexec connects the processes; drop init_method")
     group = ProcessGroup(_import_mpi())
     _abort_on_uncaught_exceptions(group)
     expected = [world_size, *(int(os.environ.get(name, -1)) for name in _LAUNCHERS_SIZES)]
@@ -119,6 +123,11 @@ def current_group() -> ProcessGroup:
     if _group is None:
         raise ValueError("the process group has not been started; call init_process_group() first")
     return _group
+
+
+def is_available() -> bool:
+    """Whether mpi4py is installed."""
+    return importlib.util.find_spec("mpi4py") is not None
 
 
 def is_initialized() -> bool:

@@ -20,6 +20,8 @@ def main() -> None:
     try:
         pixels = read_images(options.images, options.size)
         model, classes = load_model(options.model)
+    except ImportError as error:
+        sys.exit(f"error: {error}; run `pip install 'cldiff[pretrained]'`")
     except (OSError, RuntimeError, ValueError) as error:
         sys.exit(f"error: {error}")
     for path, image in zip(options.images, pixels.split(1), strict=True):

@@ -86,6 +86,8 @@ def main() -> None:
             raise ValueError(f"{options.folder} needs at least {HELD_OUT_EVERY} images")
         pixels = read_images([path for paths in classes.values() for path in paths], options.size)
         model, _ = load_model(options.model)
+    except ImportError as error:
+        sys.exit(f"error: {error}; run `pip install 'cldiff[pretrained]'`")
     except (OSError, RuntimeError, ValueError) as error:
         sys.exit(f"error: {error}")
     print(f"{len(labels):,} images of {len(classes):,} classes")
