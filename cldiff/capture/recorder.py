@@ -82,6 +82,8 @@ class Recorder:
                 self.use(grad)
                 if grad._steps or grad._storage not in self.used:
                     return self.give_up("a gradient is a view of another tensor")
+                if self.used[grad._storage].owner is not None:
+                    return self.give_up("two tensors share one gradient")
                 self.used[grad._storage].owner = tensor
 
     def give_up(self, reason: str) -> None:

@@ -100,6 +100,15 @@ class Replay:
             if grad is None or grad._steps or grad.requires_grad:
                 return None
             storages.append(grad._storage)
+        if self._grad_owners:
+            # The capture took each gradient to share memory with nothing else that it uses.
+            grads = set(storages[len(self._named) :])
+            others = [
+                *storages[: len(self._named)],
+                *(arguments[x]._storage for x in self._positions),
+            ]
+            if len(grads) < len(self._grad_owners) or not grads.isdisjoint(others):
+                return None
         for find in self._gradless:
             if getattr(find(arguments), "_grad", True) is not None:
                 return None
