@@ -102,5 +102,26 @@ def test_memory_stays_flat(name):
     assert int(output_of(start(__file__, name))) < MOST_GROWTH
 
 
+def test_a_lazy_total_does_not_keep_every_batch():
+    double = cldiff.compile(lambda x: x * 2)
+    fixed = batch(1024)
+
+    def replayed_batch():
+        return double(fixed)
+
+    def batch_that_a_read_uploaded():
+        x = batch(1024)
+        (x * 2).numpy()
+        return x
+
+    for next_batch in (replayed_batch, batch_that_a_read_uploaded):
+        cldiff.synchronize()
+        cldiff.reset_peak_memory_stats()
+        before = cldiff.memory_allocated()
+        total = sum(next_batch().sum() for _ in range(40))
+        assert cldiff.max_memory_allocated() - before < MOST_GROWTH
+        assert total.item() >= 40 * 1024 * 256
+
+
 if __name__ == "__main__":
     print(growth(globals()[sys.argv[1]]()))

@@ -20,7 +20,7 @@ from cldiff.tensors.context import FIRST_SWEEP, context
 # Bounds on the pending graph. The tape keeps a recorded graph alive anyway, so its bound is high.
 _MOST_NODES = 2048
 _MOST_RECORDED_NODES = 250_000
-_MOST_HOSTED_BYTES = 8 << 20
+_MOST_HELD_BYTES = 8 << 20
 _LARGEST_TOTAL = 1024
 
 
@@ -36,6 +36,8 @@ class Storage:
     def __init__(self, value: Value) -> None:
         self.version, self.generation = -1, 0
         self.replace(value)
+        if value.op is Op.BUFFER and value.data is not None:
+            _note_arrival(value.data.size)
 
     def replace(self, value: Value) -> None:
         """Hold another value. Whatever was computed from the old one keeps it."""
@@ -124,7 +126,6 @@ def _held_values() -> list[Value]:
 def _submitted() -> None:
     context.pending = [weakref.ref(storage) for storage in _pending_storages()]
     context.next_sweep = 2 * len(context.pending) + FIRST_SWEEP
-    context.hosted_bytes = 0
 
 
 def _connected(value: Value, held: Sequence[Value]) -> list[Value]:
@@ -163,14 +164,23 @@ def _note_hosted(storage: Storage) -> None:
     if len(context.hosted) > context.next_hosted_sweep:
         context.hosted = [weakref.ref(x) for x in _alive(context.hosted) if x.value.op is Op.HOST]
         context.next_hosted_sweep = 2 * len(context.hosted) + FIRST_SWEEP
-    context.hosted_bytes += storage.value.data.nbytes
-    if context.hosted_bytes > _MOST_HOSTED_BYTES:
-        _sweep()
+    _note_arrival(storage.value.data.nbytes)
 
 
-def _sweep() -> None:
+def _note_arrival(byte_count: int) -> None:
+    """Count new data, such as a batch or a replay's result, which a lazy total could keep alive."""
+    context.arrived_bytes += byte_count
+    if context.arrived_bytes > _MOST_HELD_BYTES:
+        context.arrived_bytes = 0
+        _sweep(weigh=True)
+
+
+def _held_bytes(nodes: Sequence[Node]) -> int:
+    return sum(x.size * x.dtype.itemsize for x in nodes if x.op in (Op.HOST, Op.BUFFER))
+
+
+def _sweep(*, weigh: bool = False) -> None:
     """Forget dead tensors, and submit the graph if it has grown past its bounds."""
-    holds_much = context.hosted_bytes > _MOST_HOSTED_BYTES
     if context.capture is None and not context.tracing:
         # This runs in the middle of writes. A lack of memory is left for a read to raise.
         with lock, contextlib.suppress(*OUT_OF_MEMORY):
@@ -179,8 +189,9 @@ def _sweep() -> None:
             # Running totals come first: cutting a model in the middle would need new kernels.
             for values in ([value for value in plain if value.size <= _LARGEST_TOTAL], plain):
                 nodes = walk(values)[0]
-                hosted = sum(node.data.nbytes for node in nodes if node.op is Op.HOST)
-                if len(nodes) > _MOST_NODES or (holds_much and hosted > _MOST_HOSTED_BYTES // 2):
+                if len(nodes) > _MOST_NODES or (
+                    weigh and _held_bytes(nodes) > _MOST_HELD_BYTES // 2
+                ):
                     del nodes
                     submission.compute(values)
             if len(walk(held)[0]) > _MOST_RECORDED_NODES:
