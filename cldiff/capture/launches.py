@@ -30,8 +30,12 @@ class BoundLaunches:
                 kernel = step.command.kernel
                 for index, place in step.buffers:
                     self._buffer_users[place].append((kernel.set_buffer, index))
-                for index, position, _ in step.scalars:
-                    scalar_users[position].append((kernel.set_bytes, index))
+                for index, position, pack in step.scalars:
+                    kernel.set_bytes(index, pack(nodes[position].data))
+                    if nodes[position].arg is not None:
+                        scalar_users[position].append((kernel.set_bytes, index))
+                if step.table:
+                    kernel.set_buffer(step.table[0], step.table[1].handle)
             self._steps.append(step)
         self._scalars = [
             (nodes[at].arg, nodes[at].dtype, users) for at, users in scalar_users.items()

@@ -53,9 +53,8 @@ class Program:
         position = {node: at for at, node in enumerate(nodes)}
         numbers = {position[leaf]: at for at, leaf in enumerate(leaves) if leaf in position}
         replacing = {position[written[at]]: leaf for leaf, at in numbers.items() if at in written}
-        frozen = {at: x.data for at, x in enumerate(nodes) if x.op is Op.SCALAR and not x.arg}
         results = range(len(set(wanted)))
-        request = Request(structure, creation_order(nodes), results, (), frozen, replacing)
+        request = Request(structure, creation_order(nodes), results, (), replacing)
         try:
             plan = self._build(request, nodes)
         except GroupTooLargeError:

@@ -153,7 +153,7 @@ def _expression(
             expression.scalars.add(base.arg)
         elif base.op not in (Op.CONSTANT, Op.IOTA):
             expression.read(base, access)
-        while operand.op in TRANSPARENT and base.op is Op.BUFFER:
+        while operand.op in TRANSPARENT:
             expression.scalars.update(shift.arg for shift in operand.inputs[1:])
             operand = operand.inputs[0]
     return expression

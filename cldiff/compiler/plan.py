@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 # Sizes are built into a plan's kernels once it has run for about this long for each of them.
 _SECONDS_WORTH_A_BUILD = 0.4
+_MOST_SPECIALISATIONS = 8
 
 
 class Argument(NamedTuple):
@@ -116,10 +118,15 @@ class Plan:
             for at, step in enumerate(self.steps)
             if isinstance(step, Launch) and not (step.copied and len(set(step.copied)) == 1)
         }
-        assemblies = {
-            at: assemble(step.label, step.parts, self.target.attributes, specialise=specialise)
-            for at, step in launches.items()
-        }
+        assemblies = {at: self._assemble(step, False) for at, step in launches.items()}
+        if specialise:
+            # An unrolled loop can use one kernel with a great many sizes; it stays as it is.
+            uses = Counter(
+                name for name, _ in {(x.source.name, x.sizes) for x in assemblies.values()}
+            )
+            for at, generic in assemblies.items():
+                if uses[generic.source.name] <= _MOST_SPECIALISATIONS:
+                    assemblies[at] = self._assemble(launches[at], True)
         kernels = queue.programs.kernels(assembly.source for assembly in assemblies.values())
         if any(kernel.group_limit < self.target.group_size for kernel in kernels.values()):
             raise GroupTooLargeError
@@ -135,6 +142,9 @@ class Plan:
                 kernel = kernels[assembly.source.name]
                 built.append(self._bind(step, assembly, kernel, tables.get(sizes)))
         return built
+
+    def _assemble(self, launch: Launch, specialise: bool) -> Assembly:
+        return assemble(launch.label, launch.parts, self.target.attributes, specialise=specialise)
 
     def run(self, queue: Queue, buffers: Sequence[Buffer], nodes: Sequence[Node]) -> None:
         """Enqueue every step, after `prepare`. `nodes` supplies the scalars."""

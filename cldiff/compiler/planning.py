@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,6 @@ from cldiff.compiler.plan import Argument, HostStep, Launch, Plan, Result
 from cldiff.compiler.rewriting import Rewriter
 from cldiff.compiler.scheduling import schedule
 from cldiff.compiler.target import Target
-from cldiff.dtypes import Number
 from cldiff.graph.node import Node
 from cldiff.graph.structure import Structure, walk
 from cldiff.runtime.profiling import Work
@@ -26,24 +26,32 @@ from cldiff.runtime.profiling import Work
 class Request(NamedTuple):
     """What to compute, by position in a structure.
 
-    `results` come out contiguous, and `saved` values in any layout. `frozen` gives the scalars to
-    build into the kernels, and `replacing` the input that each result should overwrite.
+    `results` come out contiguous, and `saved` values in any layout. A plan that is made to be
+    replayed has `replacing`, the input that each result should overwrite.
     """
 
     structure: Structure
     order: Sequence[int]
     results: Sequence[int]
     saved: Sequence[int] = ()
-    frozen: Mapping[int, Number] | None = None
     replacing: Mapping[int, int] | None = None
 
 
 def make_plan(request: Request, target: Target) -> Plan:
     """Compile a graph."""
-    rewriter, entries = Rewriter(target), request.structure.entries
-    frozen = (request.frozen or {}).items()
-    known = {at: rewriter.constant(number, *entries[at][1:3]) for at, number in frozen}
-    copies = rewriter.copy(request.structure, request.order, known)
+    # Planning makes many objects and little garbage, so collecting would only rescan them.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _make_plan(request, target)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _make_plan(request: Request, target: Target) -> Plan:
+    rewriter = Rewriter(target)
+    copies = rewriter.copy(request.structure, request.order, {})
     wanted = {at: rewriter.stored(copies[at]) for at in (*request.results, *request.saved)}
     wanted = {at: node for at, node in wanted.items() if node.size}
     outputs = dict.fromkeys(map(memory.buffer_under, wanted.values()))
@@ -60,7 +68,7 @@ def make_plan(request: Request, target: Target) -> Plan:
         for group in sorted(groups, key=lambda group: group.level)
         if group.members[0].op is not Op.HOST_STEP
     }
-    launches = schedule(groups, tasks, target)
+    launches = schedule(groups, tasks, target, replayed=request.replacing is not None)
 
     replacing = None
     if request.replacing is not None:

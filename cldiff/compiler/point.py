@@ -58,7 +58,8 @@ class Point:
     def _bind_lanes(self, lanes: Lanes, first: Term) -> None:
         variable, count, aligned = lanes
         scale = count if aligned else 1
-        start = Variable(-(-variable.size // scale))
+        # A loop shorter than one vector gets the same text as a long one, and so the same build.
+        start = Variable(max(-(-variable.size // scale), 2 if lanes.overruns else 1))
         self._by_lane = {variable: Index.of(start) * scale + Index.of(self._lane)}
         self._atoms[start] = first >> (scale.bit_length() - 1) if aligned else first
         self._atoms[self._lane] = ramp(count, self.routine.index_dtype)

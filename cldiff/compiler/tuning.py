@@ -53,10 +53,12 @@ def reduction_parts(target: Target, shape: Shape, axes: Sequence[int]) -> int:
 def team_size(target: Target, results: int, steps: int, along_rows: bool) -> int:
     """Return how many of a GPU's work items share each of `results` reductions."""
     crowded = results >= 2 * target.compute_units * target.group_size
-    if steps <= 16 or (crowded and not along_rows):
-        return 4 if along_rows and steps > 4 else 1
     if along_rows:
+        if steps <= 16 and results >= 8 * target.compute_units:
+            return 1 if steps <= 4 else 4
         return 32 if steps <= 256 else target.group_size
+    if steps <= 16 or crowded:
+        return 1
     # With few results, the time is that of one item's chain of loads.
     few = results < 8 * target.compute_units
     return target.group_size if results == 1 else 128 if few and steps > 512 else 32

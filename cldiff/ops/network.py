@@ -90,7 +90,7 @@ def softmax_of(x: Value, axes: tuple[int, ...], *, masked_rows: bool = False) ->
     with recording(False):
         largest = reduce(Op.MAX, x, axes)
         exponentials = (x - largest).apply(Op.EXP)
-        result = exponentials / reduce(Op.ADD, exponentials, axes)
+        result = exponentials * (1 / reduce(Op.ADD, exponentials, axes))
         if masked_rows:
             result = select(largest.equals(-math.inf), 0, result)
     return with_rule(result, _softmax_gradient, x, arg=axes)

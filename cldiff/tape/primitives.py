@@ -71,14 +71,17 @@ def take_slice(x: Value, axis: int, start: int, length: int, step: int = 1) -> V
     if shape == x.shape and step == 1:
         return x
     result = make(Op.SLICE, (x,), shape, x.dtype, steps)
-    base = x
-    while base.op in VIEWS or base.op is Op.IDENTITY:
-        base = base.inputs[0]
-    if base.op in (Op.BUFFER, Op.HOST) and base.data is not None and step > 0:
-        # With its start as an input, each batch of a data set has the same plan.
+    if step > 0 and (length * _MOST_FUSED_PIECES < x.shape[axis] or _is_stored(x)):
+        # With its start as an input, each batch of a data set or step of a sequence is alike.
         result.inputs = (x, scalar(start, index_dtype(x.shape[axis])))
         result.arg = steps._replace(start=0)
     return result
+
+
+def _is_stored(x: Value) -> bool:
+    while x.op in VIEWS or x.op is Op.IDENTITY:
+        x = x.inputs[0]
+    return x.op in (Op.BUFFER, Op.HOST) and x.data is not None
 
 
 def pad(x: Value, axis: int, start: int, size: int, step: int = 1, padding: Number = 0) -> Value:
