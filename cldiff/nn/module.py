@@ -24,6 +24,7 @@ class Module(State, Hooks):
     _shown: tuple[str, ...] = ()
 
     def _undefined_forward(self, *arguments: Any, **keywords: Any) -> Any:
+        """Compute the output. Every subclass defines this."""
         raise NotImplementedError(
             f'Module [{type(self).__name__}] is missing the required "forward" function'
         )

@@ -345,7 +345,12 @@ def outcome(library, layer, given):
     return {name: x.detach().numpy() for name, x in found.items()}
 
 
-@pytest.mark.parametrize("name", CASES)
+MANY_KERNELS = ("lstm", "packed gru", "transformer")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in MANY_KERNELS)) for x in CASES]
+)
 def test_a_layer_agrees(name):
     build, *inputs = CASES[name]
     torch.manual_seed(0)

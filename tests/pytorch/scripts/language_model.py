@@ -47,5 +47,5 @@ for _ in range(4):
         history.append(loss.item())
     scheduler.step()
 
-# In nats a letter. A model that sees only the last letter cannot get below 0.9.
+# In nats a letter. A model that sees only the last letter cannot get below 0.96.
 before, after = history[0], sum(history[-5:]) / 5
