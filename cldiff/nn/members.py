@@ -205,7 +205,7 @@ class Members:
 
 
 def _is_same_setting(new: object, old: Any) -> bool:
-    if type(new) is not type(old):
+    if new.__class__ is not old.__class__:
         return False
     if isinstance(new, tuple):
         return len(new) == len(old) and all(map(_is_same_setting, new, old))
