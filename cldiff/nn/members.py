@@ -204,8 +204,8 @@ class Members:
         return member
 
 
-def _is_same_setting(new: object, old: Any) -> bool:
-    if new.__class__ is not old.__class__:
+def _is_same_setting(new: Any, old: Any) -> bool:
+    if type(new) is not type(old):
         return False
     if isinstance(new, tuple):
         return len(new) == len(old) and all(map(_is_same_setting, new, old))
