@@ -34,6 +34,9 @@ LEFT_OUT = {"bfloat16", "half", "char", "short", "nn.functional.silu.complex", "
 SPELLINGS = {
     "__rdiv__": lambda x, other: other / x,
     "einsum": lambda operands, equation: cldiff.einsum(equation, operands),
+    "nn.functional.embedding": lambda weight, index, **options: cldiff.nn.functional.embedding(
+        index, weight, **options
+    ),
     "where": lambda x, condition, other: cldiff.where(condition, x, other),
     "zero_": lambda x: x.clone().zero_(),
 }
@@ -121,7 +124,8 @@ def run_both(entry, sample):
     theirs = leaves(entry(sample.input, *sample.args, **sample.kwargs))
     pairs = [("number of results", len(ours), len(theirs))]
     pairs += [("result", *pair) for pair in zip(ours, theirs, strict=False)]
-    pairs += [("argument afterwards", mine, other) for other, mine in tensors.items()]
+    # Samples share tensors, so a later one may change these before they are compared.
+    pairs += [("argument afterwards", mine, other.clone()) for other, mine in tensors.items()]
     tracked = [
         (mine, other)
         for mine, other in zip(ours, theirs, strict=False)
@@ -131,7 +135,7 @@ def run_both(entry, sample):
     if tracked and inputs:
         ours, theirs = zip(*tracked, strict=True)
         incoming = [torch.randn(x.shape, dtype=x.dtype) for x in theirs]
-        expected = gradients(torch, theirs, inputs, incoming)
+        expected = gradients(torch, [x.cpu() for x in theirs], inputs, incoming)
         found = gradients(cldiff, ours, *translate((inputs, incoming), tensors))
         pairs += [("gradient", *pair) for pair in zip(found, expected, strict=True)]
     return pairs
@@ -143,7 +147,7 @@ def difference(ours, theirs):
         return None if type(ours) is type(theirs) and ours == theirs else f"{ours!r} != {theirs!r}"
     if not isinstance(ours, cldiff.Tensor):
         return f"{ours!r} is not a tensor"
-    found, expected = ours.detach().numpy(), theirs.detach().clone().numpy()
+    found, expected = ours.detach().cpu().numpy(), theirs.detach().clone().cpu().numpy()
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
         return f"{found.dtype}{found.shape} != {expected.dtype}{expected.shape}"
     close = found == expected
