@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cldiff import dtypes
-from cldiff.builder.functions import rebuild
+from cldiff.builder.functions import divide_avoiding_zero, rebuild
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, literal, maximum, minimum, post_order, ramp, select, vector
@@ -147,7 +147,10 @@ class Point:
         if term.op is Op.REQUIRE:
             self._report(term.detail, *operands)
             return operands[0]
-        trusted = self.draft.target.trusted_functions
+        target = self.draft.target
+        if term.op is Op.DIV and term.dtype is dtypes.float32 and target.divides_zero_slowly:
+            return divide_avoiding_zero(*operands)
+        trusted = target.trusted_functions
         return rebuild(term, operands, trust_driver=trusted) if operands else term
 
     def _locate(self, position: Position) -> tuple[Index, int | None]:

@@ -37,6 +37,8 @@ class Target:
     tensor_cores: bool = False
     # Whether the driver's exp, log and the like are known to be accurate, and alike in all lanes.
     trusted_functions: bool = False
+    # Whether a zero dividend sends float division down a much slower path.
+    divides_zero_slowly: bool = False
 
     @property
     def group_size(self) -> int:
@@ -114,6 +116,7 @@ def _target(device: Device, choice: str, allow_tf32: bool) -> Target:
         attributes=_attribute_text(attributes),
         tensor_cores=allow_tf32 and is_nvidia and handle.compute_capability_major_nv >= 8,
         trusted_functions=is_nvidia,
+        divides_zero_slowly=is_nvidia,
     )
 
 

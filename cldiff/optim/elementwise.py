@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
+from operator import itemgetter
 from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from cldiff.builder.ops import Op
 from cldiff.graph.node import next_serial
+from cldiff.dtypes import DType
 from cldiff.ops.tensor import Tensor
 from cldiff.optim.optimizer import Group, Optimizer, Parameters
 from cldiff.runtime.buffers import OUT_OF_MEMORY
@@ -20,10 +21,11 @@ from cldiff.tape.value import Value, recording
 from cldiff.tensors import storage
 from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap, wrap, write
-from cldiff.tensors.live import advance, guard, live, number_value
+from cldiff.tensors.live import advance, guard, live_values
 
 # Settings that only choose among PyTorch's implementations.
 _HINTS = ("foreach", "fused", "capturable")
+_STEP = itemgetter("step")
 
 
 class ElementwiseOptimizer(Optimizer, replayable=True):
@@ -96,7 +98,7 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
                 cohorts.setdefault((state["step"], parameter.dtype), []).append(parameter)
         for cohort in cohorts.values():
             states = [self.state[parameter] for parameter in cohort]
-            numbers = [number_value(x, cohort[0].dtype) for x in self._advance(group, states)]
+            numbers = self._advance(group, states, cohort[0].dtype)
             settings = (self._update, len(names), on)
             for parameter, state in zip(cohort, states, strict=True):
                 tensors = [parameter, *(state[name] for name in names)]
@@ -106,14 +108,11 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
                 ):
                     write(tensor, new)
 
-    def _advance(self, group: Group, states: Sequence[dict[str, Any]]) -> Sequence[Any]:
+    def _advance(self, group: Group, states: Sequence[dict[str, Any]], dtype: DType) -> list[Value]:
         """Count a step, and return the coefficients for it."""
-        guard(lambda: len({state["step"] for state in states}))
+        guard(lambda: len({*map(_STEP, states)}))
         read_step, *_ = (advance(state, "step") for state in states)
-        if context.capture is None:
-            return self._coefficients(group, read_step())
-        numbers = live(lambda: self._coefficients(group, read_step()))
-        return [live(functools.partial(_item, numbers, at)) for at in range(len(numbers.value))]
+        return live_values(lambda: self._coefficients(group, read_step()), dtype)
 
     def _prepared_state(self, parameter: Tensor, names: Sequence[str]) -> dict[str, Any]:
         state = self.state[parameter]
@@ -142,10 +141,6 @@ def _cancel(value: Value, start: int) -> bool:
         if node.serial > start:
             stack += node.inputs
     return value.serial > start and value.op is not Op.BUFFER
-
-
-def _item(numbers: Any, position: int) -> float:
-    return float(numbers.value[position])
 
 
 def _apply(values: Sequence[Value], settings: Any) -> Sequence[Value]:

@@ -6,7 +6,7 @@ Outside a capture they cost nothing: a number is just a number, and a guard does
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, MutableMapping
+from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from typing import Any
 
 from cldiff.builder.ops import Op
@@ -112,6 +112,26 @@ def number_value(number: Number | Live, dtype: DType, shape: Shape = ()) -> Valu
     return Value(
         Op.SCALAR, (), shape, dtype, lambda: number.value, None, dtype.convert(number.value)
     )
+
+
+def live_values(read: Callable[[], Sequence[Number]], dtype: DType) -> list[Value]:
+    """Like `number_value` of `live`, for several numbers that one call works out."""
+    numbers = live(read)
+    if not isinstance(numbers, Live):
+        return [scalar(number, dtype) for number in numbers]
+    together: Any = numbers
+    return [
+        Value(
+            Op.SCALAR,
+            (),
+            (),
+            dtype,
+            lambda at=at: current(together.value[at]),
+            None,
+            dtype.convert(x),
+        )
+        for at, x in enumerate(together.value)
+    ]
 
 
 def host_step(function: Callable[[Array], Array], x: Value) -> Value:
