@@ -1,23 +1,206 @@
 """Arrays with automatic differentiation, spelled like PyTorch, on any OpenCL device."""
 
-from cldiff import autograd as autograd
-from cldiff import errors as errors
-from cldiff.autograd.modes import enable_grad as enable_grad
-from cldiff.autograd.modes import inference_mode as inference_mode
-from cldiff.autograd.modes import is_grad_enabled as is_grad_enabled
-from cldiff.autograd.modes import no_grad as no_grad
-from cldiff.autograd.modes import set_grad_enabled as set_grad_enabled
+# The lists are packed, since a name a line would run to seven hundred lines.
+# ruff: noqa: I001, RUF022
+# fmt: off
+
+from math import e, inf, nan, pi
+
+from cldiff import (
+    accelerator, autograd, backends, cuda, distributed, distributions, errors, kernel, linalg, nn,
+    optim, testing, utils,
+)
+from cldiff.autograd.debugging import debug_mode, is_anomaly_enabled
+from cldiff.autograd.modes import (
+    enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled,
+)
+from cldiff.backends import (
+    are_deterministic_algorithms_enabled, get_num_threads, set_num_threads,
+    use_deterministic_algorithms,
+)
 from cldiff.capture import compile as compile
-from cldiff.compiler.target import get_float32_matmul_precision as get_float32_matmul_precision
-from cldiff.compiler.target import set_float32_matmul_precision as set_float32_matmul_precision
-from cldiff.ops.tensor import Tensor as Tensor
-from cldiff.runtime.devices import devices as devices
-from cldiff.runtime.devices import get_default_device as get_default_device
-from cldiff.runtime.devices import set_default_device as set_default_device
-from cldiff.runtime.profiling import profile as profile
-from cldiff.tensors.storage import synchronize as synchronize
-from cldiff._api_math import *
-from cldiff._api_structure import *
-from cldiff._api_nn import *
-from cldiff._api_kernel import *
-from cldiff._api_saving import *
+from cldiff.checkpoints import load, save
+from cldiff.compiler.target import get_float32_matmul_precision, set_float32_matmul_precision
+from cldiff.dtypes import (
+    DType as dtype, bool_ as _bool, float32, float64, int32, int64, promote_types, uint8,
+)
+from cldiff.ops.affine import affine_view, scale, translate
+from cldiff.ops.arguments import get_default_dtype, result_type, set_default_dtype
+from cldiff.ops.arithmetic import (
+    add, addcdiv, addcmul, atan2, copysign, div, floor_divide, fmod, hypot, lerp, logaddexp, mul,
+    pow as pow, remainder, rsub, sub, true_divide, xlogy,
+)
+from cldiff.ops.choosing import (
+    clamp, clamp_max, clamp_min, fmax, fmin, heaviside, masked_fill, maximum, minimum, nan_to_num,
+    where,
+)
+from cldiff.ops.comparison import (
+    allclose, bitwise_and, bitwise_left_shift, bitwise_not, bitwise_or, bitwise_right_shift,
+    bitwise_xor, eq, equal, ge, gt, isclose, le, logical_and, logical_not, logical_or, logical_xor,
+    lt, ne,
+)
+from cldiff.ops.construction import (
+    BoolTensor, ByteTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor, as_tensor, from_numpy,
+    tensor,
+)
+from cldiff.ops.conversion import clone, fill
+from cldiff.ops.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from cldiff.ops.counting import bincount, isin, quantile, unique
+from cldiff.ops.creation import (
+    arange, empty, empty_like, eye, full, full_like, linspace, logspace, ones, ones_like,
+    scalar_tensor, zeros, zeros_like,
+)
+from cldiff.ops.diagonals import (
+    diag, diag_embed, diagflat, diagonal, tril, tril_indices, triu, triu_indices,
+)
+from cldiff.ops.einsum import einsum
+from cldiff.ops.extremes import amax, amin, aminmax, argmax, argmin, max as max, min as min
+from cldiff.ops.gathering import (
+    argwhere, gather, index_select, masked_select, nonzero, take, take_along_dim, unravel_index,
+)
+from cldiff.ops.generators import (
+    Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state,
+)
+from cldiff.ops.indexing import index_put, index_put_
+from cldiff.ops.inspection import (
+    is_complex, is_floating_point, is_nonzero, is_tensor, numel, set_printoptions,
+)
+from cldiff.ops.interop import from_pyopencl, fusion_barrier
+from cldiff.ops.joining import (
+    block_diag, cartesian_prod, cat, column_stack, dstack, hstack, meshgrid, stack, vstack,
+)
+from cldiff.ops.limits import finfo, iinfo
+from cldiff.ops.matrix import matmul
+from cldiff.ops.multinomial import multinomial
+from cldiff.ops.network import log_softmax, relu, softmax
+from cldiff.ops.options import MemoryFormat as _MemoryFormat, bfloat16, float16, int16, int8
+from cldiff.ops.products import (
+    addmm, addmv, baddbmm, bmm, cdist, cross, dot, inner, kron, mm, mv, outer, tensordot, trace,
+)
+from cldiff.ops.random import (
+    bernoulli, normal, rand, rand_like, randint, randint_like, randn, randn_like, randperm,
+)
+from cldiff.ops.rearranging import flip, fliplr, flipud, repeat_interleave, roll, rot90, tile
+from cldiff.ops.reductions import (
+    all as all, any as any, count_nonzero, logsumexp, mean, nanmean, nansum, prod, sum as sum,
+)
+from cldiff.ops.scans import cummax, cummin, cumprod, cumsum, diff
+from cldiff.ops.scattering import (
+    diagonal_scatter, index_add, index_copy, index_fill, masked_scatter, put, scatter, scatter_add,
+    scatter_reduce, select_scatter, slice_scatter,
+)
+from cldiff.ops.sorting import argsort, bucketize, kthvalue, median, searchsorted, sort, topk
+from cldiff.ops.splitting import (
+    chunk, dsplit, hsplit, narrow, split, split_with_sizes, tensor_split, unbind, vsplit,
+)
+from cldiff.ops.statistics import dist, norm, std, std_mean, var, var_mean
+from cldiff.ops.tensor import Tensor
+from cldiff.ops.unary import (
+    absolute, acos, acosh, asin, asinh, atan, atanh, ceil, cos, cosh, deg2rad, erf, erfc, exp, exp2,
+    expm1, floor, frac, isfinite, isinf, isnan, isneginf, isposinf, log, log10, log1p, log2, logit,
+    neg, positive, rad2deg, reciprocal, round as round, rsqrt, sigmoid, sign, signbit, sin, sinc,
+    sinh, sqrt, square, tan, tanh, trunc,
+)
+from cldiff.ops.views import (
+    adjoint, atleast_1d, atleast_2d, atleast_3d, broadcast_shapes, broadcast_tensors, broadcast_to,
+    flatten, movedim, permute, ravel, reshape, select, squeeze, swapaxes, t, transpose, unflatten,
+    unsqueeze,
+)
+from cldiff.runtime.devices import Device as device, devices, get_default_device, set_default_device
+from cldiff.runtime.exchange import DeviceBuffer, command_queue
+from cldiff.runtime.memory import (
+    empty_cache, max_memory_allocated, memory_allocated, reset_peak_memory_stats,
+)
+from cldiff.runtime.profiling import profile
+from cldiff.tensors.core import Size
+from cldiff.tensors.storage import synchronize
+
+contiguous_format = _MemoryFormat.contiguous_format
+preserve_format = _MemoryFormat.preserve_format
+channels_last = _MemoryFormat.channels_last
+
+# PyTorch's other spellings.
+bool = _bool
+int = int32
+long = int64
+float = float32
+double = float64
+half = float16
+short = int16
+abs = absolute
+arccos = acos
+arccosh = acosh
+arcsin = asin
+arcsinh = asinh
+arctan = atan
+arctan2 = atan2
+arctanh = atanh
+clip = clamp
+concat = concatenate = cat
+divide = div
+fix = trunc
+greater = gt
+greater_equal = ge
+less = lt
+less_equal = le
+moveaxis = movedim
+multiply = mul
+negative = neg
+not_equal = ne
+row_stack = vstack
+sgn = sign
+subtract = sub
+swapdims = transpose
+
+# A star import must not hide Python's own names, so `sum`, `float` and the like are left out.
+# Type checkers take those as exported from `sum as sum` above.
+__all__ = [
+    "BoolTensor", "ByteTensor", "DeviceBuffer", "DoubleTensor", "FloatTensor", "Generator",
+    "IntTensor", "LongTensor", "Size", "Tensor", "absolute", "accelerator", "acos", "acosh", "add",
+    "addcdiv", "addcmul", "addmm", "addmv", "adjoint", "affine_view", "allclose", "amax", "amin",
+    "aminmax", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
+    "are_deterministic_algorithms_enabled", "argmax", "argmin", "argsort", "argwhere", "as_tensor",
+    "asin", "asinh", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d", "autograd",
+    "backends", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift",
+    "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm",
+    "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cartesian_prod", "cat",
+    "cdist", "ceil", "channels_last", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone",
+    "column_stack", "command_queue", "concat", "concatenate", "contiguous_format", "conv1d",
+    "conv2d", "conv_transpose1d", "conv_transpose2d", "copysign", "cos", "cosh", "count_nonzero",
+    "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum", "debug_mode", "default_generator",
+    "deg2rad", "device", "devices", "diag", "diag_embed", "diagflat", "diagonal",
+    "diagonal_scatter", "diff", "dist", "distributed", "distributions", "div", "divide", "dot",
+    "double", "dsplit", "dstack", "dtype", "e", "einsum", "empty", "empty_cache", "empty_like",
+    "enable_grad", "eq", "equal", "erf", "erfc", "errors", "exp", "exp2", "expm1", "eye", "fill",
+    "finfo", "fix", "flatten", "flip", "fliplr", "flipud", "float16", "float32", "float64", "floor",
+    "floor_divide", "fmax", "fmin", "fmod", "frac", "from_numpy", "from_pyopencl", "full",
+    "full_like", "fusion_barrier", "gather", "ge", "get_default_device", "get_default_dtype",
+    "get_float32_matmul_precision", "get_num_threads", "get_rng_state", "greater", "greater_equal",
+    "gt", "half", "heaviside", "hsplit", "hstack", "hypot", "iinfo", "index_add", "index_copy",
+    "index_fill", "index_put", "index_put_", "index_select", "inf", "inference_mode",
+    "initial_seed", "inner", "int16", "int32", "int64", "int8", "is_anomaly_enabled", "is_complex",
+    "is_floating_point", "is_grad_enabled", "is_nonzero", "is_tensor", "isclose", "isfinite",
+    "isin", "isinf", "isnan", "isneginf", "isposinf", "kernel", "kron", "kthvalue", "le", "lerp",
+    "less", "less_equal", "linalg", "linspace", "load", "log", "log10", "log1p", "log2",
+    "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logit",
+    "logspace", "logsumexp", "long", "lt", "manual_seed", "masked_fill", "masked_scatter",
+    "masked_select", "matmul", "max_memory_allocated", "maximum", "mean", "median",
+    "memory_allocated", "meshgrid", "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial",
+    "multiply", "mv", "nan", "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg", "negative",
+    "nn", "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones", "ones_like",
+    "optim", "outer", "permute", "pi", "positive", "preserve_format", "prod", "profile",
+    "promote_types", "put", "quantile", "rad2deg", "rand", "rand_like", "randint", "randint_like",
+    "randn", "randn_like", "randperm", "ravel", "reciprocal", "relu", "remainder",
+    "repeat_interleave", "reset_peak_memory_stats", "reshape", "result_type", "roll", "rot90",
+    "row_stack", "rsqrt", "rsub", "save", "scalar_tensor", "scale", "scatter", "scatter_add",
+    "scatter_reduce", "searchsorted", "seed", "select", "select_scatter", "set_default_device",
+    "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
+    "set_printoptions", "set_rng_state", "sgn", "short", "sigmoid", "sign", "signbit", "sin",
+    "sinc", "sinh", "slice_scatter", "softmax", "sort", "split", "split_with_sizes", "sqrt",
+    "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "swapaxes", "swapdims",
+    "synchronize", "t", "take", "take_along_dim", "tan", "tanh", "tensor", "tensor_split",
+    "tensordot", "testing", "tile", "topk", "trace", "translate", "transpose", "tril",
+    "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8", "unbind", "unflatten",
+    "unique", "unravel_index", "unsqueeze", "use_deterministic_algorithms", "utils", "var",
+    "var_mean", "vsplit", "vstack", "where", "xlogy", "zeros", "zeros_like",
+]
