@@ -10,7 +10,8 @@ ROOT = Path(__file__).parent.parent
 
 def start(*arguments, launcher=(), **environment):
     """Start Python with these arguments, and with these variables added to the environment."""
-    paths = os.pathsep.join(map(str, [ROOT, ROOT / "tests", ROOT / "tests" / "properties"]))
+    folders = [ROOT, ROOT / "tests", os.environ.get("PYTHONPATH")]
+    paths = os.pathsep.join(str(folder) for folder in folders if folder)
     changes = {name: str(value) for name, value in environment.items()}
     return subprocess.Popen(
         [*launcher, sys.executable, *arguments],

@@ -46,6 +46,9 @@ def test_out_of_memory_loses_nothing(small_device):
     huge = kept[:, None] * cldiff.ones(MEBIBYTE)
     with pytest.raises(errors.MemObjectAllocationFailure, match="out of memory"):
         huge.numpy()
+    cldiff.synchronize()
+    with pytest.raises(errors.MemObjectAllocationFailure):
+        huge.numpy()
     assert kept.tolist() == [2, 4]
     assert (kept * 2).tolist() == [4, 8]
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from cldiff import errors
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.devices import Device, devices, get_default_device
 from cldiff.runtime.driver import DriverError, cl, translate
@@ -171,11 +172,16 @@ def _check_layout(array: Any, device: Device) -> None:
         array.offset or not isinstance(memory, cl.MemoryObjectHolder)
     ):
         raise ValueError(f"from_pyopencl: this part of a {type(memory).__name__} cannot be shared")
-    if memory.get_info(cl.mem_info.FLAGS) & cl.mem_flags.USE_HOST_PTR:
-        # Kernels load whole vectors, which a CPU cannot do from just any address.
-        alignment = device.handle.mem_base_addr_align // 8
-        if memory.get_host_array((1,), np.uint8).ctypes.data % alignment:
-            raise ValueError(f"from_pyopencl: host memory must be aligned to {alignment} bytes")
+    # Kernels load whole vectors, which need aligned addresses. Not every driver checks.
+    alignment = device.handle.mem_base_addr_align // 8
+    if offset := (array.offset + memory.get_info(cl.mem_info.OFFSET)) % alignment:
+        raise errors.MisalignedSubBufferOffset(
+            f"from_pyopencl: the array starts {offset} bytes past a multiple of {alignment} "
+            "(MISALIGNED_SUB_BUFFER_OFFSET); copy it first"
+        )
+    on_host = memory.get_info(cl.mem_info.FLAGS) & cl.mem_flags.USE_HOST_PTR
+    if on_host and memory.get_host_array((1,), np.uint8).ctypes.data % alignment:
+        raise ValueError(f"from_pyopencl: host memory must be aligned to {alignment} bytes")
 
 
 def _array_class() -> Any:

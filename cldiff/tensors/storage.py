@@ -6,13 +6,13 @@ import contextlib
 import weakref
 from collections.abc import Iterable, Sequence
 
+from cldiff import errors
 from cldiff.builder.ops import Op
 from cldiff.compiler import submission
 from cldiff.graph.host import Array, host_array
 from cldiff.graph.node import Node
 from cldiff.graph.structure import walk
-from cldiff.runtime.buffers import OUT_OF_MEMORY
-from cldiff.runtime.devices import open_queues
+from cldiff.runtime.devices import Device, open_queues
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.context import FIRST_SWEEP, context
@@ -72,11 +72,11 @@ def compute(value: Value) -> None:
         held = _held_values()
         together = _connected(value, held) if held else [value]
         try:
-            submission.compute(together, value.device)
-        except OUT_OF_MEMORY:
+            _enqueue(together, value.device)
+        except errors.OpenCLError:
             if len(together) == 1:
                 raise
-            submission.compute([value], value.device)
+            _enqueue([value], value.device)
         _submitted()
 
 
@@ -84,7 +84,7 @@ def submit() -> None:
     """Enqueue the work for every pending value that a tensor holds."""
     if context.capture is None:
         with lock:
-            submission.compute(_held_values())
+            _enqueue(_held_values())
             _submitted()
 
 
@@ -100,6 +100,16 @@ def synchronize() -> None:
         context.hosted = []
         for queue in open_queues():
             queue.finish()
+
+
+def _enqueue(values: Sequence[Value], device: Device | None = None) -> None:
+    """Compute values. If that fails, only a read tries them again, so other work can go on."""
+    try:
+        submission.compute(values, device)
+    except Exception:
+        failed = set(values)
+        context.pending = [weakref.ref(x) for x in _pending_storages() if x.value not in failed]
+        raise
 
 
 def _read_during_capture(value: Value) -> Array:
@@ -182,8 +192,8 @@ def _held_bytes(nodes: Sequence[Node]) -> int:
 def _sweep(*, weigh: bool = False) -> None:
     """Forget dead tensors, and submit the graph if it has grown past its bounds."""
     if context.capture is None and not context.tracing:
-        # This runs in the middle of writes. A lack of memory is left for a read to raise.
-        with lock, contextlib.suppress(*OUT_OF_MEMORY):
+        # This runs in the middle of writes. A failure is left for a read to raise.
+        with lock, contextlib.suppress(errors.OpenCLError):
             held = _held_values()
             plain = [value for value in held if value.record is None]
             # Running totals come first: cutting a model in the middle would need new kernels.
@@ -193,7 +203,7 @@ def _sweep(*, weigh: bool = False) -> None:
                     weigh and _held_bytes(nodes) > _MOST_HELD_BYTES // 2
                 ):
                     del nodes
-                    submission.compute(values)
+                    _enqueue(values)
             if len(walk(held)[0]) > _MOST_RECORDED_NODES:
-                submission.compute(held)
+                _enqueue(held)
     _submitted()
