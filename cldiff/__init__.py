@@ -154,6 +154,8 @@ swapdims = transpose
 
 # A star import must not hide Python's own names, so `sum`, `float` and the like are left out.
 # Type checkers take those as exported from `sum as sum` above.
+__version__ = "0.1.0"
+
 __all__ = [
     "BoolTensor", "ByteTensor", "DeviceBuffer", "DoubleTensor", "FloatTensor", "Generator",
     "IntTensor", "LongTensor", "Size", "Tensor", "absolute", "accelerator", "acos", "acosh", "add",

@@ -11,8 +11,8 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.ops.arguments import as_value, assign, normalize_dim, require_tensor, wrap_like
 from cldiff.ops.matrix import require_same_dtype
-from cldiff.tape.primitives import contract, reduce, reshape
-from cldiff.tape.value import Value, recording, scalar, select, with_rule
+from cldiff.tape.primitives import contract, mean, reduce, reshape
+from cldiff.tape.value import Value, recording, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.fusing import one_node
 
@@ -155,17 +155,12 @@ def standardize(x: Value, axes: tuple[int, ...], eps: float) -> Value:
     return with_rule(result, _standardize_gradient, x, arg=(axes, eps))
 
 
-def _mean(x: Value, axes: Sequence[int]) -> Value:
-    count = scalar(math.prod(x.shape[axis] for axis in axes), x.dtype)
-    return reduce(Op.ADD, x, axes) / count
-
-
 def _centre_and_scale(x: Value, axes: Sequence[int], eps: float) -> tuple[Value, Value]:
-    centred = x - _mean(x, axes)
-    return centred, 1 / (_mean(centred * centred, axes) + eps).apply(Op.SQRT)
+    centred = x - mean(x, axes)
+    return centred, 1 / (mean(centred * centred, axes) + eps).apply(Op.SQRT)
 
 
 def _standardize_gradient(grad: Value, result: Value, x: Value, settings: Any) -> tuple[Value]:
     axes, eps = settings
     scale = _centre_and_scale(x, axes, eps)[1]
-    return ((grad - _mean(grad, axes) - result * _mean(grad * result, axes)) * scale,)
+    return ((grad - mean(grad, axes) - result * mean(grad * result, axes)) * scale,)

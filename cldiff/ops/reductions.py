@@ -12,8 +12,9 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.ops.arguments import floating, normalize_dims, require_tensor
 from cldiff.ops.options import wrap_copy
+from cldiff.tape import primitives
 from cldiff.tape.primitives import reduce, reshape
-from cldiff.tape.value import Value, scalar, select, with_rule
+from cldiff.tape.value import Value, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
 
 if TYPE_CHECKING:
@@ -82,11 +83,6 @@ def total(x: Value, axes: Axes) -> Value:
     return reduce(Op.MAX if x.dtype is dtypes.bool_ else Op.ADD, x, axes)
 
 
-def average(x: Value, axes: Axes) -> Value:
-    """Return the mean along axes, which keep size 1."""
-    return reduce(Op.ADD, x, axes) / scalar(count_of(x, axes), x.dtype)
-
-
 @along_dims
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
@@ -113,7 +109,7 @@ def mean(
     """Average the elements along `dim`, or all of them."""
     x = floats_only("mean", input, dtype)
     axes = axes_of("mean", x, dim)
-    return finish(average(x, axes), axes, keepdim)
+    return finish(primitives.mean(x, axes), axes, keepdim)
 
 
 @along_dims

@@ -12,13 +12,13 @@ from cldiff.ops.reductions import (
     Axes,
     Dims,
     along_dims,
-    average,
     axes_of,
     count_of,
     finish,
     floats_only,
     total,
 )
+from cldiff.tape import primitives
 from cldiff.tape.primitives import reduce
 from cldiff.tape.rules import sign
 from cldiff.tape.value import Value, scalar, select, with_rule
@@ -49,7 +49,7 @@ def _moments(
         raise TypeError(f"{operation}: give either unbiased or correction, not both")
     x = floats_only(operation, input)
     axes = axes_of(operation, x, dim)
-    mean = average(x, axes)
+    mean = primitives.mean(x, axes)
     deviation = x - mean
     freedom = scalar(max(count_of(x, axes) - float(correction), 0), x.dtype)
     return total(deviation * deviation, axes) / freedom, mean, axes

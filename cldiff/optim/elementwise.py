@@ -9,8 +9,8 @@ from typing import Any, ClassVar, cast
 import numpy as np
 
 from cldiff.builder.ops import Op
-from cldiff.graph.node import next_serial
 from cldiff.dtypes import DType
+from cldiff.graph.node import next_serial
 from cldiff.ops.tensor import Tensor
 from cldiff.optim.optimizer import Group, Optimizer, Parameters
 from cldiff.runtime.buffers import OUT_OF_MEMORY

@@ -110,6 +110,11 @@ def reduce(op: Op, x: Value, axes: Sequence[int]) -> Value:
     return make(Op.REDUCE, (x,), shape, x.dtype, Reduction(op, tuple(sorted(axes))))
 
 
+def mean(x: Value, axes: Sequence[int]) -> Value:
+    """Average along axes, which keep size 1."""
+    return reduce(Op.ADD, x, axes) / scalar(math.prod(x.shape[axis] for axis in axes), x.dtype)
+
+
 def sum_to(x: Value, shape: Shape) -> Value:
     """Undo a broadcast from `shape` by summing."""
     aligned = (1,) * (len(x.shape) - len(shape)) + shape

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,12 +62,6 @@ def spread(operation: str, name: str, sizes: Any, count: int) -> tuple[Any, ...]
     if len(listed) != count:
         raise ValueError(f"{operation}: {name} must be one number or {count}, not {sizes}")
     return listed
-
-
-def mean(x: Value, axes: Sequence[int]) -> Value:
-    """Average along axes, which keep size 1."""
-    count = math.prod(x.shape[axis] for axis in axes)
-    return primitives.reduce(Op.ADD, x, axes) / scalar(count, x.dtype)
 
 
 def total(x: Value) -> Value:

@@ -9,10 +9,11 @@ import numpy as np
 
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
-from cldiff.nn.functional.formulas import formula, mean, setting
+from cldiff.nn.functional.formulas import formula, setting
 from cldiff.ops.network import standardize
 from cldiff.ops.tensor import Tensor
 from cldiff.tape import primitives
+from cldiff.tape.primitives import mean
 from cldiff.tape.value import Value, recording, scalar
 from cldiff.tensors.core import unwrap, write
 
