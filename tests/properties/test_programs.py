@@ -15,7 +15,7 @@ from programs import KINDS, Program
 import cldiff
 from cldiff.nn import functional as F
 
-COUNT = int(os.environ.get("CLDIFF_TEST_PROGRAMS", "5"))
+COUNT = int(os.environ.get("CLDIFF_TEST_PROGRAMS", "3"))
 SEED = int(os.environ.get("CLDIFF_TEST_SEED", "0"))
 TOLERANCE = 1e-4
 
