@@ -249,7 +249,9 @@ def define(name: str, types: Sequence[Type], body: Callable[..., Term]) -> Funct
     result = body(routine, *arguments)
     routine.emit(f"return {routine.text(result)};")
     listed = ", ".join(f"{argument.type.symbol} {argument.detail}" for argument in arguments)
-    header = f"static __attribute__((always_inline)) {result.type.symbol} {name}({listed}) {{"
+    header = (
+        f"static __attribute__((always_inline, flatten)) {result.type.symbol} {name}({listed}) {{"
+    )
     definition = "\n".join([header, *(f"    {line}" for line in routine.lines), "}"])
     return Function(name, result.type, (*routine.preamble, definition))
 

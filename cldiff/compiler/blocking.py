@@ -71,7 +71,10 @@ def contraction_parts(target: Target, extents: Extents, dtype: DType) -> int:
 
 
 class CpuBlocking(NamedTuple):
-    """A work item's block of the result, its step along the depth, and its register tile."""
+    """A work item's block of the result, its step along the depth, and its register tile.
+
+    The left operand is packed a `strip` of rows at a time, in vectors along the depth or across it.
+    """
 
     rows: int
     columns: int
@@ -79,57 +82,74 @@ class CpuBlocking(NamedTuple):
     depth_per_part: int
     tile_rows: int
     tile_columns: int
+    left_along_depth: bool
 
-    def shapes(self, left_along_depth: bool) -> list[tuple[int, int]]:
-        """Return (lines, pitch) for the left, right, sum and staging blocks.
+    @property
+    def strip(self) -> int:
+        """Few enough rows for the first cache. Packing across needs whole vectors of them."""
+        if self.left_along_depth:
+            return self.tile_rows * max(_STRIP_ELEMENTS // (self.tile_rows * self.depth), 1)
+        return min(self.rows, 96)
+
+    @property
+    def keeps_sums(self) -> bool:
+        """Whether the whole block's sums wait for further steps along the depth."""
+        return self.depth < self.depth_per_part
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """(lines, pitch) for the left, right, sum and staging blocks.
 
         The spare vector in a pitch takes overruns, and keeps lines out of each other's cache sets.
         """
-        rows, depth = round_up(self.rows, self.tile_rows), round_up(self.depth, LANES)
-        row_pitch, column_pitch = round_up(rows, LANES) + LANES, self.columns + LANES
-        left = (rows, depth + LANES) if left_along_depth else (depth, row_pitch)
-        return [left, (depth, column_pitch), (rows, column_pitch), (SQUARE, depth + LANES)]
-
-    @property
-    def footprint(self) -> int:
-        """The elements of local memory that the blocks take."""
-        return max(sum(map(math.prod, self.shapes(along))) for along in (False, True))
+        strip, depth = round_up(self.strip, self.tile_rows), round_up(self.depth, LANES)
+        row_pitch, column_pitch = round_up(strip, LANES) + LANES, self.columns + LANES
+        left = (strip, depth + LANES) if self.left_along_depth else (depth, row_pitch)
+        summed = round_up(self.rows, self.tile_rows) if self.keeps_sums else strip
+        return [left, (depth + 1, column_pitch), (summed, column_pitch), (SQUARE, depth + LANES)]
 
 
+_STRIP_ELEMENTS = 1024
 # In multiply-adds: packing one element, updating one sum, and starting one work item.
-_PACKING_COST = 8
-_UPDATE_COST = 6
+_PACKING_COST = 24
+_UPDATE_COST = 12
 _BLOCK_COST = 20_000
+# The blocks share the second cache with the operands that stream through it.
+_CACHE_SHARE = 0.85
+_MOST_DEPTH = 640
 
 
 @functools.lru_cache(maxsize=1024)
-def cpu_blocking(target: Target, extents: Extents, dtype: DType, parts: int) -> CpuBlocking:
+def cpu_blocking(
+    target: Target, extents: Extents, dtype: DType, parts: int, left_along_depth: bool
+) -> CpuBlocking:
     """Return the blocks that fit local memory and finish soonest on the device's cores."""
-    tile_rows, tile_columns = (8, 32) if target.native_lanes >= 16 else (6, 16)
+    tile = (8, 32) if target.native_lanes >= 16 else (6, 16)
     per_part = round_up(-(-extents.depth // parts), LANES)
 
-    def sizes(total: int, multiple: int, most: int) -> set[int]:
+    def sizes(total: int, multiple: int, most: int) -> list[int]:
         fewest = -(-total // most)
-        counts = {*range(fewest, fewest + 4), *(fewest << shift for shift in range(7))}
-        return {round_up(-(-total // count), multiple) for count in counts}
+        counts = {*range(fewest, fewest + 4), *(fewest << shift for shift in range(9))}
+        counts.add(round_up(fewest, target.compute_units))
+        return sorted({round_up(-(-total // count), multiple) for count in counts})
 
     def time(blocking: CpuBlocking) -> float:
         row_blocks = -(-extents.rows // blocking.rows)
         blocks = parts * extents.batch * row_blocks * -(-extents.columns // blocking.columns)
-        rows = round_up(min(blocking.rows, extents.rows), tile_rows)
+        rows = round_up(min(blocking.rows, extents.rows), tile[0])
         area, steps = rows * blocking.columns, -(-per_part // blocking.depth)
         packing = (rows + blocking.columns) * _PACKING_COST
         each = (area + packing) * per_part + area * steps * _UPDATE_COST + _BLOCK_COST
         return -(-blocks // target.compute_units) * each
 
     choices = itertools.product(
-        sorted(sizes(extents.rows, LANES, 384)),
-        sorted(sizes(extents.columns, tile_columns, 256)),
-        sorted(sizes(per_part, LANES, 320)),
+        sizes(extents.rows, LANES, 2048),
+        sizes(extents.columns, tile[1], 512),
+        sizes(per_part, LANES, _MOST_DEPTH),
     )
-    candidates = (CpuBlocking(*choice, per_part, tile_rows, tile_columns) for choice in choices)
-    capacity = target.local_bytes // dtype.itemsize
-    return min((blocking for blocking in candidates if blocking.footprint <= capacity), key=time)
+    candidates = (CpuBlocking(*choice, per_part, *tile, left_along_depth) for choice in choices)
+    capacity = target.local_bytes // dtype.itemsize * _CACHE_SHARE
+    return min((x for x in candidates if sum(map(math.prod, x.shapes)) <= capacity), key=time)
 
 
 class Tile(NamedTuple):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from cldiff.compiler.formula import Formula, Position
+from cldiff.compiler.tuning import round_up
 from cldiff.dtypes import Shape
 from cldiff.graph.index import ZERO, Division, Index, Variable
 from cldiff.graph.views import Coordinates
@@ -56,7 +57,7 @@ def vector_cost(formula: Formula, variable: Variable, lanes: int) -> float:
     """Estimate the relative time of a formula whose vectors lie along `variable`."""
     strides = [p.index.stride_along(variable) for p in formula.positions if p.node is not None]
     cost = 2 + sum(1 if stride in (0, 1) else _SCATTERED_COST for stride in strides)
-    return cost * max(lanes / variable.size, 1)
+    return cost * round_up(variable.size, lanes) / variable.size
 
 
 def lanes_for(formula: Formula, variable: Variable) -> int:

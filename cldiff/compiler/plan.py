@@ -112,7 +112,7 @@ class Plan:
             self._built = self.build(queue, specialise=self._built is not None)
 
     def build(self, queue: Queue, *, specialise: bool) -> list[BuiltLaunch | HostStep]:
-        """Build the kernels, all new ones as one program."""
+        """Build the kernels that are new."""
         launches = {
             at: step
             for at, step in enumerate(self.steps)

@@ -52,6 +52,7 @@ class Point:
         self._lane = Variable(self.count)
         self._by_lane: dict[Variable, Index] = {}
         self._remaining: Term | None = None
+        self._ahead: tuple[Variable, int] | None = None
         if self.lanes:
             self._bind_lanes(self.lanes, bindings[self.lanes.variable])
 
@@ -121,6 +122,9 @@ class Point:
         if stride == 0:
             return array.load(clamp(self._address(index)))
         first = index.substitute({self._lane: ZERO})
+        if stride == 1 and self._ahead and (pace := first.stride_along(self._ahead[0])):
+            distance = self._address(first) + routine.size(min(pace * self._ahead[1], length))
+            routine.perform(f"__builtin_prefetch({array.name} + {{0}}, 0, 2);", distance)
         whole = first.is_multiple_of(self.count) and length % self.count == 0 and not overruns
         if stride == 1 and (inside or whole):
             at = clamp(self._address(first), length - self.count)
@@ -132,6 +136,11 @@ class Point:
             return vector([array.load(start + step * lane) for lane in range(self.count)])
         addresses = clamp(self._address(index))
         return vector([array.load(addresses.pick(lane)) for lane in range(self.count)])
+
+    def prefetch(self, variable: Variable, steps: int) -> None:
+        """Make the vector loads that follow ask the cache for what lies some steps along a loop."""
+        if self.draft.target.prefetches and steps:
+            self._ahead = (variable, steps)
 
     def bind(self, variable: Variable, value: Term) -> None:
         """Give a value to a variable that no loop runs over."""

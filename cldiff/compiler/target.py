@@ -34,6 +34,8 @@ class Target:
     largest_buffer: int
     float64: bool
     attributes: str
+    # Whether the compiler has `__builtin_prefetch`, which unlike `prefetch` takes any address.
+    prefetches: bool
     tensor_cores: bool = False
     # Whether the driver's exp, log and the like are known to be accurate, and alike in all lanes.
     trusted_functions: bool = False
@@ -97,6 +99,7 @@ def _target(device: Device, choice: str, allow_tf32: bool) -> Target:
         largest_buffer=handle.max_mem_alloc_size,
         float64=device.supports_float64,
         attributes=_attribute_text(attributes),
+        prefetches=bool(attributes),
     )
     has_groups = device.max_work_item_sizes[0] >= GPU_GROUP_SIZE
     has_groups &= handle.local_mem_size >= _LEAST_GPU_LOCAL_BYTES

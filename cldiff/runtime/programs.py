@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from cldiff import errors
-from cldiff.runtime import disk_cache, profiling
+from cldiff.runtime import build_workers, disk_cache, profiling
 from cldiff.runtime.driver import DriverError, check_process, cl, translate
 
 KERNELS_KEPT = 2048
@@ -69,16 +69,14 @@ class Programs:
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options += " -cl-fp32-correctly-rounded-divide-sqrt"
         driver = (device.platform.version, device.driver_version, device.name, device.version)
-        self._identity = repr((driver, device.native_vector_width_float, self._options.split()))
+        self.identity = repr((driver, device.native_vector_width_float, self._options.split()))
 
     def kernels(self, sources: Iterable[Source]) -> dict[str, Kernel]:
-        """Return the kernels by name, building the new ones as one program."""
+        """Return the kernels by name, building the new ones together."""
         wanted = {source.name: source for source in sources}
         new = [source for name, source in wanted.items() if name not in self._kernels]
         if new:
-            program = self.build(program_text(new))
-            for source in new:
-                self._kernels[source.name] = Kernel(program, source, self._device)
+            self._build_all(new)
             profiling.count_builds(len(new))
         found = {name: self._kernels[name] for name in wanted}
         for name in found:
@@ -87,6 +85,19 @@ class Programs:
             self._kernels.popitem(last=False)
         return found
 
+    def _build_all(self, sources: Sequence[Source]) -> None:
+        cores = self._device.max_compute_units if self._device.type & cl.device_type.CPU else 1
+        lengths = [len(program_text([source])) for source in sources]
+        shares = [[sources[at] for at in share] for share in build_workers.shares(lengths, cores)]
+        texts = [program_text(share) for share in shares]
+        missing = [text for text in texts[1:] if not disk_cache.load(self.identity + text)]
+        with build_workers.building(self.identity, missing):
+            programs = [self.build(texts[0])]
+        programs += map(self.build, texts[1:])
+        for share, program in zip(shares, programs, strict=True):
+            for source in share:
+                self._kernels[source.name] = Kernel(program, source, self._device)
+
     def probe(self) -> None:
         """Raise unless the driver can build a program."""
         self.build("kernel void probe(global float *x) { x[0] = 1.0f; }")
@@ -94,7 +105,7 @@ class Programs:
     def build(self, text: str) -> Any:
         """Return the built program for `text`, from the disk cache if it is there."""
         check_process()
-        key = self._identity + text
+        key = self.identity + text
         if binary := disk_cache.load(key):
             # It fails if the driver has changed without changing its version.
             with contextlib.suppress(DriverError):

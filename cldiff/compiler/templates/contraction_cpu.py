@@ -6,7 +6,8 @@ producers all end as the same two dense blocks, and one inner loop serves them a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from cldiff.builder.routine import Array
@@ -20,6 +21,8 @@ from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.graph.index import Variable
 
 _TRANSPOSE_COST = 3
+_LINES_AHEAD = 8
+_LANE_BITS = LANES.bit_length() - 1
 
 
 class _Range(NamedTuple):
@@ -32,10 +35,19 @@ class _Range(NamedTuple):
 
 
 class _Block(NamedTuple):
-    """Local memory with `pitch` elements from one line to the next."""
+    """Local memory with `pitch` elements from one line to the next.
+
+    With a `panel`, lines are one vector long, and the next vector of each lies that far on.
+    """
 
     array: Array
     pitch: Term
+    panel: Term | None = None
+
+    def place(self, line: Term | int, at: Term) -> Term:
+        if self.panel is None:
+            return self.pitch * line + at
+        return self.pitch * line + (at >> _LANE_BITS) * self.panel + (at & LANES - 1)
 
 
 def contract_on_cpu(draft: Draft) -> int:
@@ -48,16 +60,20 @@ class _Contraction:
         self.draft = draft
         self.routine = routine = draft.routine
         self.product = product = Product(draft)
-        self.blocking = blocking = cpu_blocking(
-            draft.target, product.extents, product.dtype, product.parts
-        )
         self.left_along_depth = product.left.prefers_along(LANES)
+        self.blocking = blocking = cpu_blocking(
+            draft.target, product.extents, product.dtype, product.parts, self.left_along_depth
+        )
         memory = routine.local(product.dtype, draft.target.local_bytes // product.dtype.itemsize)
         blocks, start = [], 0
-        for lines, pitch in blocking.shapes(self.left_along_depth):
+        for lines, pitch in blocking.shapes:
             blocks.append(_Block(routine.offset(memory, routine.size(start)), routine.size(pitch)))
             start += lines * pitch
         self.left, self.right, self.sums, self.staging = blocks
+        if _has_aligned_vectors(product.right.across):
+            # Then the inner loop reads one unbroken stream.
+            panel = routine.size(tuning.round_up(blocking.depth, LANES) * LANES + LANES)
+            self.right = _Block(self.right.array, routine.index(LANES), panel)
 
     def write(self) -> int:
         routine, product, blocking = self.routine, self.product, self.blocking
@@ -74,18 +90,31 @@ class _Contraction:
             Space(routine, matrix.batch).coordinates(batch)
             for matrix in (product.left, product.right, product.result)
         )
-        self._clear_edges(rows, columns)
-        step = routine.size(blocking.depth)
-        with routine.loop(depth.start, depth.stop, step) as start:
-            slab = _Range(start, routine.let(minimum(start + step, depth.stop)))
+        result |= {product.part: part}
+        full_depth = _Range(routine.index(0), routine.size(tuning.round_up(blocking.depth, LANES)))
+        self._clear(self.right, full_depth, self._overhang(columns, blocking.tile_columns))
+        with self._pieces(depth, blocking.depth) as slab:
             self._pack_right(right, columns, slab)
-            if self.left_along_depth:
-                self._pack(product.left, left, rows, slab, self.left, along=True)
-            else:
-                self._pack(product.left, left, slab, rows, self.left, along=False)
-            self._multiply(rows.length, columns.length, slab.length, start > depth.start)
-        self._finish(result | {product.part: part}, rows, columns)
+            with self._pieces(rows, blocking.strip) as strip:
+                self._pack_left(left, strip, slab)
+                # A depth of one slab needs only one strip of sums, which then stays in cache.
+                first_line = (strip.start - rows.start) * routine.size(int(blocking.keeps_sums))
+                array = routine.offset(self.sums.array, first_line * self.sums.pitch)
+                sums, continues = self.sums._replace(array=array), slab.start > depth.start
+                with (
+                    routine.loop(0, strip.length, blocking.tile_rows, unroll=1) as top,
+                    routine.loop(0, columns.length, blocking.tile_columns, unroll=1) as edge,
+                ):
+                    self._multiply(sums, top, edge, slab.length, continues)
+                with routine.when(slab.stop.equals(depth.stop)):
+                    self._finish(sums, result, strip, columns)
         return grid.size
+
+    @contextmanager
+    def _pieces(self, whole: _Range, length: int) -> Iterator[_Range]:
+        size = self.routine.size(length)
+        with self.routine.loop(*whole, size, unroll=1) as start:
+            yield _Range(start, self.routine.let(minimum(start + size, whole.stop)))
 
     def _range(self, number: Term, length: int, total: int) -> _Range:
         routine = self.routine
@@ -93,28 +122,26 @@ class _Contraction:
         start = routine.let(number * size)
         return _Range(start, routine.let(minimum(start + size, routine.size(total))))
 
-    def _clear_edges(self, rows: _Range, columns: _Range) -> None:
-        """Zero what tiles read past the edges. Stale bits could be subnormal, which is slow."""
-        routine, blocking = self.routine, self.blocking
-        depth = routine.size(tuning.round_up(blocking.depth, LANES))
-        last_tile = (rows.length - 1) / blocking.tile_rows * blocking.tile_rows
-        edge = _Range(rows.length, last_tile + blocking.tile_rows)
-        if self.left_along_depth:
-            self._clear(self.left, edge, _Range(routine.index(0), depth))
-        else:
-            self._clear(self.left, _Range(routine.index(0), depth), edge)
-        last_tile = (columns.length - 1) / blocking.tile_columns * blocking.tile_columns
-        edge = _Range(columns.length, last_tile + blocking.tile_columns)
-        self._clear(self.right, _Range(routine.index(0), depth), edge)
+    def _overhang(self, span: _Range, tile: int) -> _Range:
+        """Return the part of the last tile that lies past the end of a span."""
+        return _Range(span.length, (span.length + (tile - 1)) / tile * tile)
 
     def _clear(self, block: _Block, lines: _Range, span: _Range) -> None:
+        """Zero what tiles read past the edges. Stale bits could be subnormal, which is slow."""
         routine, zero = self.routine, literal(0, self.product.dtype).spread(LANES)
         with routine.when(span.start < span.stop), routine.loop(*lines, unroll=1) as line:
             with routine.loop(*span, LANES, unroll=1) as at:
-                routine.store(block.array, line * block.pitch + at, zero)
+                routine.store(block.array, block.place(line, at), zero)
 
     def _pack(
-        self, matrix: Matrix, batch: Bound, lines: _Range, span: _Range, block: _Block, along: bool
+        self,
+        matrix: Matrix,
+        batch: Bound,
+        lines: _Range,
+        span: _Range,
+        block: _Block,
+        along: bool,
+        lines_ahead: int = _LINES_AHEAD,
     ) -> None:
         """Copy part of an operand, in vectors `along` the depth or across it.
 
@@ -124,12 +151,23 @@ class _Contraction:
         outer, inner = (matrix.across, matrix.along) if along else (matrix.along, matrix.across)
         line_space, span_space = Space(routine, outer), Space(routine, inner)
         origin = span_space.coordinates(span.start)
-        lanes = Lanes(inner[-1], LANES, len(inner) == 1 or inner[-1].size % LANES == 0)
+        lanes = Lanes(inner[-1], LANES, _has_aligned_vectors(inner))
         with line_space.walk(*lines, 1) as (line_bound, line):
-            first = routine.let((line - lines.start) * block.pitch - span.start)
             with span_space.walk(*span, LANES, origin) as (span_bound, at):
                 point = Point(self.draft, batch | line_bound | span_bound, lanes)
-                routine.store(block.array, first + at, point.value(matrix.term).spread(LANES))
+                point.prefetch(outer[-1], lines_ahead)
+                place = block.place(line - lines.start, at - span.start)
+                routine.store(block.array, place, point.value(matrix.term).spread(LANES))
+
+    def _pack_left(self, batch: Bound, strip: _Range, slab: _Range) -> None:
+        steps = _Range(self.routine.index(0), slab.length)
+        overhang = self._overhang(strip, self.blocking.tile_rows)
+        if self.left_along_depth:
+            self._clear(self.left, overhang, steps)
+            self._pack(self.product.left, batch, strip, slab, self.left, True, self.blocking.strip)
+        else:
+            self._clear(self.left, steps, overhang)
+            self._pack(self.product.left, batch, slab, strip, self.left, False)
 
     def _pack_right(self, batch: Bound, columns: _Range, slab: _Range) -> None:
         """Pack with the columns contiguous, transposing in registers if memory has them apart."""
@@ -145,62 +183,59 @@ class _Contraction:
             missing = _Range(strip.length, routine.index(SQUARE))
             self._clear(self.staging, missing, _Range(routine.index(0), slab.length))
             with routine.loop(0, slab.length, SQUARE, unroll=1) as step:
-                array, pitch = self.staging
+                array, pitch, _ = self.staging
                 square = [array.load(pitch * line + step, SQUARE) for line in range(SQUARE)]
-                corner = step * self.right.pitch + (start - columns.start)
+                corner = self.right.place(step, start - columns.start)
                 for line, values in enumerate(_transpose([routine.let(x) for x in square])):
                     routine.store(self.right.array, corner + self.right.pitch * line, values)
 
-    def _multiply(self, rows: Term, columns: Term, depth: Term, continues: Term) -> None:
-        """Add the product of the packed blocks to the sums."""
-        routine, blocking, left, right = self.routine, self.blocking, self.left, self.right
+    def _multiply(self, block: _Block, top: Term, edge: Term, depth: Term, continues: Term) -> None:
+        """Add one tile of the packed operands' product to a block of sums."""
+        routine, left, right = self.routine, self.left, self.right
         row_stride, step_stride = (left.pitch, 1) if self.left_along_depth else (1, left.pitch)
-        vectors = range(0, blocking.tile_columns, LANES)
-        tile = [(row, column) for row in range(blocking.tile_rows) for column in vectors]
+        rows, vectors = range(self.blocking.tile_rows), range(0, self.blocking.tile_columns, LANES)
         zero = literal(0, self.product.dtype).spread(LANES)
-        with (
-            routine.loop(0, rows, blocking.tile_rows) as top,
-            routine.loop(0, columns, blocking.tile_columns) as edge,
-        ):
-            sums = {at: routine.variable(zero) for at in tile}
-            strip, panel = (
-                routine.offset(left.array, top * row_stride),
-                routine.offset(right.array, edge),
-            )
-            with routine.loop(0, depth, unroll=4) as step:
-                left_line = routine.offset(strip, step * step_stride)
-                right_line = routine.offset(panel, step * right.pitch)
-                factors = {
-                    column: routine.let(right_line.load(column, LANES)) for column in vectors
-                }
-                for row in range(blocking.tile_rows):
-                    element = routine.let(left_line.load(routine.index(row) * row_stride))
-                    for column in vectors:
-                        total = sums[row, column]
-                        routine.assign(total, fma(element, factors[column], total))
-            places = {at: (top + at[0]) * self.sums.pitch + edge + at[1] for at in tile}
-            with routine.when(continues):
-                for at, total in sums.items():
-                    routine.assign(total, total + self.sums.array.load(places[at], LANES))
-            for at, total in sums.items():
-                routine.store(self.sums.array, places[at], total)
+        sums = {(row, column): routine.variable(zero) for row in rows for column in vectors}
+        strip = routine.offset(left.array, top * row_stride)
+        panels = {x: routine.offset(right.array, right.place(0, edge + x)) for x in vectors}
+        with routine.loop(0, depth, unroll=4) as step:
+            line = routine.offset(strip, step * step_stride)
+            factors = {x: routine.let(panels[x].load(step * right.pitch, LANES)) for x in vectors}
+            for row in rows:
+                element = routine.let(line.load(routine.index(row) * row_stride))
+                for column in vectors:
+                    total = sums[row, column]
+                    routine.assign(total, fma(element, factors[column], total))
+        corner = routine.offset(block.array, block.place(top, edge))
+        with routine.when(continues):
+            for (row, column), total in sums.items():
+                at = block.pitch * row + column
+                routine.store(corner, at, total + corner.load(at, LANES))
+        with routine.otherwise():
+            for (row, column), total in sums.items():
+                routine.store(corner, block.pitch * row + column, total)
 
-    def _finish(self, batch: Bound, rows: _Range, columns: _Range) -> None:
+    def _finish(self, sums: _Block, batch: Bound, rows: _Range, columns: _Range) -> None:
         """Compute the group's members from the sums, and store them."""
         routine, result = self.routine, self.product.result
         row_space, column_space = Space(routine, result.across), Space(routine, result.along)
         origin = column_space.coordinates(columns.start)
         inner = result.along[-1]
         # A vector that passed the end of a block would write what another work item owns.
-        step = LANES if len(result.along) == 1 or inner.size % LANES == 0 else 1
+        step = LANES if _has_aligned_vectors(result.along) else 1
         with row_space.walk(*rows, 1) as (row_bound, row):
-            first = routine.let((row - rows.start) * self.sums.pitch - columns.start)
+            first = routine.let((row - rows.start) * sums.pitch - columns.start)
             with column_space.walk(*columns, step, origin) as (column_bound, column):
-                known = {result.term: self.sums.array.load(first + column, step)}
+                known = {result.term: sums.array.load(first + column, step)}
                 bound = batch | row_bound | column_bound
                 point = Point(self.draft, bound, Lanes(inner, step), known)
                 for output in result.formula.outputs:
                     point.write(output)
+
+
+def _has_aligned_vectors(side: Sequence[Variable]) -> bool:
+    """Whether every vector along some loops starts at a multiple of its width."""
+    return len(side) == 1 or side[-1].size % LANES == 0
 
 
 def _transpose(lines: Sequence[Term]) -> Sequence[Term]:
