@@ -165,3 +165,13 @@ def test_a_result_equal_to_its_operand_has_no_history_under_no_grad(unchanged):
     x = cldiff.ones(1, requires_grad=True) * 2
     with cldiff.no_grad():
         assert not unchanged(x).requires_grad
+
+
+@pytest.mark.parametrize(("length", "count"), [(5003, 7), (300, 1)])
+def test_topk_of_long_rows_finds_clustered_and_repeated_values(length, count):
+    rows = np.random.default_rng(0).integers(50, size=(3, length)).astype(np.float32)
+    rows[1, -count:] = 99
+    values, indices = cldiff.tensor(rows).topk(count)
+    expected = np.argsort(-rows, kind="stable")[:, :count]
+    np.testing.assert_array_equal(indices.numpy(), expected)
+    np.testing.assert_array_equal(values.numpy(), np.take_along_axis(rows, expected, 1))

@@ -84,5 +84,6 @@ class set_grad_enabled(_Switch):
         mode.recording = self._enabled
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a function that runs under this setting, which then holds nowhere else."""
         self.__exit__()
         return super().__call__(function)

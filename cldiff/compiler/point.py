@@ -22,6 +22,8 @@ class Lanes(NamedTuple):
     variable: Variable
     width: int
     aligned: bool = True
+    # How many lanes are this work item's, if that can be fewer than the loop has left.
+    owned: Term | None = None
 
     @property
     def overruns(self) -> bool:
@@ -57,7 +59,7 @@ class Point:
             self._bind_lanes(self.lanes, bindings[self.lanes.variable])
 
     def _bind_lanes(self, lanes: Lanes, first: Term) -> None:
-        variable, count, aligned = lanes
+        variable, count, aligned, owned = lanes
         scale = count if aligned else 1
         # A loop shorter than one vector gets the same text as a long one, and so the same build.
         start = Variable(max(-(-variable.size // scale), 2 if lanes.overruns else 1))
@@ -66,7 +68,8 @@ class Point:
         self._atoms[self._lane] = ramp(count, self.routine.index_dtype)
         self._start = (start, scale, first)
         if lanes.overruns:
-            self._remaining = self.routine.size(variable.size) - first
+            left = self.routine.size(variable.size) - first
+            self._remaining = left if owned is None else minimum(left, owned)
 
     @property
     def valid(self) -> Term:
@@ -105,7 +108,7 @@ class Point:
         with routine.when(self._remaining >= self.count):
             routine.store(array, self._address(first), value)
         with routine.otherwise():
-            self._store_each(array, index, value)
+            self._store_first(array, self._address(first), value, self._remaining)
 
     def load(self, position: Position) -> Term:
         """Load from a buffer. An address outside it gives some element inside it."""
@@ -219,6 +222,14 @@ class Point:
                 routine.store(staging, lane, array.load(at))
             routine.assign(result, staging.load(0, self.count))
         return result
+
+    def _store_first(self, array: Array, first: Term, value: Term, count: Term) -> None:
+        """Store fewer lanes than a vector has, in pieces of a power of two."""
+        staging, width = self._spill(value), self.count
+        while width := width // 2:
+            with self.routine.when((count & width).differs(0)):
+                done = count & -2 * width
+                self.routine.store(array, first + done, staging.load(done, width))
 
     def _store_each(self, array: Array, index: Index, value: Term) -> None:
         routine = self.routine

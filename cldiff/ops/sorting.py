@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
 _LOW_HALF = 2**32 - 1
+_SMALLEST_CHUNK = 16
 
 
 def _integer_keys(x: Value) -> Value:
@@ -36,10 +37,25 @@ def _order_of(keys: Value, count: int) -> Value:
     if keys.dtype is int32:
         # With its position in the low half, every key is distinct and the sort is stable.
         packed = (keys.cast(int64) << 32) | p.iota(keys.shape, 1, int64)
-        return p.smallest(packed, count) & _LOW_HALF
+        return p.smallest(_contenders(packed, count), count) & _LOW_HALF
     by_low = _order_of(((keys & _LOW_HALF) + int32.lowest).cast(int32), keys.shape[1])
     by_high = _order_of(p.gather((keys >> 32).cast(int32), 1, by_low), count)
     return p.gather(by_low, 1, by_high)
+
+
+def _contenders(packed: Value, count: int) -> Value:
+    """Drop most of each row: its smallest keys lie in the chunks with the smallest minima."""
+    rows, length = packed.shape
+    size = math.isqrt(length // count)
+    if size < _SMALLEST_CHUNK:
+        return packed
+    chunks = -(-length // size)
+    padded = p.pad(packed, 1, 0, chunks * size, padding=int64.highest)
+    chunked = p.reshape(padded, (rows, chunks, size))
+    minima = p.smallest(p.reshape(p.reduce(Op.MIN, chunked, [2]), (rows, chunks)), count)
+    chosen = p.reshape((minima & _LOW_HALF) / scalar(size, int64), (rows, count, 1))
+    kept = p.gather(chunked, 1, p.expand(chosen, (rows, count, size)))
+    return p.reshape(kept, (rows, count * size))
 
 
 def ranked(x: Value, axis: int, count: int, *, descending: bool = False) -> Value:

@@ -220,15 +220,16 @@ class _Contraction:
         routine, result = self.routine, self.product.result
         row_space, column_space = Space(routine, result.across), Space(routine, result.along)
         origin = column_space.coordinates(columns.start)
-        inner = result.along[-1]
-        # A vector that passed the end of a block would write what another work item owns.
-        step = LANES if _has_aligned_vectors(result.along) else 1
+        aligned = _has_aligned_vectors(result.along)
         with row_space.walk(*rows, 1) as (row_bound, row):
             first = routine.let((row - rows.start) * sums.pitch - columns.start)
-            with column_space.walk(*columns, step, origin) as (column_bound, column):
-                known = {result.term: sums.array.load(first + column, step)}
+            with column_space.walk(*columns, LANES, origin) as (column_bound, column):
+                known = {result.term: sums.array.load(first + column, LANES)}
                 bound = batch | row_bound | column_bound
-                point = Point(self.draft, bound, Lanes(inner, step), known)
+                owned = None if aligned else columns.stop - column
+                point = Point(
+                    self.draft, bound, Lanes(result.along[-1], LANES, aligned, owned), known
+                )
                 for output in result.formula.outputs:
                     point.write(output)
 
