@@ -94,7 +94,8 @@ def translate(item, tensors):
     """Return arguments with cldiff's objects for PyTorch's. `tensors` collects the pairs."""
     if isinstance(item, torch.Tensor):
         if item not in tensors:
-            tensors[item] = cldiff.tensor(item.detach().numpy(), requires_grad=item.requires_grad)
+            array = item.detach().cpu().numpy()
+            tensors[item] = cldiff.tensor(array, requires_grad=item.requires_grad)
         return tensors[item]
     if isinstance(item, (torch.dtype, torch.memory_format, torch.layout)):
         return getattr(cldiff, str(item).removeprefix("torch."), str(item))
