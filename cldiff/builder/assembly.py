@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cldiff import dtypes
 from cldiff.builder.expressions import literal_text
-from cldiff.builder.routine import LOCAL_ALIGNMENT, Parameter, Routine
+from cldiff.builder.routine import BARRIER, LOCAL_ALIGNMENT, Parameter, Routine
 from cldiff.dtypes import DType
 
 
@@ -99,7 +99,9 @@ class _Assembler:
                 yield from self._family(family, first)
                 return
             yield self._branch(number, len(self.families), end)
-            yield from _indent(list(self._family(family, first)))
+            # PoCL miscompiles a branch without barriers that stands beside one with them.
+            fence = [BARRIER] if local_bytes and not family[0].routine.local_bytes else []
+            yield from _indent([*fence, *self._family(family, first), *fence])
             first = end
         yield "}"
 

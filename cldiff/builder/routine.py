@@ -14,6 +14,7 @@ from cldiff.builder.terms import Term, Type, literal, post_order, raw
 from cldiff.dtypes import DType, Number
 
 LOCAL_ALIGNMENT = 64
+BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 
 
 @dataclass(frozen=True)
@@ -184,7 +185,7 @@ class Routine:
 
     def barrier(self) -> None:
         """Wait until the whole group is here and sees the same local memory."""
-        self.emit("barrier(CLK_LOCAL_MEM_FENCE);")
+        self.emit(BARRIER)
 
     def perform(self, code: str, *operands: Term) -> None:
         """Emit OpenCL text as a statement; {0}, {1}, ... stand for the operands."""
