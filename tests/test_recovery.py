@@ -109,6 +109,14 @@ def test_a_step_that_runs_out_of_memory_changes_nothing(compiled, small_device):
     assert weight.tolist() == pytest.approx([-1, -1])
 
 
+@pytest.fixture(autouse=True)
+def interruptible():
+    """A process started in the background inherits an ignored SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("compiled", [False, True], ids=["plain", "compiled"])
 def test_ctrl_c_between_launches_leaves_whole_updates(compiled, queue, monkeypatch):
     weights, step = training(compiled)

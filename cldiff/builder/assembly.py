@@ -46,17 +46,24 @@ class Assembly(NamedTuple):
 
 
 def assemble(
-    label: str, parts: Sequence[Part], attributes: str = "", *, specialise: bool
+    label: str,
+    parts: Sequence[Part],
+    attributes: str = "",
+    *,
+    specialise: bool,
+    fence: bool = False,
 ) -> Assembly:
     """Make one kernel in which each part has its own range of work groups.
 
-    Parts with the same text share it. With `specialise`, sizes are built into the source.
+    Parts with the same text share it. With `specialise`, sizes are built into the source. With
+    `fence`, a part without barriers ends in one if another part has them.
     """
-    return _Assembler(parts, specialise).assemble(label, attributes)
+    return _Assembler(parts, specialise, fence).assemble(label, attributes)
 
 
 class _Assembler:
-    def __init__(self, parts: Sequence[Part], specialise: bool) -> None:
+    def __init__(self, parts: Sequence[Part], specialise: bool, fence: bool) -> None:
+        self.fence = fence
         self.specialise = specialise
         self.table: list[int] = []
         wide = any(part.routine.index_dtype is dtypes.int64 for part in parts)
@@ -99,9 +106,8 @@ class _Assembler:
                 yield from self._family(family, first)
                 return
             yield self._branch(number, len(self.families), end)
-            # PoCL miscompiles a branch without barriers that stands beside one with them.
-            fence = [BARRIER] if local_bytes and not family[0].routine.local_bytes else []
-            yield from _indent([*fence, *self._family(family, first), *fence])
+            fenced = self.fence and local_bytes and not family[0].routine.local_bytes
+            yield from _indent([*self._family(family, first), *([BARRIER] if fenced else [])])
             first = end
         yield "}"
 

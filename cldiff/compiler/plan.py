@@ -144,7 +144,8 @@ class Plan:
         return built
 
     def _assemble(self, launch: Launch, specialise: bool) -> Assembly:
-        return assemble(launch.label, launch.parts, self.target.attributes, specialise=specialise)
+        attributes, fence = self.target.attributes, self.target.needs_fenced_branches
+        return assemble(launch.label, launch.parts, attributes, specialise=specialise, fence=fence)
 
     def run(self, queue: Queue, buffers: Sequence[Buffer], nodes: Sequence[Node]) -> None:
         """Enqueue every step, after `prepare`. `nodes` supplies the scalars."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import re
 from dataclasses import dataclass
 
 from cldiff.runtime.devices import Device
@@ -41,6 +42,8 @@ class Target:
     trusted_functions: bool = False
     # Whether a zero dividend sends float division down a much slower path.
     divides_zero_slowly: bool = False
+    # PoCL 7 miscompiles a branch without barriers beside one with them; PoCL 3 crashes on the cure.
+    needs_fenced_branches: bool = False
 
     @property
     def group_size(self) -> int:
@@ -120,6 +123,7 @@ def _target(device: Device, choice: str, allow_tf32: bool) -> Target:
         tensor_cores=allow_tf32 and is_nvidia and handle.compute_capability_major_nv >= 8,
         trusted_functions=is_nvidia,
         divides_zero_slowly=is_nvidia,
+        needs_fenced_branches=bool(re.search(r"PoCL (?![0-3]\.)", handle.platform.version)),
     )
 
 
