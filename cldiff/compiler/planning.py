@@ -68,7 +68,7 @@ def _make_plan(request: Request, target: Target) -> Plan:
         for group in sorted(groups, key=lambda group: group.level)
         if group.members[0].op is not Op.HOST_STEP
     }
-    launches = schedule(groups, tasks, target)
+    launches = schedule(groups, tasks, target, replayed=request.replacing is not None)
 
     replacing = None
     if request.replacing is not None:

@@ -26,7 +26,7 @@ def argument_key(node: Node) -> Hashable:
 
 
 def schedule(
-    groups: Sequence[Group], tasks: dict[Group, Task], target: Target
+    groups: Sequence[Group], tasks: dict[Group, Task], target: Target, *, replayed: bool
 ) -> list[list[Group]]:
     """Return the launches, in the program's order as far as merging allows.
 
@@ -42,6 +42,10 @@ def schedule(
     launches = []
     while ready:
         launch = _fill([groups[at] for _, at in ready[:_CANDIDATES_TRIED]], tasks, target)
+        # On a fragile compiler only replays, whose time is their launch count, take the risk.
+        cautious = target.fragile_barriers and not replayed and len(launch) > 1
+        if cautious and any(tasks[group].routine.local_bytes for group in launch):
+            del launch[1:]
         launches.append(launch)
         for group in launch:
             del ready[bisect.bisect_left(ready, rank[group])]

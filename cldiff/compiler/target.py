@@ -44,6 +44,8 @@ class Target:
     divides_zero_slowly: bool = False
     # PoCL 7 miscompiles a branch without barriers beside one with them; PoCL 3 crashes on the cure.
     needs_fenced_branches: bool = False
+    # PoCL 3's compiler crashes on some kernels that have barriers in several branches.
+    fragile_barriers: bool = False
 
     @property
     def group_size(self) -> int:
@@ -123,6 +125,7 @@ def _target(device: Device, choice: str, allow_tf32: bool) -> Target:
         tensor_cores=allow_tf32 and is_nvidia and handle.compute_capability_major_nv >= 8,
         trusted_functions=is_nvidia,
         divides_zero_slowly=is_nvidia,
+        fragile_barriers=bool(re.search(r"PoCL [0-3]\.", handle.platform.version)),
         needs_fenced_branches=bool(re.search(r"PoCL (?![0-3]\.)", handle.platform.version)),
     )
 
