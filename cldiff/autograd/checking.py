@@ -15,6 +15,7 @@ import numpy as np
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.graph.host import Array
+from cldiff.ops.arguments import is_tracked
 from cldiff.ops.gradients import grad
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import Value, recording
@@ -75,11 +76,11 @@ def gradgradcheck(
     arguments = _as_tuple(inputs)
 
     def differentiable_outputs(given: Sequence[Any]) -> list[Tensor]:
-        return [x for x in _as_tuple(func(*given)) if _is_tracked(x)]
+        return [x for x in _as_tuple(func(*given)) if is_tracked(x)]
 
     def gradient(*given: Any) -> tuple[Tensor, ...]:
         own, seeds = given[: len(arguments)], given[len(arguments) :]
-        tracked = [x for x in own if _is_tracked(x)]
+        tracked = [x for x in own if is_tracked(x)]
         outputs = differentiable_outputs(own)
         return grad(outputs, tracked, seeds, create_graph=True, materialize_grads=True)
 
@@ -106,12 +107,12 @@ class _Check:
         rtol: float | None,
     ) -> None:
         self.function, self.arguments = function, arguments
-        self.inputs = {at: x for at, x in enumerate(arguments) if _is_tracked(x)}
+        self.inputs = {at: x for at, x in enumerate(arguments) if is_tracked(x)}
         if not self.inputs:
             raise ValueError("gradcheck: at least one input must be a tensor that requires grad")
         self.points = {at: _array(x) for at, x in self.inputs.items()}
         results = dict(enumerate(_as_tuple(function(*arguments))))
-        self.outputs = {at: x for at, x in results.items() if _is_tracked(x)} or {
+        self.outputs = {at: x for at, x in results.items() if is_tracked(x)} or {
             at: x
             for at, x in results.items()
             if isinstance(x, Tensor) and x.dtype.is_floating_point
@@ -212,10 +213,6 @@ def _holding(tensor: Tensor, elements: Array) -> Iterator[None]:
 
 def _as_tuple(items: Any) -> tuple[Any, ...]:
     return tuple(items) if isinstance(items, (tuple, list)) else (items,)
-
-
-def _is_tracked(item: object) -> bool:
-    return isinstance(item, Tensor) and item.requires_grad
 
 
 def _array(tensor: Tensor) -> Array:

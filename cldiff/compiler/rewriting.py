@@ -9,15 +9,10 @@ from cldiff.builder.ops import ELEMENTWISE, Op
 from cldiff.compiler import blocking, tuning
 from cldiff.compiler.target import Target
 from cldiff.dtypes import DType, Number, Shape
-from cldiff.graph.node import Node, Reduction
+from cldiff.graph.node import Node, Reduction, identity_of
 from cldiff.graph.structure import Structure, Subgraph
 
 UNIFORM = (Op.CONSTANT, Op.SCALAR)
-
-
-def identity_of(op: Op, dtype: DType) -> Number:
-    """Return the value that a reduction starts from."""
-    return dtype.convert({Op.ADD: 0, Op.MUL: 1, Op.MAX: dtype.lowest, Op.MIN: dtype.highest}[op])
 
 
 class Rewriter:

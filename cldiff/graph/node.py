@@ -7,7 +7,7 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cldiff.builder.ops import Op
-from cldiff.dtypes import DType, Shape
+from cldiff.dtypes import DType, Number, Shape
 
 if TYPE_CHECKING:
     from cldiff.runtime.buffers import Buffer
@@ -68,6 +68,11 @@ class Reduction(NamedTuple):
     op: Op
     axes: tuple[int, ...]
     parts: int = 1
+
+
+def identity_of(op: Op, dtype: DType) -> Number:
+    """Return the value that a reduction starts from."""
+    return dtype.convert({Op.ADD: 0, Op.MUL: 1, Op.MAX: dtype.lowest, Op.MIN: dtype.highest}[op])
 
 
 class Scattering(NamedTuple):

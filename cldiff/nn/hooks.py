@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from cldiff.nn.members import Members
-from cldiff.ops.tensor import Tensor
+from cldiff.ops.arguments import is_tracked
 from cldiff.tape.backward import record_jointly
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.core import unwrap, wrap
@@ -90,7 +90,7 @@ class _Passage:
 
     def __init__(self, module: Hooks, arguments: Items) -> None:
         self.module, self.count = module, len(arguments)
-        self.ends_inside = not any(map(_is_tracked, arguments))
+        self.ends_inside = not any(map(is_tracked, arguments))
         self.entered: Items = ()
 
     def enter(self, gradients: Items) -> Items:
@@ -111,13 +111,9 @@ class _Passage:
         return gradients
 
 
-def _is_tracked(item: object) -> bool:
-    return isinstance(item, Tensor) and item.requires_grad
-
-
 def _intercepted(items: Items, change: Callable[[Items], Items]) -> Items:
     """Return `items`, with their gradients passing through `change` together. Others get None."""
-    places, count = [at for at, item in enumerate(items) if _is_tracked(item)], len(items)
+    places, count = [at for at, item in enumerate(items) if is_tracked(item)], len(items)
 
     def gradient(grads: Sequence[Value | None], *sources: Value) -> list[Value | None]:
         found = {at: wrap(grad) for at, grad in zip(places, grads, strict=True) if grad is not None}

@@ -173,3 +173,13 @@ def require_tensor(operation: str, *arguments: object) -> None:
     for argument in arguments:
         if not isinstance(argument, TensorCore):
             raise TypeError(f"{operation}: expected a Tensor, not {type(argument).__name__}")
+
+
+def as_list(tensors: Any) -> list[Any]:
+    """Return one tensor, or any iterable of them, as a list."""
+    return [tensors] if isinstance(tensors, TensorCore) else list(tensors)
+
+
+def is_tracked(item: object) -> bool:
+    """Whether something is a tensor that requires grad."""
+    return isinstance(item, TensorCore) and item.requires_grad

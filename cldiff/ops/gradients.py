@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from cldiff.ops.arguments import as_list
 from cldiff.tape import backward as walk
 from cldiff.tape.backward import Leaf, Target
 from cldiff.tape.value import Value, constant, mode, recording
@@ -34,9 +35,9 @@ def backward(
     inputs: Tensor | Sequence[Tensor] | None = None,
 ) -> None:
     """Add the gradients of `tensors` to the `grad` of the leaves, or of `inputs` alone."""
-    if inputs is not None and not (inputs := _listed(inputs)):
+    if inputs is not None and not (inputs := as_list(inputs)):
         raise RuntimeError("backward: `inputs` cannot be empty")
-    chosen = None if inputs is None else {_target(x): x for x in _listed(inputs)}
+    chosen = None if inputs is None else {_target(x): x for x in as_list(inputs)}
     found = _differentiate(tensors, grad_tensors, chosen, retain_graph, create_graph)
     changed = []
     with recording(create_graph):
@@ -66,7 +67,7 @@ def grad(
     """Return the gradients of `outputs` with respect to `inputs`, leaving `grad` alone."""
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported; use backward()")
-    tensors = _listed(inputs)
+    tensors = as_list(inputs)
     targets = [_target(tensor) for tensor in tensors]
     found = _differentiate(outputs, grad_outputs, set(targets), retain_graph, create_graph)
     results: list[Tensor | None] = []
@@ -86,10 +87,6 @@ def grad(
     return tuple(results)
 
 
-def _listed(tensors: Any) -> list[Any]:
-    return [tensors] if isinstance(tensors, TensorCore) else list(tensors)
-
-
 def _target(tensor: Tensor) -> Target:
     if not tensor.requires_grad:
         raise RuntimeError("one of the differentiated tensors does not require grad")
@@ -99,8 +96,8 @@ def _target(tensor: Tensor) -> Target:
 def _differentiate(
     outputs: Any, seeds: Any, targets: Any, retain_graph: bool | None, create_graph: bool
 ) -> dict[Target, Value]:
-    outputs = _listed(outputs)
-    seeds = [None] * len(outputs) if seeds is None else _listed(seeds)
+    outputs = as_list(outputs)
+    seeds = [None] * len(outputs) if seeds is None else as_list(seeds)
     if len(seeds) != len(outputs):
         raise RuntimeError(f"got {len(outputs)} tensors but {len(seeds)} gradients")
     pairs = []

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from cldiff import dtypes
 from cldiff.builder.ops import VIEWS, Op
 from cldiff.dtypes import DType, Number, Shape
-from cldiff.graph.node import Reduction, Scattering
+from cldiff.graph.node import Reduction, Scattering, identity_of
 from cldiff.graph.views import Affine, AffineRow, Steps
 from cldiff.runtime.faults import Fault
 from cldiff.tape.value import Value, broadcast_shapes, constant, make, scalar, select
@@ -137,7 +137,7 @@ def scan(op: Op, x: Value, axis: int) -> Value:
     if length <= _SCAN_CHUNK:
         return make(Op.SCAN, (x,), x.shape, x.dtype, Reduction(op, (axis,)))
     chunks = -(-length // _SCAN_CHUNK)
-    neutral = {Op.ADD: 0, Op.MUL: 1, Op.MAX: x.dtype.lowest, Op.MIN: x.dtype.highest}[op]
+    neutral = identity_of(op, x.dtype)
     padded = pad(x, axis, 0, chunks * _SCAN_CHUNK, padding=neutral)
     within = scan(op, reshape(padded, resized(x.shape, axis, chunks, _SCAN_CHUNK)), axis + 1)
     totals = scan(op, take_slice(within, axis + 1, _SCAN_CHUNK - 1, 1), axis)

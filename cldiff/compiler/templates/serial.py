@@ -10,10 +10,10 @@ from cldiff.builder.terms import Term, apply, literal, maximum, minimum, raw, se
 from cldiff.compiler import loops, tuning
 from cldiff.compiler.formula import Draft, Formula, address, row_major
 from cldiff.compiler.point import Lanes, Point
-from cldiff.compiler.rewriting import identity_of
 from cldiff.compiler.templates.iteration import Share, Space
 from cldiff.dtypes import uint32
 from cldiff.graph.index import ZERO, Index, Variable
+from cldiff.graph.node import identity_of
 
 _WORD = 32
 

@@ -11,11 +11,10 @@ from cldiff.builder.terms import Term, Type, apply, literal, minimum, post_order
 from cldiff.compiler import loops, tuning
 from cldiff.compiler.formula import Draft, Formula, Output
 from cldiff.compiler.point import Lanes, Point
-from cldiff.compiler.rewriting import identity_of
 from cldiff.compiler.templates.iteration import Bound, Share, Space
 from cldiff.graph import views
 from cldiff.graph.index import ZERO, Index, Variable
-from cldiff.graph.node import Node
+from cldiff.graph.node import Node, identity_of
 
 # Rounding errors grow with the length of a running sum, so long ones restart this often.
 _STEPS_PER_BLOCK = 256

@@ -10,7 +10,7 @@ from cldiff.autograd.modes import no_grad
 from cldiff.builder.ops import Op
 from cldiff.dtypes import promote_types
 from cldiff.nn.functional.formulas import formula, total
-from cldiff.ops.arguments import require_tensor
+from cldiff.ops.arguments import as_list, require_tensor
 from cldiff.ops.creation import zeros
 from cldiff.ops.joining import cat, stack
 from cldiff.ops.tensor import Tensor
@@ -19,12 +19,8 @@ from cldiff.tape.value import Value
 Tensors = Tensor | Iterable[Tensor]
 
 
-def _listed(tensors: Tensors) -> list[Tensor]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
-
-
 def _gradients(parameters: Tensors) -> list[Tensor]:
-    return [grad for x in _listed(parameters) if (grad := x.grad) is not None]
+    return [grad for x in as_list(parameters) if (grad := x.grad) is not None]
 
 
 def get_total_norm(
@@ -34,7 +30,7 @@ def get_total_norm(
     foreach: bool | None = None,
 ) -> Tensor:
     """Return the norm of tensors, as if they were joined into one vector."""
-    listed, order = _listed(tensors), float(norm_type)
+    listed, order = as_list(tensors), float(norm_type)
     if not listed:
         return zeros(())
     with no_grad():
