@@ -32,7 +32,7 @@ _LOG_ERFC_PAST_ONE = (
 _LN2_HIGH = 0.693145751953125
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the lowest bits.
-_ROUNDER_BITS = 0x4B400000
+_EXPONENT_BIAS = 127
 _SQRT_HALF_BITS = 0x3F3504F3
 _THREEFRY_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _THREEFRY_PARITY = 0x1BD11BDA
@@ -103,17 +103,17 @@ def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     return total
 
 
-def _power_of_two(exponent: Term) -> Term:
-    return ((exponent + 127) << 23).bitcast(float32)
+def _power_of_two(biased_exponent: Term) -> Term:
+    return (biased_exponent << 23).bitcast(float32)
 
 
-def _reduce_exponential(x: Term) -> tuple[Term, Term]:
-    """Return (n, p), where exp(x) is 2^n (1 + p)."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDER)
-    whole = shifted - _ROUNDER
+def _reduce_exponential(x: Term, bias: int = _EXPONENT_BIAS) -> tuple[Term, Term]:
+    """Return (bits, p), where exp(x) is 2^n (1 + p) and the lowest of the bits hold n + bias."""
+    shifted = fma(x, 1 / math.log(2), _ROUNDER + bias)
+    whole = shifted - (_ROUNDER + bias)
     rest = fma(whole, -_LN2_LOW, fma(whole, -_LN2_HIGH, x))
     tail = _polynomial(rest, _EXPM1_TAIL)
-    return shifted.bitcast(int32) - _ROUNDER_BITS, fma(rest * rest, tail, rest)
+    return shifted.bitcast(uint32), fma(rest * rest, tail, rest)
 
 
 def _at_most(x: Term, limit: float) -> Term:
@@ -123,10 +123,12 @@ def _at_most(x: Term, limit: float) -> Term:
 def _exp(x: Term) -> Term:
     # Choosing zero is much quicker than underflowing to it.
     vanishes = x < -104.0
-    exponent, fraction = _reduce_exponential(select(vanishes, 0.0, _at_most(x, 89.0)))
     # Two factors, because 2^n alone can be out of range when the result is not.
-    half = exponent >> 1
-    scaled = (fraction + 1.0) * _power_of_two(half) * _power_of_two(exponent - half)
+    bounded = select(vanishes, 0.0, _at_most(x, 89.0))
+    exponent, fraction = _reduce_exponential(bounded, 2 * _EXPONENT_BIAS)
+    half = _power_of_two(exponent >> 1)
+    rest = ((exponent << 23) - half.bitcast(uint32)).bitcast(float32)
+    scaled = fma(fraction, half, half) * rest
     return select(vanishes, 0.0, scaled)
 
 

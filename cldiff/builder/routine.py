@@ -119,7 +119,8 @@ class Routine:
     def offset(self, array: Array, start: Term) -> Array:
         """Return the part of an array that begins at `start`."""
         first, name = self.text(start), self._fresh("at")
-        self.emit(f"{array.space} {array.dtype.symbol} *{name} = {array.name} + {first};")
+        const = "" if array.writable else "const "
+        self.emit(f"{array.space} {const}{array.dtype.symbol} *{name} = {array.name} + {first};")
         return Array(name, array.dtype, array.space, array.writable)
 
     def variable(self, initial: Term | int) -> Term:

@@ -95,7 +95,7 @@ class Point:
         routine, array = self.routine, self.draft.array(position.node)
         index, stride = self._locate(position)
         if stride == 0:
-            routine.store(array, self._address(index), value)
+            routine.store(array, self.address(index), value)
             return
         value = routine.let(value.spread(self.count))
         if stride != 1:
@@ -103,12 +103,12 @@ class Point:
             return
         first = index.substitute({self._lane: ZERO})
         if self._remaining is None:
-            routine.store(array, self._address(first), value, aligned=self._is_aligned(first))
+            routine.store(array, self.address(first), value, aligned=self._is_aligned(first))
             return
         with routine.when(self._remaining >= self.count):
-            routine.store(array, self._address(first), value)
+            routine.store(array, self.address(first), value)
         with routine.otherwise():
-            self._store_first(array, self._address(first), value, self._remaining)
+            self._store_first(array, self.address(first), value, self._remaining)
 
     def load(self, position: Position) -> Term:
         """Load from a buffer. An address outside it gives some element inside it."""
@@ -123,21 +123,26 @@ class Point:
             return at if inside else minimum(maximum(at, 0), routine.size(last))
 
         if stride == 0:
-            return array.load(clamp(self._address(index)))
+            return array.load(clamp(self.address(index)))
         first = index.substitute({self._lane: ZERO})
         if stride == 1 and self._ahead and (pace := first.stride_along(self._ahead[0])):
-            distance = self._address(first) + routine.size(min(pace * self._ahead[1], length))
+            distance = self.address(first) + routine.size(min(pace * self._ahead[1], length))
             routine.perform(f"__builtin_prefetch({array.name} + {{0}}, 0, 2);", distance)
         whole = first.is_multiple_of(self.count) and length % self.count == 0 and not overruns
         if stride == 1 and (inside or whole):
-            at = clamp(self._address(first), length - self.count)
+            at = clamp(self.address(first), length - self.count)
             return array.load(at, self.count, aligned=self._is_aligned(first))
+        starts_inside = position.index.low >= 0 and position.index.high < length
+        if stride == 1 and starts_inside and self.draft.target.reads_past_ends:
+            # What lies past the end could be subnormal, which is slow.
+            loaded = array.load(self.address(first), self.count)
+            return select(self.valid, loaded, literal(0, array.dtype))
         if stride == 1 and not self.draft.target.is_gpu:
-            return self._load_near_edge(array, self._address(first), length)
+            return self._load_near_edge(array, self.address(first), length)
         if stride is not None and inside:
-            start, step = self._address(first), routine.size(stride)
+            start, step = self.address(first), routine.size(stride)
             return vector([array.load(start + step * lane) for lane in range(self.count)])
-        addresses = clamp(self._address(index))
+        addresses = clamp(self.address(index))
         return vector([array.load(addresses.pick(lane)) for lane in range(self.count)])
 
     def prefetch(self, variable: Variable, steps: int) -> None:
@@ -155,7 +160,7 @@ class Point:
             self._atoms.update(zip(unknowns, operands, strict=True))
             if term.op is Op.LOAD:
                 return self.load(position)
-            return self._address(position.index.substitute(self._by_lane))
+            return self.address(position.index.substitute(self._by_lane))
         if term.op is Op.REQUIRE:
             self._report(term.detail, *operands)
             return operands[0]
@@ -177,7 +182,7 @@ class Point:
         # On a processor, unaligned vectors cost nothing extra and misjudged alignment crashes.
         return self.draft.target.is_gpu and first.is_multiple_of(self.count)
 
-    def _address(self, index: Index) -> Term:
+    def address(self, index: Index) -> Term:
         """Return an index as a term. The constant is always there, so offsets share a build."""
         if index not in self._indices:
             total = self.routine.size(index.constant)
@@ -200,7 +205,7 @@ class Point:
             assert not isinstance(atom, Variable), "a variable is not bound"
             # C rounds toward zero, so the dividend is first made non-negative.
             borrowed = max(-(atom.dividend.low // atom.divisor), 0)
-            dividend = self._address(atom.dividend + borrowed * atom.divisor)
+            dividend = self.address(atom.dividend + borrowed * atom.divisor)
             divisor = self.routine.size(atom.divisor)
             if atom.is_remainder:
                 self._atoms[atom] = dividend % divisor
@@ -233,7 +238,7 @@ class Point:
 
     def _store_each(self, array: Array, index: Index, value: Term) -> None:
         routine = self.routine
-        addresses = self._address(index)
+        addresses = self.address(index)
         if self._remaining is None:
             for lane in range(self.count):
                 routine.store(array, addresses.pick(lane), value.pick(lane))

@@ -6,11 +6,16 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from cldiff.builder.ops import ELEMENTWISE, Op
-from cldiff.compiler import blocking, tuning
+from cldiff.compiler import tuning
+from cldiff.compiler.cpu_blocking import cpu_parts
+from cldiff.compiler.extents import classify_axes
+from cldiff.compiler.gpu_tiling import gpu_tiling
+from cldiff.compiler.inlining import TRANSPARENT
 from cldiff.compiler.target import Target
 from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph.node import Node, Reduction, identity_of
 from cldiff.graph.structure import Structure, Subgraph
+from cldiff.graph.views import Steps
 
 UNIFORM = (Op.CONSTANT, Op.SCALAR)
 
@@ -147,7 +152,7 @@ class Rewriter:
     def stored(self, node: Node) -> Node:
         """Return a node with the same elements, in the same order, that can have a buffer."""
         base = node.inputs[0] if node.op is Op.RESHAPE else node
-        if base.op is Op.BUFFER or (base.inputs and base.op not in _NOT_COMPUTED):
+        if base.op is Op.BUFFER or (base.inputs and base.op not in TRANSPARENT):
             return node
         return self.intern(Op.IDENTITY, (node,), node.shape, node.dtype)
 
@@ -170,15 +175,40 @@ class Rewriter:
     def _plan_contraction(
         self, left: Node, right: Node, shape: Shape, reduction: Reduction
     ) -> Node:
-        axes = blocking.classify_axes(left.shape, right.shape, reduction.axes)
+        axes = classify_axes(left.shape, right.shape, reduction.axes)
         full = tuple(map(max, left.shape, right.shape))
         sizes = axes.extents(full)
         if 1 in (sizes.rows, sizes.columns, sizes.depth):
             # No element is reused, so tiles would gain nothing.
             product = self.add(Op.MUL, (left, right), full, left.dtype)
             return self.add(Op.REDUCE, (product,), shape, left.dtype, reduction)
-        parts = blocking.contraction_parts(self.target, sizes, left.dtype)
+        if self.target.is_gpu:
+            parts = gpu_tiling(self.target, sizes, left.dtype)[1]
+        else:
+            parts = cpu_parts(self.target, sizes, left.dtype)
+            left, right = (self._without_masks(x, reduction) for x in (left, right))
         return self._in_parts(Op.CONTRACT, (left, right), shape, reduction._replace(parts=parts))
+
+    def _without_masks(self, view: Node, user: Reduction) -> Node:
+        """Let overlapping windows read a padded copy, which is cheaper than masking every read."""
+        if view.op is not Op.AFFINE or any(row.divisor != 1 for row in view.arg.rows):
+            return view
+        padded, rows = view.inputs[0], []
+        for axis, row in enumerate(view.arg.rows):
+            reaches = [x * (size - 1) for x, size in zip(row.factors, view.shape, strict=True)]
+            before = max(-row.constant - sum(x for x in reaches if x < 0), 0)
+            end = max(row.constant + sum(x for x in reaches if x > 0) + 1, padded.shape[axis])
+            shape = (*padded.shape[:axis], before + end, *padded.shape[axis + 1 :])
+            steps = Steps(axis, before, 1, view.arg.padding)
+            padded = self.add(Op.PAD, (padded,), shape, view.dtype, steps)
+            rows.append(row._replace(constant=row.constant + before))
+        if padded is view.inputs[0] or 2 * padded.size > view.size:
+            return view
+        # Each user has a copy of its own, so that none waits in memory for the backward pass.
+        copy = self.intern(Op.IDENTITY, (padded,), padded.shape, view.dtype, user)
+        stored = self.intern(Op.BARRIER, (copy,), padded.shape, view.dtype)
+        unmasked = view.arg._replace(rows=tuple(rows))
+        return self.intern(Op.AFFINE, (stored,), view.shape, view.dtype, unmasked)
 
     def _in_parts(
         self, op: Op, inputs: tuple[Node, ...], shape: Shape, reduction: Reduction
@@ -191,6 +221,3 @@ class Rewriter:
             Op.REDUCE, (partial,), (1, *shape), dtype, Reduction(reduction.op, (0,))
         )
         return self._reshape(total, shape)
-
-
-_NOT_COMPUTED = (Op.PERMUTE, Op.EXPAND, Op.SLICE, Op.PAD, Op.AFFINE, Op.BARRIER)

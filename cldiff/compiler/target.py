@@ -37,6 +37,8 @@ class Target:
     attributes: str
     # Whether the compiler has `__builtin_prefetch`, which unlike `prefetch` takes any address.
     prefetches: bool
+    # Whether a vector may run past the end of an array, into the margin that pooled buffers have.
+    reads_past_ends: bool
     tensor_cores: bool = False
     # Whether the driver's exp, log and the like are known to be accurate, and alike in all lanes.
     trusted_functions: bool = False
@@ -77,7 +79,7 @@ def get_float32_matmul_precision() -> str:
 def target_for(device: Device) -> Target:
     """Return the target for a device under the current settings."""
     choice = "cpu" if device in _single_item_devices else os.environ.get("CLDIFF_TARGET", "")
-    return _target(device, choice, _precision != "highest")
+    return _target(device, choice, _precision != "highest", device.queue.pool.has_foreign_buffers)
 
 
 def avoid_work_groups(device: Device) -> None:
@@ -86,7 +88,7 @@ def avoid_work_groups(device: Device) -> None:
 
 
 @functools.cache
-def _target(device: Device, choice: str, allow_tf32: bool) -> Target:
+def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: bool) -> Target:
     if choice not in ("", "cpu", "gpu"):
         raise ValueError(f"CLDIFF_TARGET must be 'cpu' or 'gpu', not {choice!r}")
     handle = device.handle
@@ -101,10 +103,11 @@ def _target(device: Device, choice: str, allow_tf32: bool) -> Target:
         native_lanes=native_lanes,
         local_bytes=min(handle.local_mem_size, _MOST_CPU_LOCAL_BYTES),
         argument_bytes=min(handle.max_parameter_size, _MOST_ARGUMENT_BYTES),
-        largest_buffer=handle.max_mem_alloc_size,
+        largest_buffer=device.queue.pool.largest_buffer,
         float64=device.supports_float64,
         attributes=_attribute_text(attributes),
         prefetches=bool(attributes),
+        reads_past_ends=not has_foreign_buffers,
     )
     has_groups = device.max_work_item_sizes[0] >= GPU_GROUP_SIZE
     has_groups &= handle.local_mem_size >= _LEAST_GPU_LOCAL_BYTES
@@ -119,6 +122,7 @@ def _target(device: Device, choice: str, allow_tf32: bool) -> Target:
     return dataclasses.replace(
         common,
         is_gpu=True,
+        reads_past_ends=False,
         compute_units=units,
         local_bytes=local_bytes,
         attributes=_attribute_text(attributes),

@@ -11,6 +11,8 @@ from cldiff.runtime.driver import DriverError, cl, translate
 
 _SMALLEST_BUFFER = 256
 _IDLE_ALLOWANCE = 4 << 20
+# Bytes after every buffer, for the widest vector that starts at its last element.
+_MARGIN = 128
 
 # Drivers disagree on which of these a full device gives.
 OUT_OF_MEMORY = (errors.MemObjectAllocationFailure, errors.OutOfResources, errors.OutOfHostMemory)
@@ -47,7 +49,7 @@ class Pool:
 
     def __init__(self, context: Any, device: Any, commands: Callable[[], Any]) -> None:
         self.context = context
-        self.largest_buffer: int = device.max_mem_alloc_size
+        self.largest_buffer: int = device.max_mem_alloc_size - _MARGIN
         self.capacity: int = device.global_mem_size
         self._commands = commands
         self._released = 0
@@ -55,6 +57,7 @@ class Pool:
         self.in_use = 0
         self.peak = 0
         self._reserved = 0
+        self.has_foreign_buffers = False
 
     def allocate(self, byte_count: int) -> Buffer:
         """Return a buffer of at least this many bytes, with unspecified contents."""
@@ -70,6 +73,17 @@ class Pool:
         if self.in_use > self.peak:
             self.peak = self.in_use
         return Buffer(handle, self, size)
+
+    def disown(self, buffer: Buffer) -> None:
+        """Take a buffer out of the pool for good."""
+        self.in_use -= buffer.size
+        self._reserved -= buffer.size
+        buffer.size = 0
+
+    def borrow(self, handle: Any) -> Buffer:
+        """Return a buffer on other code's memory. It has no margin, so kernels stop using any."""
+        self.has_foreign_buffers = True
+        return Buffer(handle, self, 0)
 
     def trim(self, limit: int = 0) -> None:
         """Return idle buffers to the driver, oldest sizes first, until `limit` bytes remain."""
@@ -113,7 +127,7 @@ class Pool:
         commands = self._commands()
         try:
             flags = cl.mem_flags.READ_WRITE
-            handle = cl.Buffer(self.context, flags, min(size, self.largest_buffer))
+            handle = cl.Buffer(self.context, flags, min(size, self.largest_buffer) + _MARGIN)
             # Drivers allocate at first use, which would be halfway through a step's launches.
             undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
             cl.enqueue_migrate_mem_objects(commands, [handle], undefined)

@@ -131,9 +131,7 @@ def lend(buffer: Buffer, queue: Queue, shape: tuple[int, ...], dtype: np.dtype[A
     The buffer leaves its pool for good, since nothing says when the array's last view is gone.
     """
     with lock, _translating():
-        buffer.pool.in_use -= buffer.size
-        buffer.pool._reserved -= buffer.size
-        buffer.size = 0
+        buffer.pool.disown(buffer)
         ready = [cl.enqueue_marker(queue.handle)]
         queue.handle.flush()
         return _array_class()(queue.handle, shape, dtype, data=buffer.handle, events=ready)
@@ -161,7 +159,7 @@ def borrow(array: Any) -> tuple[Buffer, Device]:
         memory = array.base_data
         if array.offset:
             memory = memory.get_sub_region(array.offset, array.nbytes)
-        return Buffer(memory, queue.pool, 0), device
+        return queue.pool.borrow(memory), device
 
 
 def _check_layout(array: Any, device: Device) -> None:

@@ -1,4 +1,4 @@
-"""What both contraction templates share: any contraction, seen as a batch of matrix products."""
+"""What both contraction templates share: the formulas and loops of the operands and the result."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from cldiff.builder.ops import Op
 from cldiff.builder.terms import Term, Type
-from cldiff.compiler import blocking, loops
+from cldiff.compiler import loops
+from cldiff.compiler.extents import Extents, classify_axes
 from cldiff.compiler.formula import Draft, Formula, extent
 from cldiff.compiler.loops import Loops
 from cldiff.graph import views
@@ -47,7 +48,7 @@ class Product:
         self.parts: int = node.arg.parts
         self.part = Variable(self.parts)
         left, right = node.inputs
-        axes = blocking.classify_axes(left.shape, right.shape, node.arg.axes)
+        axes = classify_axes(left.shape, right.shape, node.arg.axes)
         if axes.swapped:
             left, right = right, left
         variables, point = loops.variables_for(tuple(map(max, left.shape, right.shape)))
@@ -63,7 +64,7 @@ class Product:
         rows, columns = arranged(axes.rows, 0, 2), arranged(axes.columns, 1, 2)
         # Vectors run along the innermost column loop, so a strided convolution's phases go outside.
         columns.sort(key=lambda loop: loop.size >= _SHORT_LOOP)
-        self.extents = blocking.Extents(*map(extent, (batch, rows, columns, depth)))
+        self.extents = Extents(*map(extent, (batch, rows, columns, depth)))
         draft.require_range(max(self.extents))
         loops.place_outputs(formulas[2], [self.part, *batch, *rows, *columns])
         self.left = _matrix(formulas[0], terms[0], batch, rows, depth)

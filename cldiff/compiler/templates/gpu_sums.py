@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cldiff import dtypes
 from cldiff.builder.routine import Array, Routine
 from cldiff.builder.terms import Term, fma, literal, vector
-from cldiff.compiler.blocking import Tile
+from cldiff.compiler.gpu_tiling import Tile
 from cldiff.dtypes import DType
 
 LANES = 4

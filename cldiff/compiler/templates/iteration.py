@@ -42,7 +42,7 @@ class Space:
 
     @contextmanager
     def walk(
-        self, start: Term, stop: Term, step: int, origin: Bound | None = None
+        self, start: Term, stop: Term, step: int, origin: Bound | None = None, unroll: int = 0
     ) -> Iterator[tuple[Bound, Term]]:
         """Visit a range of positions, yielding the loops' values and the position.
 
@@ -51,7 +51,7 @@ class Space:
         """
         routine = self.routine
         if len(self.loops) <= 1:
-            with routine.loop(start, stop, step) as position:
+            with routine.loop(start, stop, step, unroll=unroll) as position:
                 yield dict.fromkeys(self.loops, position), position
             return
         origin = origin or self.coordinates(start)
@@ -61,7 +61,8 @@ class Space:
         with routine.repeat_while(lambda: run_start < stop):
             *outer, first = map(routine.read, counters)
             base = routine.read(run_start)
-            with routine.loop(first, minimum(run_length, stop - base), step) as inner:
+            last = minimum(run_length, stop - base)
+            with routine.loop(first, last, step, unroll=unroll) as inner:
                 yield dict(zip(self.loops, [*outer, inner], strict=True)), base + inner
             routine.assign(run_start, base + run_length)
             routine.assign(counters[-1], 0)

@@ -1,0 +1,128 @@
+"""Choosing the blocks and the register tile of a contraction on a processor."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from cldiff.compiler.extents import Extents
+from cldiff.compiler.target import Target
+from cldiff.compiler.tuning import round_up
+from cldiff.dtypes import DType
+
+LANES = 16
+SQUARE = 8  # The side of a transpose in registers.
+
+_STRIP_ELEMENTS = 1024
+# In multiply-adds: packing one element, reading one in place, updating one sum, starting one work
+# item, and the launch that adds partial results.
+_PACKING_COST = 24
+_READING_COST = 8
+_UPDATE_COST = 12
+_BLOCK_COST = 20_000
+_LAUNCH_COST = 400_000
+# The blocks share the second cache with the operands that stream through it.
+_CACHE_SHARE = 0.85
+_LEAST_DEPTH_OF_A_PART = 256
+
+
+class Reach(enum.Enum):
+    """How the left operand is read: packed in vectors along the depth or across it, or in place."""
+
+    ALONG = enum.auto()
+    ACROSS = enum.auto()
+    IN_PLACE = enum.auto()
+
+
+@dataclass(frozen=True)
+class CpuBlocking:
+    """A work item's block of the result, its step along the depth, and its register tile."""
+
+    MOST_STRIP: ClassVar[int] = 96
+    MOST_DEPTH: ClassVar[int] = 1024
+
+    rows: int
+    columns: int
+    depth: int
+    depth_per_part: int
+    tile_rows: int
+    tile_columns: int
+    reach: Reach
+
+    @property
+    def strip(self) -> int:
+        """Few enough rows for the first cache. Packing across needs whole vectors of them."""
+        if self.reach is Reach.ACROSS:
+            return min(self.rows, self.MOST_STRIP)
+        tiles = _STRIP_ELEMENTS // (self.tile_rows * max(self.depth, self.columns))
+        return min(self.tile_rows * max(tiles, 1), self.MOST_STRIP)
+
+    @property
+    def keeps_sums(self) -> bool:
+        """Whether the whole block's sums wait for further steps along the depth."""
+        return self.depth < self.depth_per_part
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """(lines, pitch) for the left, right, sum and staging blocks.
+
+        The spare vector in a pitch takes overruns, and keeps lines out of each other's cache sets.
+        """
+        strip, depth = round_up(self.strip, self.tile_rows), round_up(self.depth, LANES)
+        row_pitch, column_pitch = round_up(strip, LANES) + LANES, self.columns + LANES
+        left = (depth, row_pitch) if self.reach is Reach.ACROSS else (strip, depth + LANES)
+        summed = round_up(self.rows, self.tile_rows) if self.keeps_sums else strip
+        return [left, (depth + 1, column_pitch), (summed, column_pitch), (SQUARE, depth + LANES)]
+
+
+def cpu_parts(target: Target, extents: Extents, dtype: DType) -> int:
+    """Return into how many parts to split the depth, which unlike other splits repeats no reads."""
+    results = extents.batch * extents.rows * extents.columns
+
+    def time(parts: int) -> float:
+        blocking = cpu_blocking(target, extents, dtype, parts, Reach.IN_PLACE)
+        adding = _LAUNCH_COST + 2 * _PACKING_COST * results if parts > 1 else 0
+        return _time(target, extents, parts, blocking) + adding
+
+    most = extents.depth // _LEAST_DEPTH_OF_A_PART
+    return min(sorted({1, max(min(target.compute_units, most), 1)}), key=time)
+
+
+@functools.lru_cache(maxsize=1024)
+def cpu_blocking(
+    target: Target, extents: Extents, dtype: DType, parts: int, reach: Reach
+) -> CpuBlocking:
+    """Return the blocks that fit local memory and finish soonest on the device's cores."""
+    tile = (8, 32) if target.native_lanes >= 16 else (6, 16)
+    per_part = round_up(-(-extents.depth // parts), LANES)
+
+    def sizes(total: int, multiple: int, most: int) -> list[int]:
+        fewest = -(-total // most)
+        counts = {*range(fewest, fewest + 4), *(fewest << shift for shift in range(9))}
+        counts.add(round_up(fewest, target.compute_units))
+        return sorted({round_up(-(-total // count), multiple) for count in counts})
+
+    choices = itertools.product(
+        sizes(extents.rows, LANES if reach is Reach.ACROSS else tile[0], 2048),
+        sizes(extents.columns, tile[1], 512),
+        sizes(per_part, LANES, CpuBlocking.MOST_DEPTH),
+    )
+    candidates = (CpuBlocking(*choice, per_part, *tile, reach) for choice in choices)
+    capacity = target.local_bytes // dtype.itemsize * _CACHE_SHARE
+    ranked = sorted(candidates, key=functools.partial(_time, target, extents, parts))
+    return next(x for x in ranked if sum(map(math.prod, x.shapes)) <= capacity)
+
+
+def _time(target: Target, extents: Extents, parts: int, blocking: CpuBlocking) -> float:
+    row_blocks = -(-extents.rows // blocking.rows)
+    blocks = parts * extents.batch * row_blocks * -(-extents.columns // blocking.columns)
+    rows = round_up(min(blocking.rows, extents.rows), blocking.tile_rows)
+    area, depth = rows * blocking.columns, blocking.depth_per_part
+    left_cost = _READING_COST if blocking.reach is Reach.IN_PLACE else _PACKING_COST
+    reading = rows * left_cost + blocking.columns * _PACKING_COST
+    updating = area * -(-depth // blocking.depth) * _UPDATE_COST
+    return -(-blocks // target.compute_units) * ((area + reading) * depth + updating + _BLOCK_COST)

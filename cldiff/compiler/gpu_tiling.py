@@ -1,0 +1,99 @@
+"""Choosing the tile of a contraction on a GPU, from its shape and the device."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import NamedTuple
+
+from cldiff import dtypes
+from cldiff.compiler.extents import Extents
+from cldiff.compiler.target import GPU_GROUP_SIZE, Target
+from cldiff.dtypes import DType
+
+
+class Tile(NamedTuple):
+    """A GPU work group's block of the result, its step along the depth, and one item's share.
+
+    Where the block has fewer shares than the group has items, they slice the depth among them.
+    """
+
+    rows: int
+    columns: int
+    depth: int
+    item_rows: int
+    item_columns: int
+    tensor_cores: bool = False
+
+    @property
+    def slices(self) -> int:
+        """How many work items share each element of the block."""
+        return GPU_GROUP_SIZE * self.item_rows * self.item_columns // (self.rows * self.columns)
+
+    @property
+    def staging_gap(self) -> int:
+        """Spare elements after each line of staged sums, which spread a warp over the banks."""
+        return 4 if self.tensor_cores or self.columns < 32 else 0
+
+    @property
+    def footprint(self) -> int:
+        """The elements of local memory for two steps of both operands, or for staging the sums."""
+        columns = self.columns * (8 if self.tensor_cores else 4) // self.item_columns
+        staging = self.slices * (self.rows * 4 // self.item_rows) * (columns + self.staging_gap)
+        return max(2 * self.depth * (self.rows + self.columns + 8), staging)
+
+
+class _Costs(NamedTuple):
+    """Nanoseconds, fitted to an H200: to start and finish a block, for a step, and its latency."""
+
+    block: int
+    step: int
+    latency: int
+
+
+_TILES = {
+    Tile(128, 128, 8, 8, 8): _Costs(4270, 760, 170),
+    Tile(128, 64, 16, 8, 4): _Costs(2840, 710, 540),
+    Tile(64, 64, 32, 8, 8): _Costs(2480, 1000, 100),
+    Tile(64, 64, 16, 4, 4): _Costs(1940, 420, 480),
+    Tile(128, 32, 16, 4, 4): _Costs(1800, 480, 310),
+    Tile(64, 32, 32, 4, 4): _Costs(1550, 450, 700),
+    Tile(32, 32, 32, 4, 4): _Costs(760, 270, 580),
+    Tile(32, 32, 16, 4, 4): _Costs(760, 180, 550),
+    Tile(32, 16, 64, 4, 4): _Costs(670, 290, 780),
+    Tile(16, 16, 64, 4, 4): _Costs(550, 130, 820),
+    Tile(128, 128, 16, 8, 8, tensor_cores=True): _Costs(4890, 470, 330),
+    Tile(128, 64, 16, 4, 8, tensor_cores=True): _Costs(4020, 320, 240),
+    Tile(64, 64, 32, 4, 8, tensor_cores=True): _Costs(3060, 300, 540),
+    Tile(128, 32, 32, 4, 8, tensor_cores=True): _Costs(2780, 400, 450),
+}
+_GROUPS_HIDING_LATENCY = 4
+# Adding partial results takes a launch, if only a shared one, and traffic.
+_SECOND_LAUNCH = 6500
+_PARTIALS_PER_NANOSECOND = 400
+
+
+@functools.lru_cache(maxsize=1024)
+def gpu_tiling(target: Target, extents: Extents, dtype: DType) -> tuple[Tile, int]:
+    """Return the tile, and the number of parts of the depth, that should finish soonest."""
+
+    def time(choice: tuple[Tile, int]) -> float:
+        (tile, parts), costs = choice, _TILES[choice[0]]
+        blocks = -(-extents.rows // tile.rows) * -(-extents.columns // tile.columns)
+        rounds = -(-extents.batch * blocks * parts // target.compute_units)
+        steps = -(-extents.depth // (parts * tile.depth))
+        waits = -(-rounds // _GROUPS_HIDING_LATENCY)
+        total = rounds * (costs.block + steps * costs.step) + waits * steps * costs.latency
+        partials = parts * extents.batch * extents.rows * extents.columns
+        return total + (parts > 1) * (_SECOND_LAUNCH + partials / _PARTIALS_PER_NANOSECOND)
+
+    tiles = [tile for tile in _TILES if tile.footprint * dtype.itemsize <= target.local_bytes]
+    if dtype is not dtypes.float32:
+        tiles = [tile for tile in tiles if tile.item_rows == 4]
+    if dtype is not dtypes.float32 or not target.tensor_cores:
+        tiles = [tile for tile in tiles if not tile.tensor_cores]
+    splits = [parts for parts in _SPLITS if parts == 1 or extents.depth >= 128 * parts]
+    return min(itertools.product(tiles, splits), key=time)
+
+
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 26, 32, 52, 64, 88, 128, 256, 512)

@@ -1,0 +1,263 @@
+"""How a processor's contraction reaches its operands: packed into cache, or read where they lie.
+
+Packing evaluates an operand's formula, so masks, transposes and fused producers all end as the
+same dense block. A left operand that is a plain load needs none: its elements are read one by one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from cldiff.builder.ops import Op
+from cldiff.builder.routine import Array
+from cldiff.builder.terms import Term, literal, minimum, vector
+from cldiff.compiler import loops, tuning
+from cldiff.compiler.cpu_blocking import LANES, SQUARE, CpuBlocking, Reach
+from cldiff.compiler.formula import Draft
+from cldiff.compiler.point import Lanes, Point
+from cldiff.compiler.templates.contraction import Matrix
+from cldiff.compiler.templates.iteration import Bound, Space
+from cldiff.graph.index import Index, Variable
+
+_TRANSPOSE_COST = 3
+_LINES_AHEAD = 8
+_LANE_BITS = LANES.bit_length() - 1
+# Elements this far apart, or a multiple, fall in so few cache sets that they evict each other.
+_CONFLICTING_STRIDE = 128
+
+# Given a step along the depth, a tile's element for each of its rows.
+Elements = Callable[[Term], list[Term]]
+
+
+class Range(NamedTuple):
+    """Some positions of a side."""
+
+    start: Term
+    stop: Term
+
+    @property
+    def length(self) -> Term:
+        """How many there are."""
+        return self.stop - self.start
+
+    def overhang(self, tile: int) -> Range:
+        """Return the part of the last tile that lies past the end, counted from the start."""
+        return Range(self.length, (self.length + (tile - 1)) / tile * tile)
+
+
+class Block(NamedTuple):
+    """Local memory with `pitch` elements from one line to the next.
+
+    With a `panel`, lines are one vector long, and the next vector of each lies that far on.
+    """
+
+    array: Array
+    pitch: Term
+    panel: Term | None = None
+
+    def place(self, line: Term | int, at: Term) -> Term:
+        """Return where an element lies."""
+        if self.panel is None:
+            return self.pitch * line + at
+        return self.pitch * line + (at >> _LANE_BITS) * self.panel + (at & LANES - 1)
+
+
+def has_aligned_vectors(side: Sequence[Variable]) -> bool:
+    """Whether every vector along some loops starts at a multiple of its width."""
+    return len(side) == 1 or side[-1].size % LANES == 0
+
+
+def reach_of(left: Matrix) -> Reach:
+    """Choose how to read the left operand."""
+    if sides := _separate(left):
+        stride = sides[1].stride_along(left.along[-1])
+        if stride is not None and stride % _CONFLICTING_STRIDE:
+            return Reach.IN_PLACE
+    return Reach.ALONG if left.prefers_along(LANES) else Reach.ACROSS
+
+
+def _separate(matrix: Matrix) -> tuple[Index, Index] | None:
+    """Write the address of a plain load as a part for the row plus a part for the depth."""
+    if matrix.term.op is not Op.LOAD:
+        return None
+    position, unknowns = matrix.term.detail
+    index, depth = position.index, set(matrix.along)
+    along = Index(0, [x for x in index.terms if depth.issuperset(Index.of(x[0]).variables())])
+    # Each part is an offset within the buffer, so that neither pointer leaves it.
+    along -= along.low
+    across = index - along
+    inside = index.low >= 0 and index.high < position.node.size
+    separable = inside and not unknowns and depth.isdisjoint(across.variables())
+    return (across, along) if separable else None
+
+
+class _Operand:
+    def __init__(
+        self, draft: Draft, matrix: Matrix, batch: Term, blocking: CpuBlocking, block: Block
+    ) -> None:
+        self.draft, self.routine = draft, draft.routine
+        self.matrix, self.blocking, self.block = matrix, blocking, block
+        self.batch: Bound = Space(self.routine, matrix.batch).coordinates(batch)
+
+    def _clear(self, block: Block, lines: Range, span: Range) -> None:
+        """Zero what tiles read past the edges. Stale bits could be subnormal, which is slow."""
+        routine, zero = self.routine, literal(0, block.array.dtype).spread(LANES)
+        with routine.when(span.start < span.stop), routine.loop(*lines, unroll=1) as line:
+            with routine.loop(*span, LANES, unroll=1) as at:
+                routine.store(block.array, block.place(line, at), zero)
+
+    def _pack(
+        self, lines: Range, span: Range, block: Block, along: bool, lines_ahead: int = _LINES_AHEAD
+    ) -> None:
+        """Copy part of the operand, in vectors `along` the depth or across it.
+
+        A vector that passes the end of its run spills onto what the next one overwrites.
+        """
+        routine, matrix = self.routine, self.matrix
+        outer, inner = (matrix.across, matrix.along) if along else (matrix.along, matrix.across)
+        line_space, span_space = Space(routine, outer), Space(routine, inner)
+        origin = span_space.coordinates(span.start)
+        lanes = Lanes(inner[-1], LANES, has_aligned_vectors(inner))
+        with line_space.walk(*lines, 1) as (line_bound, line):
+            with span_space.walk(*span, LANES, origin) as (span_bound, at):
+                point = Point(self.draft, self.batch | line_bound | span_bound, lanes)
+                point.prefetch(outer[-1], lines_ahead)
+                place = block.place(line - lines.start, at - span.start)
+                routine.store(block.array, place, point.value(matrix.term).spread(LANES))
+
+
+class Left(_Operand):
+    """The left operand, packed a strip of rows at a time."""
+
+    def start_slab(self, slab: Range) -> None:
+        """Prepare for the strips of a new part of the depth."""
+
+    def start_strip(self, strip: Range, slab: Range) -> None:
+        """Prepare for the tiles of a strip."""
+        steps = Range(self.routine.index(0), slab.length)
+        overhang = strip.overhang(self.blocking.tile_rows)
+        if self.blocking.reach is Reach.ALONG:
+            self._clear(self.block, overhang, steps)
+            self._pack(strip, slab, self.block, True, self.blocking.strip)
+        else:
+            self._clear(self.block, steps, overhang)
+            self._pack(slab, strip, self.block, False)
+
+    def tile(self, top: Term) -> Elements:
+        """Return the reader for the tile that starts at a row of the strip."""
+        routine, (array, pitch, _) = self.routine, self.block
+        row_stride, step_stride = (pitch, 1) if self.blocking.reach is Reach.ALONG else (1, pitch)
+        corner = routine.offset(array, top * row_stride)
+
+        def elements(step: Term) -> list[Term]:
+            line = routine.offset(corner, step * step_stride)
+            return [line.load(routine.index(x) * row_stride) for x in range(self.blocking.tile_rows)]
+
+        return elements
+
+
+class LeftInPlace(Left):
+    """A left operand that is read where it lies, through tables of its rows and of its depth.
+
+    So a convolution copies no windows, and the waits for memory overlap the arithmetic.
+    """
+
+    def __init__(
+        self, draft: Draft, matrix: Matrix, batch: Term, blocking: CpuBlocking, block: Block
+    ) -> None:
+        super().__init__(draft, matrix, batch, blocking, block)
+        sides = _separate(matrix)
+        assert sides is not None
+        self._across, self._along = sides
+        self._array = draft.array(matrix.term.detail.position.node)
+        routine = self.routine
+        self._rows = routine.private(routine.index_dtype, blocking.MOST_STRIP + blocking.tile_rows)
+        self._steps = None
+        if len(matrix.along) > 1:
+            self._steps = routine.private(routine.index_dtype, blocking.MOST_DEPTH)
+
+    def start_slab(self, slab: Range) -> None:
+        """Note where each step along the depth lies."""
+        self._first = self.routine.index(0)
+        if self._steps:
+            self._tabulate(self._steps, self._along, self.matrix.along, slab)
+        else:
+            self._first = self._offset(self._along, {self.matrix.along[0]: slab.start})
+
+    def start_strip(self, strip: Range, slab: Range) -> None:
+        """Note where each row lies. Those past the end repeat the first, and are never stored."""
+        self._tabulate(self._rows, self._across, self.matrix.across, strip)
+        for row in range(self.blocking.tile_rows - 1):
+            self.routine.store(self._rows, strip.length + row, self._rows.load(0))
+
+    def tile(self, top: Term) -> Elements:
+        """Return the reader for the tile that starts at a row of the strip."""
+        routine, steps = self.routine, self._steps
+        starts = (self._rows.load(top + row) for row in range(self.blocking.tile_rows))
+        rows = [routine.offset(self._array, start + self._first) for start in starts]
+        stride = self._along.factor_of(self.matrix.along[0])
+
+        def elements(step: Term) -> list[Term]:
+            at = steps.load(step) if steps else step if stride == 1 else step * routine.size(stride)
+            return [row.load(at) for row in rows]
+
+        return elements
+
+    def _tabulate(self, table: Array, index: Index, side: loops.Loops, span: Range) -> None:
+        with Space(self.routine, side).walk(*span, 1, unroll=1) as (bound, position):
+            self.routine.store(table, position - span.start, self._offset(index, bound))
+
+    def _offset(self, index: Index, bound: Bound) -> Term:
+        return self.routine.let(Point(self.draft, self.batch | bound).address(index))
+
+
+class Right(_Operand):
+    """The right operand, packed with its columns contiguous."""
+
+    def __init__(
+        self, draft: Draft, matrix: Matrix, batch: Term, blocking: CpuBlocking, block: Block
+    ) -> None:
+        self._lines = tuning.round_up(blocking.depth, LANES)
+        if has_aligned_vectors(matrix.across):
+            # Then the inner loop reads one unbroken stream.
+            panel = draft.routine.size(self._lines * LANES + LANES)
+            block = Block(block.array, draft.routine.index(LANES), panel)
+        super().__init__(draft, matrix, batch, blocking, block)
+
+    def clear_past(self, columns: Range) -> None:
+        """Zero the columns that the last tile has to spare."""
+        lines = Range(self.routine.index(0), self.routine.size(self._lines))
+        self._clear(self.block, lines, columns.overhang(self.blocking.tile_columns))
+
+    def pack(self, columns: Range, slab: Range, staging: Block) -> None:
+        """Pack a slab, transposing in registers if memory has the columns apart."""
+        routine, matrix, block = self.routine, self.matrix, self.block
+        sides = (matrix.along[-1], matrix.across[-1])
+        along, across = (loops.vector_cost(matrix.formula, side, LANES) for side in sides)
+        if across <= along + _TRANSPOSE_COST:
+            self._pack(slab, columns, block, along=False)
+            return
+        with routine.loop(*columns, SQUARE) as start:
+            strip = Range(start, routine.let(minimum(start + SQUARE, columns.stop)))
+            self._pack(strip, slab, staging, along=True)
+            missing = Range(strip.length, routine.index(SQUARE))
+            self._clear(staging, missing, Range(routine.index(0), slab.length))
+            with routine.loop(0, slab.length, SQUARE, unroll=1) as step:
+                array, pitch, _ = staging
+                square = [array.load(pitch * line + step, SQUARE) for line in range(SQUARE)]
+                corner = block.place(step, start - columns.start)
+                for line, values in enumerate(transpose([routine.let(x) for x in square])):
+                    routine.store(block.array, corner + block.pitch * line, values)
+
+
+def transpose(lines: Sequence[Term]) -> Sequence[Term]:
+    """Transpose a square by swapping ever larger off-diagonal blocks."""
+    size, lines = len(lines), list(lines)
+    for distance in (1 << level for level in range(size.bit_length() - 1)):
+        for upper in (line for line in range(size) if not line & distance):
+            pair = lines[upper], lines[upper + distance]
+            for offset in (0, distance):
+                picks = [(pair[bool(at & distance)], at & ~distance | offset) for at in range(size)]
+                lines[upper + offset] = vector([line.pick(lane) for line, lane in picks])
+    return lines
