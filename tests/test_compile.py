@@ -167,3 +167,17 @@ def test_captures_are_bounded():
     with pytest.warns(UserWarning, match="captured 16 times"):
         tagged = cldiff.compile(lambda x, number: (x, number))
         assert [tagged(cldiff.ones(1), n)[1] for n in range(20)] == list(range(20))
+
+
+def test_a_global_that_only_shares_a_methods_name_is_no_guard(monkeypatch):
+    captures = []
+
+    @cldiff.compile
+    def total(x):
+        captures.append(None)
+        return x.cumsum(0)
+
+    for count in range(3):
+        monkeypatch.setitem(globals(), "cumsum", count)
+        assert total(cldiff.tensor([1.0, 2.0])).tolist() == [1.0, 3.0]
+    assert len(captures) == 1

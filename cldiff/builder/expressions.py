@@ -89,6 +89,11 @@ def expression_text(term: Term, operands: Sequence[str]) -> str:
     return f"{op.name.lower()}({listed})"
 
 
+def pointee(type: Type, aligned: bool) -> str:
+    """Return the name of the type through which a vector is loaded or stored."""
+    return type.symbol if aligned else f"unaligned_{type.symbol}"
+
+
 def _extreme(comparison: str, left: str, right: str, floating: bool) -> str:
     # `fmax` and `fmin` would drop NaN.
     wins = f"{left} {comparison} {right}"
@@ -107,6 +112,6 @@ def _load(term: Term, index: str) -> str:
     array, aligned = term.detail
     if term.lanes == 1:
         return f"{array.name}[{index}]"
-    if aligned:
-        return f"*({array.space} const {term.type.symbol} *)({array.name} + {index})"
+    if aligned or array.whole_vectors:
+        return f"*({array.space} const {pointee(term.type, aligned)} *)({array.name} + {index})"
     return f"vload{term.lanes}(0, {array.name} + {index})"

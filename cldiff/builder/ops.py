@@ -86,6 +86,7 @@ class Op(IntEnum):
     GATHER = auto()
     REDUCE = auto()
     CONTRACT = auto()
+    ATTEND = auto()
     SCAN = auto()
     MERGE = auto()
     SCATTER = auto()
@@ -111,6 +112,7 @@ def _span(first: Op, last: Op) -> frozenset[Op]:
 
 ELEMENTWISE = _span(Op.IDENTITY, Op.RAW)
 VIEWS = _span(Op.RESHAPE, Op.AFFINE)
+COSTLY = _span(Op.REDUCE, Op.HOST_STEP)
 COMPARISONS = _span(Op.LESS, Op.NOT_EQUAL)
 BITWISE = _span(Op.AND, Op.SHIFT_RIGHT) | {Op.NOT}
 TRANSCENDENTAL = _span(Op.EXP, Op.LGAMMA) | {Op.POW, Op.ATAN2}

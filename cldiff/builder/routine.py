@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from cldiff import dtypes
-from cldiff.builder.expressions import expression_text, literal_text
+from cldiff.builder.expressions import expression_text, literal_text, pointee
 from cldiff.builder.ops import Op
 from cldiff.builder.terms import Term, Type, literal, post_order, raw
 from cldiff.dtypes import DType, Number
@@ -17,14 +17,18 @@ LOCAL_ALIGNMENT = 64
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Array:
-    """Memory that a routine indexes. Booleans are stored as the bytes 0 and 1."""
+    """Memory that a routine indexes. Booleans are stored as the bytes 0 and 1.
+
+    With `whole_vectors`, unaligned vectors go through a pointer type that only clang allows.
+    """
 
     name: str
     dtype: DType
     space: str
     writable: bool
+    whole_vectors: bool = False
 
     def load(self, index: Term | int, lanes: int = 1, *, aligned: bool = False) -> Term:
         """Return `lanes` neighbouring elements. `aligned` promises that `lanes` divides `index`."""
@@ -61,7 +65,8 @@ class Routine:
     block. Sizes stay out of the text, so one build can serve many shapes.
     """
 
-    def __init__(self, index_dtype: DType = dtypes.int32) -> None:
+    def __init__(self, index_dtype: DType = dtypes.int32, *, whole_vectors: bool = False) -> None:
+        self.whole_vectors = whole_vectors
         self.index_dtype = index_dtype
         self.parameters: list[Parameter] = []
         self.sizes: list[int] = []
@@ -79,7 +84,7 @@ class Routine:
         name = f"{'out' if writable else 'in'}{len(self.parameters)}"
         self.parameters.append(Parameter(name, dtype, True, writable))
         self._note_dtype(dtype)
-        return Array(name, dtype, "global", writable)
+        return Array(name, dtype, "global", writable, self.whole_vectors)
 
     def scalar(self, dtype: DType) -> Term:
         """Add a scalar argument."""
@@ -107,21 +112,21 @@ class Routine:
         self.emit(f"{pointer}{name} = ({pointer})(scratch + {self.local_bytes});")
         self.local_bytes += -(-length * dtype.itemsize // LOCAL_ALIGNMENT) * LOCAL_ALIGNMENT
         self._note_dtype(dtype)
-        return Array(name, dtype, "local", True)
+        return Array(name, dtype, "local", True, self.whole_vectors)
 
     def private(self, dtype: DType, length: int) -> Array:
         """Declare an array of this work item's own."""
         name = self._fresh("array")
         self.emit(f"{dtype.symbol} {name}[{length}];")
         self._note_dtype(dtype)
-        return Array(name, dtype, "private", True)
+        return Array(name, dtype, "private", True, self.whole_vectors)
 
     def offset(self, array: Array, start: Term) -> Array:
         """Return the part of an array that begins at `start`."""
         first, name = self.text(start), self._fresh("at")
         const = "" if array.writable else "const "
         self.emit(f"{array.space} {const}{array.dtype.symbol} *{name} = {array.name} + {first};")
-        return Array(name, array.dtype, array.space, array.writable)
+        return dataclasses.replace(array, name=name)
 
     def variable(self, initial: Term | int) -> Term:
         """Declare a value that `assign` can change."""
@@ -151,8 +156,9 @@ class Routine:
         position, text = self.text(_index(index)), self.text(value)
         if value.lanes == 1:
             self.emit(f"{array.name}[{position}] = {text};")
-        elif aligned:
-            pointer = f"{array.space} {value.type.symbol} *"
+        elif aligned or array.whole_vectors:
+            self._note_access(array, value.type)
+            pointer = f"{array.space} {pointee(value.type, aligned)} *"
             self.emit(f"*({pointer})({array.name} + {position}) = {text};")
         else:
             self.emit(f"vstore{value.lanes}({text}, 0, {array.name} + {position});")
@@ -213,6 +219,8 @@ class Routine:
             return f"size{len(self.sizes) - 1}"
         if term.op is Op.CALL:
             self.preamble.update(dict.fromkeys(term.detail.preamble))
+        if term.op is Op.LOAD:
+            self._note_access(term.detail[0], term.type)
         expression = expression_text(term, [self._names[operand] for operand in term.operands])
         shared = term.type.symbol + expression
         if shared in self._names:
@@ -238,6 +246,11 @@ class Routine:
     def _fresh(self, prefix: str) -> str:
         self._count += 1
         return f"{prefix}{self._count}"
+
+    def _note_access(self, array: Array, type: Type) -> None:
+        if array.whole_vectors and type.lanes > 1:
+            alignment = f"__attribute__((aligned({type.dtype.itemsize})))"
+            self.preamble[f"typedef {type.symbol} {alignment} {pointee(type, False)};"] = None
 
     def _note_dtype(self, dtype: DType) -> None:
         if dtype is dtypes.float64:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ Reader = Callable[[], Any]
 
 _PLAIN = (bool, int, float, str, type(None), np.number, np.bool_)
 _MOST_DEPTH = 3
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 
 
 def readers(function: Callable[..., Any]) -> list[Reader]:
@@ -35,7 +37,8 @@ def _collect(function: Any, found: list[Reader], seen: set[int]) -> None:
     if not isinstance(function, FunctionType) or id(function) in seen:
         return
     seen.add(id(function))
-    words = {word for code in _code_objects(function.__code__) for word in _words(code)}
+    codes = list(_code_objects(function.__code__))
+    words = {word for code in codes for word in _words(code)}
 
     def follow(read: Reader, depth: int) -> None:
         try:
@@ -57,7 +60,9 @@ def _collect(function: Any, found: list[Reader], seen: set[int]) -> None:
 
     for cell in function.__closure__ or ():
         follow(functools.partial(getattr, cell, "cell_contents"), 0)
-    for word in words.intersection(function.__globals__):
+    # Not every word: `optimizer.step()` says nothing about a loop's counter that is named `step`.
+    loads = (x for code in codes for x in dis.get_instructions(code) if x.opname in _GLOBAL_LOADS)
+    for word in {load.argval for load in loads}.intersection(function.__globals__):
         follow(functools.partial(function.__globals__.get, word), 0)
     if owner is not None:
         follow(lambda: owner, 0)

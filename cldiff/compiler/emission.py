@@ -14,9 +14,11 @@ from cldiff.compiler.formula import FAULT_REPORT, Draft, Layout, NeedsWideIndice
 from cldiff.compiler.fusion import Group
 from cldiff.compiler.target import Target
 from cldiff.compiler.templates import serial
+from cldiff.compiler.templates.attention_cpu import attend_on_cpu
 from cldiff.compiler.templates.contraction_cpu import contract_on_cpu
 from cldiff.compiler.templates.contraction_gpu import contract_on_gpu
 from cldiff.compiler.templates.sweep import sweep
+from cldiff.graph.attention import attention_flops
 from cldiff.graph.node import Node
 from cldiff.graph.structure import walk
 from cldiff.runtime.profiling import Work
@@ -93,9 +95,9 @@ def _write(
 
     def attempt(index_dtype: dtypes.DType) -> tuple[Draft, int]:
         known = {node: layouts[node] for node in (*group.reads, *outputs) if node in layouts}
-        draft = Draft(
-            target, Routine(index_dtype), group.anchor, group.members, cost, outputs, known
-        )
+        # PoCL's `vload16` and `vstore16` work in pieces, which its compiler often fails to rejoin.
+        routine = Routine(index_dtype, whole_vectors=target.clang_builtins)
+        draft = Draft(target, routine, group.anchor, group.members, cost, outputs, known)
         draft.require_range(max(node.size for node in (*group.reads, *outputs)))
         return draft, _template(group, target)(draft)
 
@@ -118,6 +120,8 @@ def _template(group: Group, target: Target) -> Callable[[Draft], int]:
     match group.anchor and group.anchor.op:
         case Op.CONTRACT:
             return contract_on_gpu if target.is_gpu else contract_on_cpu
+        case Op.ATTEND:
+            return attend_on_cpu
         case Op.SCAN:
             return serial.scan
         case Op.MERGE:
@@ -134,5 +138,7 @@ def _work(group: Group, outputs: list[Node]) -> Work:
     if group.anchor is not None and group.anchor.op is Op.CONTRACT:
         left, right = group.anchor.inputs
         flops = 2 * math.prod(map(max, left.shape, right.shape))
+    elif group.anchor is not None and group.anchor.op is Op.ATTEND:
+        flops = attention_flops(group.anchor)
     traffic = sum(node.size * node.dtype.itemsize for node in (*group.reads, *outputs))
     return Work(tuple(dict.fromkeys(names)), flops, traffic)

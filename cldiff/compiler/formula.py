@@ -184,6 +184,11 @@ class Formula:
         self._values[key] = term
         return term
 
+    @property
+    def has_unknowns(self) -> bool:
+        """Whether some position depends on a value that the kernel reads."""
+        return bool(self._unknowns)
+
     def depends_on(self, root: Term, variable: Variable) -> bool:
         """Whether a term's value can change along a loop."""
         seen: set[Term] = set()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from cldiff.builder.ops import Op
@@ -45,6 +45,7 @@ def fuse(roots: dict[Node, Expression], target: Target) -> list[Group]:
     groups: list[Group] = []
     homes: dict[Node, Group] = {}
     readers: dict[Node, list[Group]] = defaultdict(list)
+    passes: dict[Hashable, Group] = {}
     for root, expression in roots.items():
         producers = list(dict.fromkeys(homes[read] for read in expression.reads if read in homes))
         candidates = _candidates(expression, producers, readers)
@@ -55,16 +56,23 @@ def fuse(roots: dict[Node, Expression], target: Target) -> list[Group]:
             and _shares_loops(group, root, expression, homes, target)
             and _keeps_order(group, producers)
         )
-        home = next(suitable, None)
+        # The parts of one pass of attention share its work.
+        home = passes.get(_pass_of(root)) if root.op is Op.ATTEND else next(suitable, None)
         if home is None:
             home = Group(root.inputs[0].size if root.op is Op.REDUCE else root.size)
             groups.append(home)
+            if root.op is Op.ATTEND:
+                passes[_pass_of(root)] = home
         _join(home, root, expression, producers)
         homes[root] = home
         for read, access in expression.reads.items():
             if not access.repeats and home not in readers[read][-1:]:
                 readers[read].append(home)
     return groups
+
+
+def _pass_of(node: Node) -> Hashable:
+    return node.inputs, node.arg.is_causal
 
 
 def _candidates(

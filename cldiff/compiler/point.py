@@ -10,7 +10,7 @@ from cldiff.builder.functions import divide_avoiding_zero, rebuild
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, literal, maximum, minimum, post_order, ramp, select, vector
-from cldiff.compiler.formula import FAULT_REPORT, Draft, Output, Position
+from cldiff.compiler.formula import FAULT_REPORT, Draft, Formula, Output, Position
 from cldiff.graph.index import ZERO, Atom, Index, Variable
 
 Bindings = Mapping[Variable, Term]
@@ -126,8 +126,8 @@ class Point:
             return array.load(clamp(self.address(index)))
         first = index.substitute({self._lane: ZERO})
         if stride == 1 and self._ahead and (pace := first.stride_along(self._ahead[0])):
-            distance = self.address(first) + routine.size(min(pace * self._ahead[1], length))
-            routine.perform(f"__builtin_prefetch({array.name} + {{0}}, 0, 2);", distance)
+            distance = routine.size(min(pace * self._ahead[1], length))
+            self._touch(position, self.address(first) + distance)
         whole = first.is_multiple_of(self.count) and length % self.count == 0 and not overruns
         if stride == 1 and (inside or whole):
             at = clamp(self.address(first), length - self.count)
@@ -147,8 +147,26 @@ class Point:
 
     def prefetch(self, variable: Variable, steps: int) -> None:
         """Make the vector loads that follow ask the cache for what lies some steps along a loop."""
-        if self.draft.target.prefetches and steps:
+        if self.draft.target.clang_builtins:
             self._ahead = (variable, steps)
+
+    def touch_lines(
+        self, formula: Formula, lines: Variable, lanes: Variable, count: Term | int
+    ) -> None:
+        """Ask the cache for a formula's vectors along `lanes`, at `count` steps along `lines`."""
+        for position in formula.positions:
+            pace = position.index.stride_along(lines)
+            contiguous = position.node and position.index.stride_along(lanes) == 1
+            if pace and contiguous and self.draft.target.clang_builtins:
+                first, stride = self.address(position.index), self.routine.size(pace)
+                unroll = count if isinstance(count, int) else 1
+                with self.routine.loop(0, count, unroll=unroll) as line:
+                    self._touch(position, first + line * stride)
+
+    def _touch(self, position: Position, at: Term) -> None:
+        assert position.node is not None
+        name = self.draft.array(position.node).name
+        self.routine.perform(f"__builtin_prefetch({name} + {{0}}, 0, 2);", at)
 
     def bind(self, variable: Variable, value: Term) -> None:
         """Give a value to a variable that no loop runs over."""

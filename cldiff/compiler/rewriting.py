@@ -13,6 +13,7 @@ from cldiff.compiler.gpu_tiling import gpu_tiling
 from cldiff.compiler.inlining import TRANSPARENT
 from cldiff.compiler.target import Target
 from cldiff.dtypes import DType, Number, Shape
+from cldiff.graph.attention import AttentionSizes
 from cldiff.graph.node import Node, Reduction, identity_of
 from cldiff.graph.structure import Structure, Subgraph
 from cldiff.graph.views import Steps
@@ -48,6 +49,10 @@ class Rewriter:
         """Return a node with this meaning."""
         if op is Op.SUBGRAPH:
             return self._inline(arg, inputs)
+        if op is Op.ATTEND:
+            node = self.intern(op, inputs, shape, dtype, arg)
+            fused = tuning.fuses_attention(self.target, AttentionSizes.of(node), dtype)
+            return node if fused else self._inline(arg.spelled_out, inputs)
         if op is Op.RESULT:
             return self._calls[inputs[0]][arg]
         if op is not Op.BUFFER and (0 in shape or any(0 in source.shape for source in inputs)):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cldiff.builder.ops import Op
+from cldiff.builder.ops import COSTLY, Op
 from cldiff.compiler.plan import GroupTooLargeError, Plan, Result
 from cldiff.compiler.planning import Request, check_buffer_size, make_plan
 from cldiff.compiler.target import Target, avoid_work_groups, target_for
@@ -23,7 +23,6 @@ from cldiff.runtime.devices import Device, get_default_device, open_queues
 from cldiff.runtime.exclusion import Uninterrupted, lock
 from cldiff.runtime.queue import Queue
 
-_COSTLY = (Op.REDUCE, Op.CONTRACT, Op.SCAN, Op.MERGE, Op.SCATTER, Op.HOST_STEP, Op.BARRIER)
 _NODES_KEPT = 60_000
 _GRAPHS_KEPT = 96
 _VARIANTS_KEPT = 16
@@ -85,7 +84,7 @@ class _Graph:
             if position >= self.results and position not in surviving:
                 surviving.add(position)
                 op, _, _, arg = self.structure.entries[position]
-                if op in _COSTLY or (op is Op.SUBGRAPH and arg.is_costly):
+                if op in COSTLY or (op is Op.SUBGRAPH and arg.is_costly):
                     saved.append(position)
                 else:
                     stack += inputs[position]

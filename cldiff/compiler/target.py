@@ -35,8 +35,8 @@ class Target:
     largest_buffer: int
     float64: bool
     attributes: str
-    # Whether the compiler has `__builtin_prefetch`, which unlike `prefetch` takes any address.
-    prefetches: bool
+    # Clang's prefetch takes any address, and its shuffles are not taken apart by the optimiser.
+    clang_builtins: bool
     # Whether a vector may run past the end of an array, into the margin that pooled buffers have.
     reads_past_ends: bool
     tensor_cores: bool = False
@@ -106,7 +106,7 @@ def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: 
         largest_buffer=device.queue.pool.largest_buffer,
         float64=device.supports_float64,
         attributes=_attribute_text(attributes),
-        prefetches=bool(attributes),
+        clang_builtins=bool(attributes),
         reads_past_ends=not has_foreign_buffers,
     )
     has_groups = device.max_work_item_sizes[0] >= GPU_GROUP_SIZE

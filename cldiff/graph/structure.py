@@ -11,6 +11,7 @@ from cldiff.dtypes import DType, Shape
 from cldiff.graph.node import Node
 
 _END = -1
+_PRODUCTS = (Op.CONTRACT, Op.ATTEND)
 _describe = attrgetter("op", "shape", "dtype", "arg")
 
 
@@ -74,4 +75,4 @@ class Subgraph:
         self.arguments = [positions.get(argument) for argument in arguments]
         self.results = [positions[result] for result in results]
         self.numbers = {at: node.data for at, node in enumerate(nodes) if node.data is not None}
-        self.is_costly = len(results) == 1 and any(node.op is Op.CONTRACT for node in nodes)
+        self.is_costly = len(results) == 1 and any(node.op in _PRODUCTS for node in nodes)

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
+from cldiff.dtypes import DType
+from cldiff.graph.attention import Attending, AttentionPart
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.matrix import multiply_matrices, require_same_dtype
 from cldiff.ops.network import softmax_of
 from cldiff.tape import primitives as p
-from cldiff.tape.value import Value, recording, select, with_rule
+from cldiff.tape import tracing
+from cldiff.tape.value import Value, broadcast_shapes, constant, make, mode, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.live import number_value
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
+
+_GRADIENTS = [part for part in AttentionPart if part.is_gradient]
 
 
 def scaled_dot_product_attention(
@@ -37,36 +43,99 @@ def scaled_dot_product_attention(
     if enable_gqa:
         keys, values = (_repeat_heads(x, queries.shape[-3]) for x in (keys, values))
     factor = 1 / math.sqrt(max(queries.shape[-1], 1)) if scale is None else scale
-    scores = multiply_matrices(queries, _transposed(keys)) * number_value(factor, queries.dtype)
-    last = len(scores.shape) - 1
-    if is_causal:
-        square = scores.shape[-2:]
-        scores = select(p.iota(square, 1) <= p.iota(square, 0), scores, -math.inf)
+    inputs = [queries, keys, values, number_value(factor, queries.dtype)]
     if attn_mask is not None:
-        mask = unwrap(attn_mask)
-        if mask.dtype is dtypes.bool_:
-            scores = select(mask, scores, -math.inf)
-        elif mask.dtype.is_floating_point:
-            scores = scores + mask.cast(scores.dtype)
-        else:
-            raise RuntimeError(f"attn_mask must be boolean or floating, not {mask.dtype.name}")
-    weights = softmax_of(scores, (last,), masked_rows=attn_mask is not None)
+        inputs.append(_bias(unwrap(attn_mask), queries.dtype))
     if dropout_p:
+        weights = _weights(queries, keys, inputs[3:], is_causal)
         kept = wrap(weights).new_empty(weights.shape).bernoulli_(1 - dropout_p)
         gain = number_value(1 / (1 - dropout_p) if dropout_p < 1 else 0, weights.dtype)
         return wrap(multiply_matrices(weights * unwrap(kept) * gain, values))
-    with recording(False):
-        result = multiply_matrices(weights, values)
-    return wrap(with_rule(result, _gradient, scores, weights, values))
+    if mode.observer is not None or any(x.record is not None for x in inputs[3:]):
+        return wrap(_spelled_out(inputs, (AttentionPart.RESULT, is_causal))[0])
+    inputs = _with_one_batch(inputs)
+    result = _attend(AttentionPart.RESULT, inputs, bool(is_causal))
+    statistics = _attend(AttentionPart.STATISTICS, inputs, bool(is_causal))
+    return wrap(with_rule(result, _gradient, statistics, *inputs, arg=bool(is_causal)))
 
 
-def _gradient(
-    grad: Value, result: Value, scores: Value, weights: Value, values: Value
-) -> tuple[Value, None, Value]:
-    # The softmax's row sums, taken from the small result, so they need no pass over the scores.
-    expected = p.reduce(Op.ADD, grad * result, [len(grad.shape) - 1])
-    toward_values = multiply_matrices(_transposed(weights), grad)
-    return weights * (multiply_matrices(grad, _transposed(values)) - expected), None, toward_values
+def _bias(mask: Value, dtype: DType) -> Value:
+    if mask.dtype is dtypes.bool_:
+        return select(mask, constant(0, dtype), -math.inf)
+    if not mask.dtype.is_floating_point:
+        raise RuntimeError(f"attn_mask must be boolean or floating, not {mask.dtype.name}")
+    return mask.cast(dtype)
+
+
+def _with_one_batch(inputs: Sequence[Value]) -> list[Value]:
+    """Broadcast the matrices to the same batch axes, and the bias to the scores."""
+    query, key, value, scale, *biases = inputs
+    name, batches = "scaled_dot_product_attention", [x.shape[:-2] for x in (query, key, value)]
+    scores = (*broadcast_shapes(name, *batches), query.shape[-2], key.shape[-2])
+    full = broadcast_shapes(name, scores, *(bias.shape for bias in biases))
+    if full[-2:] != scores[-2:]:
+        raise RuntimeError(f"{name}: the mask {biases[0].shape} does not fit the scores {scores}")
+    matrices = [p.expand(x, full[:-2] + x.shape[-2:]) for x in (query, key, value)]
+    return [*matrices, scale, *(p.expand(bias, full) for bias in biases)]
+
+
+def _attend(part: AttentionPart, inputs: Sequence[Value], is_causal: bool) -> Value:
+    subgraph, ((shape, dtype),) = tracing.trace(_spelled_out, inputs, (part, is_causal))
+    return make(Op.ATTEND, tuple(inputs), shape, dtype, Attending(part, is_causal, subgraph))
+
+
+def _gradient(grad: Value, result: Value, statistics: Value, *rest: Any) -> Sequence[Value | None]:
+    *inputs, is_causal = rest
+    sums = p.reduce(Op.ADD, grad * result, [len(grad.shape) - 1])
+    operands = (*inputs[:4], grad, _transposed(sums), statistics, *inputs[4:])
+    grads: list[Value | None] = [None] * (1 + len(inputs))
+    for at, part in enumerate(_GRADIENTS):
+        if inputs[at].record is not None and mode.recording:
+            grads[1 + at] = _spelled_out(operands, (part, is_causal))[0]
+        elif inputs[at].record is not None:
+            grads[1 + at] = _attend(part, operands, is_causal)
+    return grads
+
+
+def _spelled_out(inputs: Sequence[Value], settings: Any) -> Sequence[Value]:
+    """Compute a part through the whole matrix of scores. The compiler shares it among the parts."""
+    (part, is_causal), (query, key, value, scale, *rest) = settings, inputs
+    adjustments = [scale, *rest[3 * part.is_gradient :]]
+    if part is AttentionPart.STATISTICS:
+        return [_statistics(_scores(query, key, adjustments, is_causal))]
+    weights = _weights(query, key, adjustments, is_causal)
+    if part is AttentionPart.RESULT:
+        return [multiply_matrices(weights, value)]
+    grad, expected = rest[:2]
+    if part is AttentionPart.VALUE_GRADIENT:
+        return [multiply_matrices(_transposed(weights), grad)]
+    slopes = weights * (multiply_matrices(grad, _transposed(value)) - _transposed(expected)) * scale
+    if part is AttentionPart.QUERY_GRADIENT:
+        return [multiply_matrices(slopes, key)]
+    return [multiply_matrices(_transposed(slopes), query)]
+
+
+def _scores(query: Value, key: Value, adjustments: Sequence[Value], is_causal: bool) -> Value:
+    scale, *biases = adjustments
+    scores = sum(biases, multiply_matrices(query, _transposed(key)) * scale)
+    square = scores.shape[-2:]
+    return (
+        select(p.iota(square, 1) <= p.iota(square, 0), scores, -math.inf) if is_causal else scores
+    )
+
+
+def _weights(query: Value, key: Value, adjustments: Sequence[Value], is_causal: bool) -> Value:
+    scores = _scores(query, key, adjustments, is_causal)
+    return softmax_of(scores, (len(scores.shape) - 1,), masked_rows=len(adjustments) > 1)
+
+
+def _statistics(scores: Value) -> Value:
+    axes = [len(scores.shape) - 1]
+    largest = p.reduce(Op.MAX, scores, axes)
+    shift = select(largest.equals(-math.inf), 0, largest)
+    total = p.reduce(Op.ADD, (scores - shift).apply(Op.EXP), axes)
+    is_shift = p.iota((2, 1), 0).equals(0)
+    return select(is_shift, _transposed(shift), _transposed(select(total.equals(0), 0, 1 / total)))
 
 
 def _check(queries: Value, keys: Value, values: Value, dropout_p: float) -> None:

@@ -24,7 +24,7 @@ def call(function: Traceable, values: tuple[Value, ...], settings: Hashable) -> 
     """Return `function(values, settings)`, traced once for these shapes and settings."""
     if mode.observer is not None:
         return function(values, settings)
-    subgraph, kinds = _trace(function, tuple([(x.shape, x.dtype) for x in values]), settings)
+    subgraph, kinds = trace(function, values, settings)
     node = make(Op.SUBGRAPH, values, *kinds[0], subgraph)
     tracked = mode.recording and any(map(_RECORD, values))
     if len(kinds) == 1:
@@ -36,6 +36,13 @@ def call(function: Traceable, values: tuple[Value, ...], settings: Hashable) -> 
     if not tracked:
         return results
     return record_jointly(results, functools.partial(_pull_back, function, settings), *values)
+
+
+def trace(
+    function: Traceable, values: Sequence[Value], settings: Hashable
+) -> tuple[Subgraph, Signature]:
+    """Return the graph of `function(values, settings)`, and its results' shapes and dtypes."""
+    return _trace(function, tuple([(x.shape, x.dtype) for x in values]), settings)
 
 
 def untaped(function: Callable[..., Any]) -> Callable[..., Any]:

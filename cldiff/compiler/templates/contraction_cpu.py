@@ -15,6 +15,8 @@ from cldiff.compiler.templates.cpu_operands import Block, Elements, Range
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.graph.index import Variable
 
+_UNROLLING = 4
+
 
 def contract_on_cpu(draft: Draft) -> int:
     """Write a contraction in which each work item computes one block of the result."""
@@ -53,6 +55,7 @@ class _Contraction:
         left = kind(self.draft, product.left, batch, blocking, left_block)
         right = cpu_operands.Right(self.draft, product.right, batch, blocking, right_block)
         result = Space(routine, product.result.batch).coordinates(batch) | {product.part: part}
+        self.unrolling = 1 if extents.depth % _UNROLLING or left.has_depth_table else _UNROLLING
         right.clear_past(columns)
         with self._pieces(depth, blocking.depth) as slab:
             right.pack(columns, slab, staging)
@@ -64,8 +67,10 @@ class _Contraction:
                 array = routine.offset(all_sums.array, first_line * all_sums.pitch)
                 sums, continues = all_sums._replace(array=array), slab.start > depth.start
                 with routine.loop(0, strip.length, blocking.tile_rows, unroll=1) as top:
-                    elements = left.tile(top)
+                    elements, row = left.tile(top), strip.start + top
                     with routine.loop(0, columns.length, blocking.tile_columns, unroll=1) as edge:
+                        left.fetch_early(rows, slab, row, edge)
+                        right.fetch_early(slab, row - rows.start, columns.start + edge)
                         totals = self._multiply(elements, right.block, edge, slab.length)
                         self._keep(totals, sums, sums.place(top, edge), continues)
                 with routine.when(slab.stop.equals(depth.stop)):
@@ -88,13 +93,17 @@ class _Contraction:
         self, elements: Elements, right: Block, edge: Term, depth: Term
     ) -> dict[tuple[int, int], Term]:
         """Return one tile of the operands' product, as a vector for each row and column."""
-        routine = self.routine
-        rows, vectors = range(self.blocking.tile_rows), range(0, self.blocking.tile_columns, LANES)
-        zero = literal(0, self.product.dtype).spread(LANES)
+        routine, lanes = self.routine, min(max(self.draft.target.native_lanes, 4), LANES)
+        rows, vectors = range(self.blocking.tile_rows), range(0, self.blocking.tile_columns, lanes)
+        zero = literal(0, self.product.dtype).spread(lanes)
         totals = {(row, column): routine.variable(zero) for row in rows for column in vectors}
-        panels = {x: routine.offset(right.array, right.place(0, edge + x)) for x in vectors}
-        with routine.loop(0, depth, unroll=4) as step:
-            factors = {x: routine.let(panels[x].load(step * right.pitch, LANES)) for x in vectors}
+        starts = {x: right.place(0, edge + x) for x in vectors[:: LANES // lanes]}
+        panels = {x: routine.offset(right.array, starts[x & -LANES] + x % LANES) for x in vectors}
+        for step in cpu_operands.depth_steps(self.draft, depth, self.unrolling):
+            factors = {
+                x: routine.let(panels[x].load(step * right.pitch.cast(step.dtype), lanes))
+                for x in vectors
+            }
             for row, element in enumerate(elements(step)):
                 for column in vectors:
                     total = totals[row, column]
@@ -110,7 +119,7 @@ class _Contraction:
         with routine.when(continues):
             for (row, column), total in totals.items():
                 at = sums.pitch * row + column
-                routine.store(corner, at, total + corner.load(at, LANES))
+                routine.store(corner, at, total + corner.load(at, total.lanes))
         with routine.otherwise():
             for (row, column), total in totals.items():
                 routine.store(corner, sums.pitch * row + column, total)

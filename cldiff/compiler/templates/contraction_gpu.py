@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, literal, minimum, select
 from cldiff.compiler import loops
-from cldiff.compiler.gpu_tiling import gpu_tiling
 from cldiff.compiler.formula import Draft
+from cldiff.compiler.gpu_tiling import gpu_tiling
 from cldiff.compiler.point import Lanes, Point
 from cldiff.compiler.target import GPU_GROUP_SIZE
 from cldiff.compiler.templates.contraction import Matrix, Product

@@ -6,25 +6,35 @@ same dense block. A left operand that is a plain load needs none: its elements a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array
-from cldiff.builder.terms import Term, literal, minimum, vector
+from cldiff.builder.terms import Term, literal, minimum, raw, select, vector
 from cldiff.compiler import loops, tuning
 from cldiff.compiler.cpu_blocking import LANES, SQUARE, CpuBlocking, Reach
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.point import Lanes, Point
+from cldiff.compiler.target import Target
 from cldiff.compiler.templates.contraction import Matrix
 from cldiff.compiler.templates.iteration import Bound, Space
+from cldiff.dtypes import int64
 from cldiff.graph.index import Index, Variable
 
 _TRANSPOSE_COST = 3
 _LINES_AHEAD = 8
+_MOST_EARLY = 24
 _LANE_BITS = LANES.bit_length() - 1
 # Elements this far apart, or a multiple, fall in so few cache sets that they evict each other.
 _CONFLICTING_STRIDE = 128
+
+# For each round: how far apart paired lines are, the first result's lanes, the second's shift.
+_SHUFFLES = (
+    (1, (0, 8, 1, 9, 4, 12, 5, 13), 2),
+    (2, (0, 1, 8, 9, 4, 5, 12, 13), 2),
+    (4, (0, 1, 2, 3, 8, 9, 10, 11), 4),
+)
 
 # Given a step along the depth, a tile's element for each of its rows.
 Elements = Callable[[Term], list[Term]]
@@ -107,6 +117,16 @@ class _Operand:
             with routine.loop(*span, LANES, unroll=1) as at:
                 routine.store(block.array, block.place(line, at), zero)
 
+    def _touch(self, across: Term, step: Term, count: Term | int, *, along: bool) -> None:
+        """Ask the cache for some lines' vectors, which run `along` the depth or across it."""
+        matrix = self.matrix
+        if len(matrix.across) > 1 or len(matrix.along) > 1 or matrix.formula.has_unknowns:
+            return
+        (side,), (depth,) = matrix.across, matrix.along
+        lines, lanes = (side, depth) if along else (depth, side)
+        point = Point(self.draft, self.batch | {side: across, depth: step})
+        point.touch_lines(matrix.formula, lines, lanes, count)
+
     def _pack(
         self, lines: Range, span: Range, block: Block, along: bool, lines_ahead: int = _LINES_AHEAD
     ) -> None:
@@ -130,6 +150,8 @@ class _Operand:
 class Left(_Operand):
     """The left operand, packed a strip of rows at a time."""
 
+    has_depth_table = False
+
     def start_slab(self, slab: Range) -> None:
         """Prepare for the strips of a new part of the depth."""
 
@@ -144,17 +166,30 @@ class Left(_Operand):
             self._clear(self.block, steps, overhang)
             self._pack(slab, strip, self.block, False)
 
+    def fetch_early(self, rows: Range, slab: Range, top: Term, edge: Term) -> None:
+        """Ask the cache for a tile's share of what is read next."""
+        blocking, routine = self.blocking, self.routine
+        if blocking.reach is not Reach.ACROSS:
+            below = top + blocking.tile_rows
+            self._touch(below, slab.start + edge, blocking.tile_rows, along=True)
+        else:
+            share = min(blocking.depth * blocking.tile_columns // blocking.columns + 1, _MOST_EARLY)
+            strip, count = routine.size(blocking.strip), routine.size(share)
+            # After the last strip comes the first one of the next slab.
+            wraps = top + strip >= rows.stop
+            row = select(wraps, rows.start + (top - rows.start) % strip, top + strip)
+            step = select(wraps, slab.stop, slab.start) + edge / blocking.tile_columns * count
+            self._touch(row, step, count, along=False)
+
     def tile(self, top: Term) -> Elements:
         """Return the reader for the tile that starts at a row of the strip."""
         routine, (array, pitch, _) = self.routine, self.block
         row_stride, step_stride = (pitch, 1) if self.blocking.reach is Reach.ALONG else (1, pitch)
         corner = routine.offset(array, top * row_stride)
-
-        def elements(step: Term) -> list[Term]:
-            line = routine.offset(corner, step * step_stride)
-            return [line.load(routine.index(x) * row_stride) for x in range(self.blocking.tile_rows)]
-
-        return elements
+        starts = (routine.index(row) * row_stride for row in range(self.blocking.tile_rows))
+        rows = [routine.offset(corner, start) for start in starts]
+        stride = routine.index(step_stride).cast(int64) if step_stride is pitch else 1
+        return lambda step: [row.load(step * stride) for row in rows]
 
 
 class LeftInPlace(Left):
@@ -174,7 +209,8 @@ class LeftInPlace(Left):
         routine = self.routine
         self._rows = routine.private(routine.index_dtype, blocking.MOST_STRIP + blocking.tile_rows)
         self._steps = None
-        if len(matrix.along) > 1:
+        self.has_depth_table = len(matrix.along) > 1
+        if self.has_depth_table:
             self._steps = routine.private(routine.index_dtype, blocking.MOST_DEPTH)
 
     def start_slab(self, slab: Range) -> None:
@@ -199,7 +235,13 @@ class LeftInPlace(Left):
         stride = self._along.factor_of(self.matrix.along[0])
 
         def elements(step: Term) -> list[Term]:
-            at = steps.load(step) if steps else step if stride == 1 else step * routine.size(stride)
+            at = (
+                steps.load(step)
+                if steps
+                else step
+                if stride == 1
+                else step * routine.size(stride).cast(int64)
+            )
             return [row.load(at) for row in rows]
 
         return elements
@@ -230,6 +272,13 @@ class Right(_Operand):
         lines = Range(self.routine.index(0), self.routine.size(self._lines))
         self._clear(self.block, lines, columns.overhang(self.blocking.tile_columns))
 
+    def fetch_early(self, slab: Range, row: Term, column: Term) -> None:
+        """Ask the cache for a tile's share of the next slab. `row` counts within the block."""
+        blocking = self.blocking
+        share = min(blocking.depth * blocking.tile_rows // blocking.rows + 1, _MOST_EARLY)
+        count = self.routine.size(share * blocking.keeps_sums)
+        self._touch(column, slab.stop + row / blocking.tile_rows * count, count, along=False)
+
     def pack(self, columns: Range, slab: Range, staging: Block) -> None:
         """Pack a slab, transposing in registers if memory has the columns apart."""
         routine, matrix, block = self.routine, self.matrix, self.block
@@ -247,17 +296,39 @@ class Right(_Operand):
                 array, pitch, _ = staging
                 square = [array.load(pitch * line + step, SQUARE) for line in range(SQUARE)]
                 corner = block.place(step, start - columns.start)
-                for line, values in enumerate(transpose([routine.let(x) for x in square])):
+                turned = transpose([routine.let(x) for x in square], self.draft.target)
+                for line, values in enumerate(turned):
                     routine.store(block.array, corner + block.pitch * line, values)
 
 
-def transpose(lines: Sequence[Term]) -> Sequence[Term]:
-    """Transpose a square by swapping ever larger off-diagonal blocks."""
-    size, lines = len(lines), list(lines)
-    for distance in (1 << level for level in range(size.bit_length() - 1)):
-        for upper in (line for line in range(size) if not line & distance):
-            pair = lines[upper], lines[upper + distance]
-            for offset in (0, distance):
-                picks = [(pair[bool(at & distance)], at & ~distance | offset) for at in range(size)]
-                lines[upper + offset] = vector([line.pick(lane) for line, lane in picks])
-    return lines
+def depth_steps(draft: Draft, count: Term, factor: int) -> Iterator[Term]:
+    """Yield the steps of a loop that is unrolled by a factor of its count.
+
+    Where clang does the unrolling, a tile's sums do not stay in registers.
+    """
+    with draft.routine.loop(0, count, factor, unroll=1) as first:
+        for offset in range(factor):
+            # In 64 bits, addresses are plain increments.
+            yield first.cast(int64) + offset
+            if draft.target.clang_builtins:
+                # Otherwise it gathers the steps' loads at the top, and again runs out of registers.
+                draft.routine.emit('__asm__ volatile("" ::: "memory");')
+
+
+def transpose(lines: Sequence[Term], target: Target) -> Sequence[Term]:
+    """Transpose a square in three rounds of the shuffles that processors have instructions for."""
+    if not target.clang_builtins:
+        return [vector([line.pick(lane) for line in lines]) for lane in range(SQUARE)]
+
+    def shuffled(upper: Term, lower: Term, lanes: Sequence[int], shift: int) -> Term:
+        listed = ", ".join(str(lane + shift) for lane in lanes)
+        return raw(f"__builtin_shufflevector({{0}}, {{1}}, {listed})", upper.type, upper, lower)
+
+    for distance, lanes, shift in _SHUFFLES:
+        uppers = (line for line in range(SQUARE) if not line & distance)
+        pairs = {x: (lines[x], lines[x + distance]) for x in uppers}
+        lines = [
+            shuffled(*pairs[line & ~distance], lanes, shift if line & distance else 0)
+            for line in range(SQUARE)
+        ]
+    return [lines[line] for line in (0, 2, 1, 3, 4, 6, 5, 7)]

@@ -19,6 +19,7 @@ from cldiff.graph.node import Node, identity_of
 # Rounding errors grow with the length of a running sum, so long ones restart this often.
 _STEPS_PER_BLOCK = 256
 _WIDEST_EXCHANGE = 16
+_STEPS_AHEAD = 32
 # Unrolling keeps several loads in flight, but a costlier body would run out of registers.
 _LIGHT_BODY = 24
 
@@ -167,6 +168,8 @@ class _Sweep:
         with self._blocks(bound, reductions, totals) as (start, stop, accumulators):
             with self._steps(start, stop) as inner:
                 point = Point(self.draft, bound | inner, self.lanes, self.known)
+                if not self.along_rows and self.reduced.loops:
+                    point.prefetch(self.reduced.loops[-1], _STEPS_AHEAD)
                 for reduction, accumulator in zip(reductions, accumulators, strict=True):
                     value = point.value(reduction.operands[0])
                     if self.along_rows:

@@ -1,0 +1,82 @@
+"""The attention primitive: its parts, its inputs and its sizes."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import NamedTuple
+
+from cldiff.graph.node import Node
+from cldiff.graph.structure import Subgraph
+
+
+class AttentionPart(enum.IntEnum):
+    """What a node holds. The statistics are two rows: each query's shift, and its normaliser."""
+
+    RESULT = enum.auto()
+    STATISTICS = enum.auto()
+    QUERY_GRADIENT = enum.auto()
+    KEY_GRADIENT = enum.auto()
+    VALUE_GRADIENT = enum.auto()
+
+    @property
+    def is_gradient(self) -> bool:
+        """Whether the backward pass computes it."""
+        return self >= AttentionPart.QUERY_GRADIENT
+
+
+class Attending(NamedTuple):
+    """The `arg` of an ATTEND node. `spelled_out` is the same value in the other primitives."""
+
+    part: AttentionPart
+    is_causal: bool
+    spelled_out: Subgraph
+
+
+class AttentionInputs(NamedTuple):
+    """A node's inputs. All but the scale are matrices with the same batch axes.
+
+    `expected` is a row with each query's sum of the result times its gradient.
+    """
+
+    query: Node
+    key: Node
+    value: Node
+    scale: Node
+    grad: Node | None
+    expected: Node | None
+    statistics: Node | None
+    bias: Node | None
+
+    @classmethod
+    def of(cls, node: Node) -> AttentionInputs:
+        """Name the inputs. Only gradients have the three after the scale; the bias is optional."""
+        query, key, value, scale, *rest = node.inputs
+        grad, expected, statistics = rest[:3] if node.arg.part.is_gradient else (None,) * 3
+        bias = rest[-1] if len(rest) % 3 else None
+        return cls(query, key, value, scale, grad, expected, statistics, bias)
+
+
+class AttentionSizes(NamedTuple):
+    """The counts of matrices, queries and keys, and the widths of a key and a value."""
+
+    batch: int
+    queries: int
+    keys: int
+    key_width: int
+    value_width: int
+
+    @classmethod
+    def of(cls, node: Node) -> AttentionSizes:
+        """Return the sizes of an ATTEND node."""
+        query, key, value = (x.shape for x in node.inputs[:3])
+        return cls(math.prod(query[:-2]), query[-2], key[-2], key[-1], value[-1])
+
+
+def attention_flops(node: Node) -> int:
+    """Count the arithmetic in the products of a node's pass, leaving out what is masked."""
+    batch, queries, keys, key_width, value_width = AttentionSizes.of(node)
+    diagonal = min(queries, keys) if node.arg.is_causal else 0
+    pairs = queries * (diagonal or keys) - diagonal * (diagonal - 1) // 2
+    widths = key_width + value_width
+    return 2 * batch * pairs * (2 * widths + key_width if node.arg.part.is_gradient else widths)
