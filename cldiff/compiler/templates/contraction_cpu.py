@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from cldiff.builder.terms import Term, fma, literal, minimum
@@ -13,9 +13,16 @@ from cldiff.compiler.templates import cpu_operands
 from cldiff.compiler.templates.contraction import Product
 from cldiff.compiler.templates.cpu_operands import Block, Elements, Range
 from cldiff.compiler.templates.iteration import Bound, Space
+from cldiff.dtypes import float32, int64
 from cldiff.graph.index import Variable
 
 _UNROLLING = 4
+_X86_FEATURES = {32: "__AVX__", 64: "__AVX512F__"}
+_PIN = """#ifdef {feature}
+#define PIN(...) __asm__ volatile("" : __VA_ARGS__ :: "memory")
+#else
+#define PIN(...)
+#endif"""
 
 
 def contract_on_cpu(draft: Draft) -> int:
@@ -55,7 +62,6 @@ class _Contraction:
         left = kind(self.draft, product.left, batch, blocking, left_block)
         right = cpu_operands.Right(self.draft, product.right, batch, blocking, right_block)
         result = Space(routine, product.result.batch).coordinates(batch) | {product.part: part}
-        self.unrolling = 1 if extents.depth % _UNROLLING or left.has_depth_table else _UNROLLING
         right.clear_past(columns)
         with self._pieces(depth, blocking.depth) as slab:
             right.pack(columns, slab, staging)
@@ -93,22 +99,35 @@ class _Contraction:
         self, elements: Elements, right: Block, edge: Term, depth: Term
     ) -> dict[tuple[int, int], Term]:
         """Return one tile of the operands' product, as a vector for each row and column."""
-        routine, lanes = self.routine, min(max(self.draft.target.native_lanes, 4), LANES)
+        routine, dtype = self.routine, self.product.dtype
+        register_bytes = 4 * min(max(self.draft.target.native_lanes, 4), LANES)
+        lanes = register_bytes // max(dtype.itemsize, 4)
         rows, vectors = range(self.blocking.tile_rows), range(0, self.blocking.tile_columns, lanes)
-        zero = literal(0, self.product.dtype).spread(lanes)
+        zero = literal(0, dtype).spread(lanes)
         totals = {(row, column): routine.variable(zero) for row in rows for column in vectors}
         starts = {x: right.place(0, edge + x) for x in vectors[:: LANES // lanes]}
         panels = {x: routine.offset(right.array, starts[x & -LANES] + x % LANES) for x in vectors}
-        for step in cpu_operands.depth_steps(self.draft, depth, self.unrolling):
-            factors = {
-                x: routine.let(panels[x].load(step * right.pitch.cast(step.dtype), lanes))
-                for x in vectors
-            }
-            for row, element in enumerate(elements(step)):
-                for column in vectors:
-                    total = totals[row, column]
-                    routine.assign(total, fma(element, factors[column], total))
+        pitch = right.pitch.cast(int64)
+        # Unrolled by hand and with no loop for a remainder, or clang copies the sums about.
+        unrolling = 1 if self.product.extents.depth % _UNROLLING else _UNROLLING
+        with routine.loop(0, depth, unrolling, unroll=1) as first:
+            # In 64 bits, addresses are plain increments.
+            for step in (first.cast(int64) + offset for offset in range(unrolling)):
+                factors = {x: routine.let(panels[x].load(step * pitch, lanes)) for x in vectors}
+                for row, element in enumerate(elements(step)):
+                    for column in vectors:
+                        total = totals[row, column]
+                        routine.assign(total, fma(element, factors[column], total))
+                    self._pin([totals[row, column] for column in vectors], register_bytes)
         return totals
+
+    def _pin(self, totals: Sequence[Term], register_bytes: int) -> None:
+        """Keep clang from moving later loads before these sums, which would spill them."""
+        feature = _X86_FEATURES.get(register_bytes)
+        if feature and self.draft.target.clang_builtins and self.product.dtype is float32:
+            self.routine.preamble[_PIN.format(feature=feature)] = None
+            registers = ", ".join(f'"+v"({self.routine.text(total)})' for total in totals)
+            self.routine.emit(f"PIN({registers});")
 
     def _keep(
         self, totals: dict[tuple[int, int], Term], sums: Block, first: Term, continues: Term

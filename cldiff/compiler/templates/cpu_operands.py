@@ -6,7 +6,7 @@ same dense block. A left operand that is a plain load needs none: its elements a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cldiff.builder.ops import Op
@@ -150,8 +150,6 @@ class _Operand:
 class Left(_Operand):
     """The left operand, packed a strip of rows at a time."""
 
-    has_depth_table = False
-
     def start_slab(self, slab: Range) -> None:
         """Prepare for the strips of a new part of the depth."""
 
@@ -209,8 +207,7 @@ class LeftInPlace(Left):
         routine = self.routine
         self._rows = routine.private(routine.index_dtype, blocking.MOST_STRIP + blocking.tile_rows)
         self._steps = None
-        self.has_depth_table = len(matrix.along) > 1
-        if self.has_depth_table:
+        if len(matrix.along) > 1:
             self._steps = routine.private(routine.index_dtype, blocking.MOST_DEPTH)
 
     def start_slab(self, slab: Range) -> None:
@@ -299,20 +296,6 @@ class Right(_Operand):
                 turned = transpose([routine.let(x) for x in square], self.draft.target)
                 for line, values in enumerate(turned):
                     routine.store(block.array, corner + block.pitch * line, values)
-
-
-def depth_steps(draft: Draft, count: Term, factor: int) -> Iterator[Term]:
-    """Yield the steps of a loop that is unrolled by a factor of its count.
-
-    Where clang does the unrolling, a tile's sums do not stay in registers.
-    """
-    with draft.routine.loop(0, count, factor, unroll=1) as first:
-        for offset in range(factor):
-            # In 64 bits, addresses are plain increments.
-            yield first.cast(int64) + offset
-            if draft.target.clang_builtins:
-                # Otherwise it gathers the steps' loads at the top, and again runs out of registers.
-                draft.routine.emit('__asm__ volatile("" ::: "memory");')
 
 
 def transpose(lines: Sequence[Term], target: Target) -> Sequence[Term]:
