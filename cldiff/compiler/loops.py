@@ -33,7 +33,7 @@ def arrange(formulas: Sequence[Formula], loops: Sequence[Variable]) -> Loops:
         result[at : at + 1] = outer, inner
         for formula in formulas:
             formula.substitute({variable: Index.of(outer) * factor + Index.of(inner)})
-    return _by_stride(result, [position for formula in formulas for position in formula.positions])
+    return by_stride(result, [position for formula in formulas for position in formula.positions])
 
 
 def merge(formula: Formula, loops: Sequence[Variable]) -> Loops:
@@ -99,7 +99,7 @@ def _find_split(formulas: Sequence[Formula], loops: Loops) -> tuple[Variable, in
     return None
 
 
-def _by_stride(loops: Loops, addresses: Sequence[Position]) -> Loops:
+def by_stride(loops: Loops, addresses: Sequence[Position]) -> Loops:
     """Sort by insertion, letting the addresses vote by the size of their buffers."""
     voters = [
         (

@@ -143,6 +143,8 @@ class Rewriter:
                 return self._plan_contraction(source, inputs[1], shape, arg)
             case Op.BARRIER if source.op in UNIFORM:
                 return self.intern(op, (self.copy_of(source),), shape, dtype)
+            case Op.BARRIER if len(shape) == 1:
+                return self.intern(op, (self.stored(source),), shape, dtype)
             case Op.SCATTER:
                 # A scatter writes into its first input, so it gets one of its own.
                 return Node(op, (self.copy_of(source), *inputs[1:]), shape, dtype, arg)
@@ -183,15 +185,15 @@ class Rewriter:
         axes = classify_axes(left.shape, right.shape, reduction.axes)
         full = tuple(map(max, left.shape, right.shape))
         sizes = axes.extents(full)
-        if 1 in (sizes.rows, sizes.columns, sizes.depth):
-            # No element is reused, so tiles would gain nothing.
+        if not self.target.is_gpu:
+            left, right = (self._without_masks(x, reduction) for x in (left, right))
+        if not tuning.suits_tiles(sizes):
             product = self.add(Op.MUL, (left, right), full, left.dtype)
             return self.add(Op.REDUCE, (product,), shape, left.dtype, reduction)
         if self.target.is_gpu:
             parts = gpu_tiling(self.target, sizes, left.dtype)[1]
         else:
             parts = cpu_parts(self.target, sizes, left.dtype)
-            left, right = (self._without_masks(x, reduction) for x in (left, right))
         return self._in_parts(Op.CONTRACT, (left, right), shape, reduction._replace(parts=parts))
 
     def _without_masks(self, view: Node, user: Reduction) -> Node:

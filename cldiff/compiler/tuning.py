@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from cldiff.compiler.extents import Extents
 from cldiff.compiler.target import Target
 from cldiff.dtypes import DType, Shape
 from cldiff.graph.attention import AttentionSizes
@@ -16,6 +17,7 @@ from cldiff.graph.attention import AttentionSizes
 _LEAST_CPU_WORK = 4096
 _GROUPS_PER_CORE = 8
 _LONGEST_CPU_PART = 1 << 22
+_CACHED_PART = 1 << 16
 _FEWEST_FUSED_QUERIES = 8
 _MOST_ATTENTION_SPAN = 256
 
@@ -50,6 +52,9 @@ def reduction_parts(target: Target, shape: Shape, axes: Sequence[int]) -> int:
     parts = -(-length // _LONGEST_CPU_PART)
     if groups < 2 * target.compute_units and length >= 4096 and length * results >= 1 << 16:
         parts = max(parts, min(length // 1024, 4 * target.compute_units))
+    if not along_rows and length >= 1024 and length * results >= 8 * _CACHED_PART:
+        # Each vector of columns is a pass over the rows, so a part's rows should stay in cache.
+        parts = max(parts, min(length * results // _CACHED_PART, length // 128))
     return parts
 
 
@@ -76,6 +81,13 @@ def scatter_owners(target: Target, columns: int, rows: int) -> int:
     """Return among how many work items a scatter's rows are divided. Each reads every position."""
     wanted = target.compute_units * target.group_size if target.is_gpu else target.compute_units
     return max(min(wanted // columns, rows), 1)
+
+
+def suits_tiles(extents: Extents) -> bool:
+    """Whether a contraction reuses its elements enough to beat a plain sum of products."""
+    batch, rows, columns, depth = extents
+    many_and_tiny = batch >= 8 and columns <= 4 and depth <= 16
+    return min(rows, columns, depth) > 1 and not many_and_tiny
 
 
 def fuses_attention(target: Target, sizes: AttentionSizes, dtype: DType) -> bool:

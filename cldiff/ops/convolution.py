@@ -45,11 +45,23 @@ class _Geometry(NamedTuple):
         grouped = p.reshape(x, (self.batch, self.groups, 1, self.inputs, *self.image))
         return windows(grouped, self.slidings)
 
+    def filters_of(self, weight: Value) -> Value:
+        """Return the weight as (groups, outputs, inputs, *kernel)."""
+        shape = (self.groups, self.outputs, self.inputs, *self.kernel)
+        if self.groups == 1 or self.inputs > 1:
+            return p.reshape(weight, shape)
+        # Depthwise vectors run along the groups, so a copy has those innermost.
+        count = math.prod(shape[1:])
+        turned = p.permute(p.reshape(weight, (self.groups, count)), (1, 0))
+        stored = p.barrier(p.reshape(turned, (turned.size,)))
+        return p.reshape(p.permute(p.reshape(stored, turned.shape), (1, 0)), shape)
+
 
 @untaped
 def _convolve_untaped(x: Value, weight: Value, g: _Geometry) -> Value:
     axes = len(g.image)
-    filters = p.reshape(weight, (1, g.groups, g.outputs, g.inputs, *[1] * axes, *g.kernel))
+    shape = (1, g.groups, g.outputs, g.inputs, *[1] * axes, *g.kernel)
+    filters = p.reshape(g.filters_of(weight), shape)
     total = p.contract(g.windows_of(x), filters, [3, *range(4 + axes, 4 + 2 * axes)])
     return p.reshape(total, (g.batch, g.groups * g.outputs, *g.counts))
 
@@ -72,7 +84,7 @@ def _toward_input_untaped(y: Value, weight: Value, g: _Geometry) -> Value:
     axes = len(g.image)
     rank = 4 + 3 * axes
     outputs = p.reshape(y, (g.batch, g.groups, g.outputs, *g.counts))
-    filters = p.reshape(weight, (g.groups, g.outputs, g.inputs, *g.kernel))
+    filters = g.filters_of(weight)
     output_rows = [affine_row(rank, {axis: 1}) for axis in (0, 1, 2)]
     filter_rows = [affine_row(rank, {axis: 1}) for axis in (1, 2, 3)]
     output_shape, filter_shape = [*outputs.shape[:3], 1], [1, *filters.shape[:3]]

@@ -62,6 +62,9 @@ class Product:
 
         batch, depth = arranged(axes.batch, 0, 1, 2), arranged(axes.depth, 0, 1)
         rows, columns = arranged(axes.rows, 0, 2), arranged(axes.columns, 1, 2)
+        if not draft.target.is_gpu:
+            # The right operand is packed once for many rows, so the left one's order counts.
+            depth, rows = (loops.by_stride(x, formulas[0].positions) for x in (depth, rows))
         # Vectors run along the innermost column loop, so a strided convolution's phases go outside.
         columns.sort(key=lambda loop: loop.size >= _SHORT_LOOP)
         self.extents = Extents(*map(extent, (batch, rows, columns, depth)))

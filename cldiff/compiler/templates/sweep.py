@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -20,6 +21,7 @@ from cldiff.graph.node import Node, identity_of
 _STEPS_PER_BLOCK = 256
 _WIDEST_EXCHANGE = 16
 _STEPS_AHEAD = 32
+_LARGEST_UNROLLED_WINDOW = 9
 # Unrolling keeps several loads in flight, but a costlier body would run out of registers.
 _LIGHT_BODY = 24
 
@@ -166,9 +168,9 @@ class _Sweep:
         routine = self.routine
         totals = [self._accumulator(reduction) for reduction in reductions]
         with self._blocks(bound, reductions, totals) as (start, stop, accumulators):
-            with self._steps(start, stop) as inner:
+            for inner in self._steps(start, stop):
                 point = Point(self.draft, bound | inner, self.lanes, self.known)
-                if not self.along_rows and self.reduced.loops:
+                if not self.along_rows and self.steps_per_part > _STEPS_AHEAD:
                     point.prefetch(self.reduced.loops[-1], _STEPS_AHEAD)
                 for reduction, accumulator in zip(reductions, accumulators, strict=True):
                     value = point.value(reduction.operands[0])
@@ -214,10 +216,14 @@ class _Sweep:
             for reduction, total, subtotal in zip(reductions, totals, accumulators, strict=True):
                 routine.assign(total, apply(reduction.detail, total, subtotal))
 
-    @contextmanager
     def _steps(self, start: Term, stop: Term) -> Iterator[Bound]:
+        """Yield the reduced loops' values inside a loop, or for each place of a small window."""
         reduced = self.reduced
-        if self.draft.target.is_gpu:
+        is_window = len(reduced.loops) > 1 and reduced.size <= _LARGEST_UNROLLED_WINDOW
+        if is_window and self.team == self.parts == 1 and not self.along_rows:
+            for place in itertools.product(*map(range, reduced.extents)):
+                yield dict(zip(reduced.loops, map(self.routine.index, place), strict=True))
+        elif self.draft.target.is_gpu:
             start = start + self.member * reduced.lanes
             light = self.draft.cost <= _LIGHT_BODY
             unroll = 8 if light and self.steps_per_part > 2 * self.team else 1
