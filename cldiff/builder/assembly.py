@@ -56,7 +56,7 @@ def assemble(
     """Make one kernel in which each part has its own range of work groups.
 
     Parts with the same text share it. With `specialise`, sizes are built into the source. With
-    `fence`, a part without barriers ends in one if another part has them.
+    `fence`, every part ends in a barrier if any part has one.
     """
     return _Assembler(parts, specialise, fence).assemble(label, attributes)
 
@@ -102,12 +102,12 @@ class _Assembler:
         first = 0
         for number, family in enumerate(self.families.values()):
             end = first + sum(part.groups for part in family)
+            lines = [*self._family(family, first), *[BARRIER] * (self.fence and local_bytes > 0)]
             if len(self.families) == 1:
-                yield from self._family(family, first)
+                yield from lines
                 return
             yield self._branch(number, len(self.families), end)
-            fenced = self.fence and local_bytes and not family[0].routine.local_bytes
-            yield from _indent([*self._family(family, first), *([BARRIER] if fenced else [])])
+            yield from _indent(lines)
             first = end
         yield "}"
 

@@ -1,4 +1,4 @@
-"""Choosing the blocks and the register tile of a contraction on a processor."""
+"""Choosing the blocks of contractions and of attention on a processor."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from cldiff.compiler.extents import Extents
 from cldiff.compiler.target import Target
 from cldiff.compiler.tuning import round_up
 from cldiff.dtypes import DType
+from cldiff.graph.attention import AttentionSizes
 
 LANES = 16
 SQUARE = 8  # The side of a transpose in registers.
@@ -28,6 +29,7 @@ _LAUNCH_COST = 400_000
 # The blocks share the second cache with the operands that stream through it.
 _CACHE_SHARE = 0.85
 _LEAST_DEPTH_OF_A_PART = 256
+_MOST_ATTENTION_SPAN = 256
 
 
 class Reach(enum.Enum):
@@ -126,3 +128,16 @@ def _time(target: Target, extents: Extents, parts: int, blocking: CpuBlocking) -
     reading = rows * left_cost + blocking.columns * _PACKING_COST
     updating = area * -(-depth // blocking.depth) * _UPDATE_COST
     return -(-blocks // target.compute_units) * ((area + reading) * depth + updating + _BLOCK_COST)
+
+
+def attention_span(target: Target, sizes: AttentionSizes, dtype: DType) -> int:
+    """Return how many keys, and how many queries, a core keeps in local memory."""
+    line = sum(round_up(width, LANES) + 2 * LANES for width in (sizes.key_width, sizes.value_width))
+    # Each takes two lines, and the vector of queries at hand takes two more.
+    fitting = target.local_bytes // dtype.itemsize // (2 * line) - LANES
+    return min(fitting // LANES * LANES, _MOST_ATTENTION_SPAN)
+
+
+def cpu_fuses_attention(target: Target, sizes: AttentionSizes, dtype: DType) -> bool:
+    """Whether attention's own kernel fits, and has a matrix for each core."""
+    return sizes.batch >= target.compute_units and attention_span(target, sizes, dtype) > 0

@@ -15,6 +15,7 @@ from cldiff.compiler.fusion import Group
 from cldiff.compiler.target import Target
 from cldiff.compiler.templates import serial
 from cldiff.compiler.templates.attention_cpu import attend_on_cpu
+from cldiff.compiler.templates.attention_gpu import attend_on_gpu
 from cldiff.compiler.templates.contraction_cpu import contract_on_cpu
 from cldiff.compiler.templates.contraction_gpu import contract_on_gpu
 from cldiff.compiler.templates.sweep import sweep
@@ -121,7 +122,7 @@ def _template(group: Group, target: Target) -> Callable[[Draft], int]:
         case Op.CONTRACT:
             return contract_on_gpu if target.is_gpu else contract_on_cpu
         case Op.ATTEND:
-            return attend_on_cpu
+            return attend_on_gpu if target.is_gpu else attend_on_cpu
         case Op.SCAN:
             return serial.scan
         case Op.MERGE:
@@ -139,6 +140,6 @@ def _work(group: Group, outputs: list[Node]) -> Work:
         left, right = group.anchor.inputs
         flops = 2 * math.prod(map(max, left.shape, right.shape))
     elif group.anchor is not None and group.anchor.op is Op.ATTEND:
-        flops = attention_flops(group.anchor)
+        flops = attention_flops(group.members)
     traffic = sum(node.size * node.dtype.itemsize for node in (*group.reads, *outputs))
     return Work(tuple(dict.fromkeys(names)), flops, traffic)

@@ -57,12 +57,12 @@ def fuse(roots: dict[Node, Expression], target: Target) -> list[Group]:
             and _keeps_order(group, producers)
         )
         # The parts of one pass of attention share its work.
-        home = passes.get(_pass_of(root)) if root.op is Op.ATTEND else next(suitable, None)
+        home = passes.get(_pass_of(root, target)) if root.op is Op.ATTEND else next(suitable, None)
         if home is None:
             home = Group(root.inputs[0].size if root.op is Op.REDUCE else root.size)
             groups.append(home)
             if root.op is Op.ATTEND:
-                passes[_pass_of(root)] = home
+                passes[_pass_of(root, target)] = home
         _join(home, root, expression, producers)
         homes[root] = home
         for read, access in expression.reads.items():
@@ -71,8 +71,9 @@ def fuse(roots: dict[Node, Expression], target: Target) -> list[Group]:
     return groups
 
 
-def _pass_of(node: Node) -> Hashable:
-    return node.inputs, node.arg.is_causal
+def _pass_of(node: Node, target: Target) -> Hashable:
+    # A GPU walks the scores twice for the gradients, since no sum may have two owners.
+    return node.inputs, node.arg.is_causal, target.is_gpu and node.arg.part.follows_keys
 
 
 def _candidates(

@@ -1,4 +1,4 @@
-"""Choosing the tile of a contraction on a GPU, from its shape and the device."""
+"""Choosing the tiles of contractions and of attention on a GPU."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ from cldiff import dtypes
 from cldiff.compiler.extents import Extents
 from cldiff.compiler.target import GPU_GROUP_SIZE, Target
 from cldiff.dtypes import DType
+from cldiff.graph.attention import AttentionSizes
+
+ATTENTION_BLOCK = 64
+_WIDEST_FUSED_HEAD = 128
 
 
 class Tile(NamedTuple):
@@ -97,3 +101,43 @@ def gpu_tiling(target: Target, extents: Extents, dtype: DType) -> tuple[Tile, in
 
 
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 26, 32, 52, 64, 88, 128, 256, 512)
+
+
+class AttentionTile(NamedTuple):
+    """How many columns of its operands attention stages at once: for scores, and for results."""
+
+    depth: int
+    width: int
+
+    @property
+    def transposed_pitch(self) -> int:
+        """The distance between columns of the scores' operands. The gap spreads the banks."""
+        return ATTENTION_BLOCK + 4
+
+    @property
+    def pitch(self) -> int:
+        """The distance between the rows that are weighted."""
+        return self.width + 8
+
+    @property
+    def operand_elements(self) -> int:
+        """The local memory for either kind of operand."""
+        return max(2 * self.depth * self.transposed_pitch, ATTENTION_BLOCK * self.pitch)
+
+    @property
+    def footprint(self) -> int:
+        """The local memory for those, a block of weights, and a quarter block of maxima."""
+        return self.operand_elements + ATTENTION_BLOCK * ATTENTION_BLOCK * 5 // 4
+
+
+def attention_tile(target: Target, sizes: AttentionSizes, dtype: DType) -> AttentionTile:
+    """Return the widest useful tile that fits local memory, else the narrowest."""
+    widest = max(sizes.key_width, sizes.value_width)
+    tile = AttentionTile(32 if widest > 16 else 16, 64 if widest > 32 else 32)
+    return tile if tile.footprint * dtype.itemsize <= target.local_bytes else AttentionTile(16, 32)
+
+
+def gpu_fuses_attention(target: Target, sizes: AttentionSizes, dtype: DType) -> bool:
+    """Whether attention's own kernel fits local memory, and its sums fit the registers."""
+    fits = attention_tile(target, sizes, dtype).footprint * dtype.itemsize <= target.local_bytes
+    return fits and max(sizes.key_width, sizes.value_width) <= _WIDEST_FUSED_HEAD

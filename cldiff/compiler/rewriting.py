@@ -7,9 +7,9 @@ from typing import Any
 
 from cldiff.builder.ops import ELEMENTWISE, Op
 from cldiff.compiler import tuning
-from cldiff.compiler.cpu_blocking import cpu_parts
+from cldiff.compiler.cpu_blocking import cpu_fuses_attention, cpu_parts
 from cldiff.compiler.extents import classify_axes
-from cldiff.compiler.gpu_tiling import gpu_tiling
+from cldiff.compiler.gpu_tiling import gpu_fuses_attention, gpu_tiling
 from cldiff.compiler.inlining import TRANSPARENT
 from cldiff.compiler.target import Target
 from cldiff.dtypes import DType, Number, Shape
@@ -19,6 +19,7 @@ from cldiff.graph.structure import Structure, Subgraph
 from cldiff.graph.views import Steps
 
 UNIFORM = (Op.CONSTANT, Op.SCALAR)
+_FEWEST_FUSED_QUERIES = 8
 
 
 class Rewriter:
@@ -51,8 +52,7 @@ class Rewriter:
             return self._inline(arg, inputs)
         if op is Op.ATTEND:
             node = self.intern(op, inputs, shape, dtype, arg)
-            fused = tuning.fuses_attention(self.target, AttentionSizes.of(node), dtype)
-            return node if fused else self._inline(arg.spelled_out, inputs)
+            return node if self._fuses(node) else self._inline(arg.spelled_out, inputs)
         if op is Op.RESULT:
             return self._calls[inputs[0]][arg]
         if op is not Op.BUFFER and (0 in shape or any(0 in source.shape for source in inputs)):
@@ -92,6 +92,14 @@ class Rewriter:
         call = Node(Op.SUBGRAPH, (), (), results[0].dtype)
         self._calls[call] = results
         return call
+
+    def _fuses(self, attention: Node) -> bool:
+        """Whether attention gets its own kernel. With few queries, the scores are small anyway."""
+        sizes = AttentionSizes.of(attention)
+        suits = gpu_fuses_attention if self.target.is_gpu else cpu_fuses_attention
+        if 0 in sizes or sizes.queries < _FEWEST_FUSED_QUERIES:
+            return False
+        return suits(self.target, sizes, attention.dtype)
 
     def _without_elements(
         self, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType, arg: Any

@@ -44,7 +44,7 @@ class Target:
     trusted_functions: bool = False
     # Whether a zero dividend sends float division down a much slower path.
     divides_zero_slowly: bool = False
-    # PoCL 7 miscompiles a branch without barriers beside one with them; PoCL 3 crashes on the cure.
+    # PoCL 7 miscompiles branches that follow the last barrier; PoCL 3 crashes on the cure.
     needs_fenced_branches: bool = False
     # PoCL 3's compiler crashes on some kernels that have barriers in several branches.
     fragile_barriers: bool = False

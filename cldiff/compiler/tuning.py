@@ -10,16 +10,13 @@ from collections.abc import Sequence
 
 from cldiff.compiler.extents import Extents
 from cldiff.compiler.target import Target
-from cldiff.dtypes import DType, Shape
-from cldiff.graph.attention import AttentionSizes
+from cldiff.dtypes import Shape
 
 # Below this many vector operations, handing work to another core costs more than it saves.
 _LEAST_CPU_WORK = 4096
 _GROUPS_PER_CORE = 8
 _LONGEST_CPU_PART = 1 << 22
 _CACHED_PART = 1 << 16
-_FEWEST_FUSED_QUERIES = 8
-_MOST_ATTENTION_SPAN = 256
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -88,19 +85,3 @@ def suits_tiles(extents: Extents) -> bool:
     batch, rows, columns, depth = extents
     many_and_tiny = batch >= 8 and columns <= 4 and depth <= 16
     return min(rows, columns, depth) > 1 and not many_and_tiny
-
-
-def fuses_attention(target: Target, sizes: AttentionSizes, dtype: DType) -> bool:
-    """Whether attention has a kernel of its own. With few queries, its scores are small anyway."""
-    if target.is_gpu or 0 in sizes or sizes.queries < _FEWEST_FUSED_QUERIES:
-        return False
-    return sizes.batch >= target.compute_units and cpu_attention_span(target, sizes, dtype) > 0
-
-
-def cpu_attention_span(target: Target, sizes: AttentionSizes, dtype: DType) -> int:
-    """Return how many keys, and how many queries, a processor's core keeps in local memory."""
-    lanes = target.lanes
-    line = sum(round_up(width, lanes) + 2 * lanes for width in (sizes.key_width, sizes.value_width))
-    # Each takes two lines, and the vector of queries at hand takes two more.
-    fitting = target.local_bytes // dtype.itemsize // (2 * line) - lanes
-    return min(fitting // lanes * lanes, _MOST_ATTENTION_SPAN)

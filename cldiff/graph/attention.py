@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cldiff.graph.node import Node
@@ -23,6 +24,11 @@ class AttentionPart(enum.IntEnum):
     def is_gradient(self) -> bool:
         """Whether the backward pass computes it."""
         return self >= AttentionPart.QUERY_GRADIENT
+
+    @property
+    def follows_keys(self) -> bool:
+        """Whether it has a row for each key."""
+        return self >= AttentionPart.KEY_GRADIENT
 
 
 class Attending(NamedTuple):
@@ -73,10 +79,10 @@ class AttentionSizes(NamedTuple):
         return cls(math.prod(query[:-2]), query[-2], key[-2], key[-1], value[-1])
 
 
-def attention_flops(node: Node) -> int:
-    """Count the arithmetic in the products of a node's pass, leaving out what is masked."""
-    batch, queries, keys, key_width, value_width = AttentionSizes.of(node)
-    diagonal = min(queries, keys) if node.arg.is_causal else 0
+def attention_flops(nodes: Sequence[Node]) -> int:
+    """Count the arithmetic in the products of one pass's nodes, leaving out what is masked."""
+    batch, queries, keys, key_width, value_width = AttentionSizes.of(nodes[0])
+    diagonal = min(queries, keys) if nodes[0].arg.is_causal else 0
     pairs = queries * (diagonal or keys) - diagonal * (diagonal - 1) // 2
-    widths = key_width + value_width
-    return 2 * batch * pairs * (2 * widths + key_width if node.arg.part.is_gradient else widths)
+    gradients = sum(node.shape[-1] for node in nodes if node.arg.part.is_gradient)
+    return 2 * batch * pairs * (key_width + value_width + gradients)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from cldiff.builder.functions import rebuild
 from cldiff.builder.ops import Op
@@ -44,6 +43,16 @@ class Matrices:
         value = point.load(self._position) if self._position else point.value(self._term)
         return select(point.valid, value.spread(lanes), 0)
 
+    def read_anywhere(self, row: Term, column: Term, lanes: int, *, down: bool = False) -> Term:
+        """Like `read`, from a place that may itself be past the end."""
+        sizes = zip((self.rows.size, self.columns.size), (down, not down), strict=True)
+        last_row, last_column = (
+            self._draft.routine.size((size - 1) // lanes * lanes if has_lanes else size - 1)
+            for size, has_lanes in sizes
+        )
+        value = self.read(minimum(row, last_row), minimum(column, last_column), lanes, down=down)
+        return select((row <= last_row) & (column <= last_column), value, 0)
+
     def write(self, row: Term, column: Term, value: Term) -> None:
         """Store a member's elements along a row."""
         assert self._position is not None
@@ -65,7 +74,7 @@ class Attention:
         self.sizes = AttentionSizes.of(node)
         self.batch_loops = loops.variables_for(node.shape[:-2])[0]
         self.query, self.key, self.value = (Matrices(self, x) for x in inputs[:3])
-        self.bias = inputs.bias and Matrices(self, inputs.bias)
+        self.bias = Matrices(self, inputs.bias) if inputs.bias else None
         self.scale = Point(draft, {}).value(Formula(draft).value(inputs.scale, ()))
         if inputs.grad and inputs.expected and inputs.statistics:
             self.grad, self.expected = Matrices(self, inputs.grad), Matrices(self, inputs.expected)
@@ -84,10 +93,16 @@ class Attention:
         seen = minimum(queries + 1, keys) if self.is_causal else keys
         return self.routine.let(select(queries < self.routine.size(self.sizes.queries), seen, 0))
 
-    def score(self, product: Term, visible: Term, bias: Callable[[Matrices], Term]) -> Term:
+    def about_queries(self, first: Term, lanes: int) -> list[Term]:
+        """Return the shifts, the normalisers and the expected flows of some queries."""
+        rows = ((self.statistics, 0), (self.statistics, 1), (self.expected, 0))
+        index, let = self.routine.index, self.routine.let
+        return [let(source.read_anywhere(index(row), first, lanes)) for source, row in rows]
+
+    def score(self, product: Term, visible: Term, bias: Term | None) -> Term:
         """Return the scores for the products of queries and keys."""
         scaled = product * self.scale
-        return select(visible, scaled + bias(self.bias) if self.bias else scaled, -math.inf)
+        return select(visible, scaled if bias is None else scaled + bias, -math.inf)
 
     def exp(self, x: Term) -> Term:
         """Return the exponential that every other kernel uses."""

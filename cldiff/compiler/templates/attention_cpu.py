@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, fma, literal, minimum, ramp, select
 from cldiff.compiler import tuning
-from cldiff.compiler.cpu_blocking import LANES, SQUARE
+from cldiff.compiler.cpu_blocking import LANES, SQUARE, attention_span
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.templates import attention
 from cldiff.compiler.templates.attention import Attention, Matrices
@@ -35,7 +35,7 @@ class _Pass(Attention):
         routine, target = self.routine, draft.target
         # Eight sums in flight, which keeps both of a core's multipliers busy.
         self.tile_rows = 8 if target.native_lanes >= 16 else 4
-        self.span = tuning.cpu_attention_span(target, self.sizes, self.dtype)
+        self.span = attention_span(target, self.sizes, self.dtype)
         self.zero = literal(0, self.dtype).spread(LANES)
         self.key_width, self.value_width = map(routine.size, self.sizes[3:])
         self._memory = routine.local(self.dtype, target.local_bytes // self.dtype.itemsize)
@@ -138,12 +138,11 @@ class _Pass(Attention):
         """Yield the line of each key, with its scores for a vector of queries."""
         seen = self.keys_seen_by(panel.start + ramp(LANES, self.routine.index_dtype))
         for line, product in self.against_lines(self.keys, count, self.key_width, transposed):
-            key = minimum(keys.start + line, keys.stop - 1)
-
-            def bias(source: Matrices, key: Term = key) -> Term:
-                return source.read(panel.start, key, LANES, down=True)
-
-            yield line, self.score(product, keys.start + line < seen, bias)
+            key = keys.start + line
+            bias = (
+                self.bias.read_anywhere(panel.start, key, LANES, down=True) if self.bias else None
+            )
+            yield line, self.score(product, key < seen, bias)
 
 
 def _by_query(block: Block) -> _Elements:
@@ -275,10 +274,7 @@ class _Backward(_Pass):
     def _find_slopes(self, panel: Range, keys: Range, count: Term) -> None:
         """Compute the weights again, and the gradient of each product of a query and a key."""
         routine, weights = self.routine, self.weights.array
-        shift, normaliser, expected = (
-            routine.let(source.read(routine.index(row), panel.start, LANES))
-            for source, row in ((self.statistics, 0), (self.statistics, 1), (self.expected, 0))
-        )
+        shift, normaliser, expected = self.about_queries(panel.start, LANES)
         self.pack(self.query, panel, self.queries, self.key_width)
         self.transpose(self.queries, self.key_width, self.transposed)
         for line, score in self.scores(panel, keys, count, self.transposed):
