@@ -112,7 +112,7 @@ from cldiff.runtime.memory import (
     empty_cache, max_memory_allocated, memory_allocated, reset_peak_memory_stats,
 )
 from cldiff.runtime.profiling import profile
-from cldiff.tensors.core import Size
+from cldiff.tensors.size import Size
 from cldiff.tensors.storage import synchronize
 
 contiguous_format = _MemoryFormat.contiguous_format
@@ -152,10 +152,10 @@ sgn = sign
 subtract = sub
 swapdims = transpose
 
-# A star import must not hide Python's own names, so `sum`, `float` and the like are left out.
-# Type checkers take those as exported from `sum as sum` above.
 __version__ = "0.1.0"
 
+# A star import must not hide Python's own names, so `sum`, `float` and the like are left out.
+# Type checkers take those as exported from `sum as sum` above.
 __all__ = [
     "BoolTensor", "ByteTensor", "DeviceBuffer", "DoubleTensor", "FloatTensor", "Generator",
     "IntTensor", "LongTensor", "Size", "Tensor", "absolute", "accelerator", "acos", "acosh", "add",

@@ -16,7 +16,7 @@ import numpy as np
 from cldiff import dtypes
 from cldiff.graph.host import Array
 from cldiff.ops.tensor import Tensor
-from cldiff.tensors.core import Size
+from cldiff.tensors.size import Size
 
 VERSION = 1
 

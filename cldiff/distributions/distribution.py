@@ -10,7 +10,7 @@ from cldiff.ops.arguments import get_default_dtype
 from cldiff.ops.creation import full
 from cldiff.ops.tensor import Tensor
 from cldiff.ops.views import broadcast_tensors
-from cldiff.tensors.core import Size
+from cldiff.tensors.size import Size
 
 
 def as_parameters(*parameters: Tensor | float) -> tuple[Tensor, ...]:

@@ -24,8 +24,9 @@ from cldiff.ops.options import (
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, constant, recording
 from cldiff.tensors.context import context
-from cldiff.tensors.core import Size, TensorCore, attach, unwrap
+from cldiff.tensors.core import TensorCore, attach, unwrap
 from cldiff.tensors.live import Live, current
+from cldiff.tensors.size import Size
 from cldiff.tensors.storage import read, submit
 
 if TYPE_CHECKING:

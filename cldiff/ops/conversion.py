@@ -86,7 +86,11 @@ def converter(dtype: Any) -> Callable[..., Tensor]:
     def convert(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
         return to(input, dtype=dtype, memory_format=memory_format)
 
-    convert.__doc__ = f"Return the tensor as {dtype.name}; itself if it already is."
+    convert.__doc__ = (
+        f"Return the tensor as {dtype.name}; itself if it already is."
+        if isinstance(dtype, DType)
+        else f"Raise `TypeError`: no tensor can hold {dtype.name}."
+    )
     return convert
 
 

@@ -87,7 +87,7 @@ def ones(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Opt
 
 
 def empty(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
-    """Return a tensor to be filled later. It takes no memory until then."""
+    """Return a tensor to be filled later. Until then it holds zeros, and takes no memory."""
     return create("empty", _zeros, given_size("empty", sizes, size), options)
 
 

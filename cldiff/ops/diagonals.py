@@ -14,7 +14,8 @@ from cldiff.ops.splitting import unit_row
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, scalar, select
 from cldiff.tensors.aliasing import Linear
-from cldiff.tensors.core import unwrap, view, wrap
+from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.viewing import view
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -1,17 +1,16 @@
-"""Asking for gradients, and the parts of a tensor that concern them."""
+"""Asking for gradients: `backward` and `grad`."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from cldiff.ops.arguments import as_list
 from cldiff.tape import backward as walk
 from cldiff.tape.backward import Leaf, Target
 from cldiff.tape.value import Value, constant, mode, recording
-from cldiff.tensors import core
-from cldiff.tensors.core import TensorCore, unwrap, wrap, write
+from cldiff.tensors.core import unwrap, wrap, write
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -37,7 +36,7 @@ def backward(
     """Add the gradients of `tensors` to the `grad` of the leaves, or of `inputs` alone."""
     if inputs is not None and not (inputs := as_list(inputs)):
         raise RuntimeError("backward: `inputs` cannot be empty")
-    chosen = None if inputs is None else {_target(x): x for x in as_list(inputs)}
+    chosen = None if inputs is None else {target_of(x): x for x in as_list(inputs)}
     found = _differentiate(tensors, grad_tensors, chosen, retain_graph, create_graph)
     changed = []
     with recording(create_graph):
@@ -46,7 +45,7 @@ def backward(
             # A leaf may have been frozen since the forward pass.
             if owner is not None and (chosen or owner._leaf is not None):
                 if not (chosen and vars(owner).get("_retains_grad")):
-                    _accumulate(owner, gradient)
+                    accumulate(owner, gradient)
                 changed.append(owner)
     if after_backward:
         for listener in list(after_backward):
@@ -68,7 +67,7 @@ def grad(
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported; use backward()")
     tensors = as_list(inputs)
-    targets = [_target(tensor) for tensor in tensors]
+    targets = [target_of(tensor) for tensor in tensors]
     found = _differentiate(outputs, grad_outputs, set(targets), retain_graph, create_graph)
     results: list[Tensor | None] = []
     for position, (tensor, target) in enumerate(zip(tensors, targets, strict=True)):
@@ -87,7 +86,8 @@ def grad(
     return tuple(results)
 
 
-def _target(tensor: Tensor) -> Target:
+def target_of(tensor: Tensor) -> Target:
+    """Return where on the tape a tensor's gradient arrives."""
     if not tensor.requires_grad:
         raise RuntimeError("one of the differentiated tensors does not require grad")
     return tensor._leaf or unwrap(tensor)
@@ -128,7 +128,8 @@ def _seed(position: int, output: Value, seed: Tensor | None) -> Value:
     return unwrap(seed).cast(output.dtype)
 
 
-def _accumulate(tensor: Tensor, gradient: Value) -> None:
+def accumulate(tensor: Tensor, gradient: Value) -> None:
+    """Add a gradient to a tensor's `grad`."""
     earlier = tensor.grad
     if not mode.recording:
         gradient = gradient.detached()
@@ -141,104 +142,3 @@ def _accumulate(tensor: Tensor, gradient: Value) -> None:
         tensor.grad = wrap(unwrap(earlier) + gradient)
     else:
         write(earlier, unwrap(earlier) + gradient)
-
-
-class GradientFunction:
-    """What `grad_fn` returns for a tensor that has a history."""
-
-    def __repr__(self) -> str:
-        return "<Backward>"
-
-
-class Hook:
-    """A function on a gradient's way back. `remove` takes it off."""
-
-    def __init__(self, function: Callable[[Tensor], Tensor | None]) -> None:
-        self._function: Callable[[Tensor], Tensor | None] | None = function
-
-    def __call__(self, gradient: Value) -> Value:
-        """Return the gradient that goes on."""
-        replacement = self._function(wrap(gradient)) if self._function else None
-        if replacement is None:
-            return gradient
-        if replacement._shape != gradient.shape or replacement.dtype is not gradient.dtype:
-            raise RuntimeError(
-                f"a hook changed a {gradient.dtype.name} gradient of shape {gradient.shape} "
-                f"into a {replacement.dtype.name} one of shape {replacement._shape}"
-            )
-        return unwrap(replacement)
-
-    def remove(self) -> None:
-        """Stop calling the function."""
-        self._function = None
-
-
-class GradientMethods(TensorCore):
-    """The methods of Tensor that concern gradients."""
-
-    __slots__ = ()
-    detach = core.detach
-
-    @property
-    def data(self: Any) -> Tensor:
-        """The same elements, with no history. Writes to it reach this tensor."""
-        return core.detach(self)
-
-    @data.setter
-    def data(self: Any, new: Tensor) -> None:
-        if not isinstance(new, TensorCore):
-            raise TypeError(f"data: expected a Tensor, not {type(new).__name__}")
-        core.replace_data(self, new)
-
-    @property
-    def grad_fn(self) -> GradientFunction | None:
-        """None for a leaf, else an object that stands for the tensor's history."""
-        return None if self.is_leaf else GradientFunction()
-
-    def requires_grad_(self: Any, requires_grad: bool = True) -> Tensor:
-        """Set `requires_grad`, and return this tensor."""
-        self.requires_grad = requires_grad
-        return cast("Tensor", self)
-
-    def detach_(self: Any) -> Tensor:
-        """Drop this tensor's history, making it a leaf."""
-        if self._base is not None:
-            raise RuntimeError("can't detach views in-place; use detach() instead")
-        alias = core.detach(self)
-        if self.requires_grad:
-            self._storage.generation += 1
-            self._storage.version += self._has_views
-        self._cached, self._seen, self._leaf = alias._cached, alias._seen, None
-        return cast("Tensor", self)
-
-    def backward(
-        self: Any,
-        gradient: Tensor | None = None,
-        retain_graph: bool | None = None,
-        create_graph: bool = False,
-        inputs: Tensor | Sequence[Tensor] | None = None,
-    ) -> None:
-        """Add this tensor's gradient to the `grad` of the leaves that it came from."""
-        backward(self, gradient, retain_graph, create_graph, inputs)
-
-    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> Hook:
-        """Call `hook` with this tensor's gradient; what it returns, if anything, replaces it."""
-        target, handle = _target(cast("Tensor", self)), Hook(hook)
-        if isinstance(target, Leaf):
-            target.hooks.append(handle)
-        else:
-            walk.intercept(target, handle)
-        return handle
-
-    def retain_grad(self) -> None:
-        """Let `backward` fill in `grad`, though this tensor is no leaf."""
-        target, owner = _target(cast("Tensor", self)), weakref.ref(cast("Tensor", self))
-
-        def keep(gradient: Value) -> Value:
-            if (tensor := owner()) is not None:
-                _accumulate(tensor, gradient)
-            return gradient
-
-        if isinstance(target, Value) and not vars(self).get("_retains_grad"):
-            vars(self)["_retains_grad"] = True
-            walk.intercept(target, keep, last=True)

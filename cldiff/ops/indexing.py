@@ -20,7 +20,8 @@ from cldiff.ops.subscripts import Pick, parse
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, broadcast_shapes, scalar, select
 from cldiff.tensors.aliasing import Reshape, read_through
-from cldiff.tensors.core import TensorCore, unwrap, view, wrap, write
+from cldiff.tensors.core import TensorCore, unwrap, wrap, write
+from cldiff.tensors.viewing import view
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor

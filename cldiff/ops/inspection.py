@@ -16,8 +16,10 @@ from cldiff.ops.options import hosted
 from cldiff.runtime.devices import Device, get_default_device
 from cldiff.tape.value import mode
 from cldiff.tensors.context import context
-from cldiff.tensors.core import Size, TensorCore, attach, strides_of, unwrap
+from cldiff.tensors.core import TensorCore, attach, unwrap
+from cldiff.tensors.size import Size
 from cldiff.tensors.storage import read
+from cldiff.tensors.viewing import strides_of
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -83,12 +85,12 @@ def numel(input: Tensor) -> int:
 
 
 def element_size(input: Tensor) -> int:
-    """Return the bytes in one element."""
+    """The number of bytes in one element."""
     return input.dtype.itemsize
 
 
 def nbytes(input: Tensor) -> int:
-    """Return the bytes in all elements."""
+    """The number of bytes in all elements."""
     return numel(input) * input.dtype.itemsize
 
 

@@ -11,6 +11,8 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.ops.arguments import as_value, assign, normalize_dim, require_tensor, wrap_like
 from cldiff.ops.matrix import require_same_dtype
+from cldiff.ops.reductions import Axes
+from cldiff.ops.statistics import moments
 from cldiff.tape.primitives import contract, mean, reduce, reshape
 from cldiff.tape.value import Value, recording, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
@@ -55,13 +57,18 @@ class SelectedGradient(Value):
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """Return `max(input, 0)`."""
+    """Return `max(input, 0)`; with `inplace`, written into `input`."""
     require_tensor("relu", input)
     x = unwrap(input)
     if x.dtype is dtypes.bool_:
         raise RuntimeError("relu: boolean inputs are not supported")
     result = with_rule(x.maximum(0), relu_gradient, x)
     return assign("relu", input, result) if inplace else wrap_like(result, input)
+
+
+def relu_(input: Tensor) -> Tensor:
+    """The in-place form of `relu`."""
+    return relu(input, inplace=True)
 
 
 def relu_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
@@ -147,20 +154,20 @@ def _layer_norm(
     return wrap(result if bias is None else result + extras[-1])
 
 
-def standardize(x: Value, axes: tuple[int, ...], eps: float) -> Value:
+def standardize(x: Value, axes: Axes, eps: float) -> Value:
     """Return `x` with mean 0 and variance 1 along some axes."""
     with recording(False):
-        centred, scale = _centre_and_scale(x, axes, eps)
-        result = centred * scale
+        _, deviation, variance = moments(x, axes)
+        result = deviation * inverse_root(variance, eps)
     return with_rule(result, _standardize_gradient, x, arg=(axes, eps))
 
 
-def _centre_and_scale(x: Value, axes: Sequence[int], eps: float) -> tuple[Value, Value]:
-    centred = x - mean(x, axes)
-    return centred, 1 / (mean(centred * centred, axes) + eps).apply(Op.SQRT)
+def inverse_root(variance: Value, eps: float) -> Value:
+    """Return the factor that brings a variance to 1."""
+    return 1 / (variance + eps).apply(Op.SQRT)
 
 
 def _standardize_gradient(grad: Value, result: Value, x: Value, settings: Any) -> tuple[Value]:
     axes, eps = settings
-    scale = _centre_and_scale(x, axes, eps)[1]
+    scale = inverse_root(moments(x, axes)[2], eps)
     return ((grad - mean(grad, axes) - result * mean(grad * result, axes)) * scale,)

@@ -13,7 +13,8 @@ from cldiff.ops.options import Sizes
 from cldiff.ops.views import select
 from cldiff.tape.primitives import resized
 from cldiff.tensors.aliasing import Linear, Reshape, Slice
-from cldiff.tensors.core import TensorCore, view
+from cldiff.tensors.core import TensorCore
+from cldiff.tensors.viewing import view
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor

@@ -37,10 +37,18 @@ def _root_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
     return (select(corner, 0, grad / (2 * select(corner, 1, result))),)
 
 
-def _moments(
+def moments(x: Value, axes: Axes, correction: float = 0) -> tuple[Value, Value, Value]:
+    """Return the mean, `x` less the mean, and the variance. In one pass, squares would cancel."""
+    mean = primitives.mean(x, axes)
+    deviation = x - mean
+    freedom = scalar(max(count_of(x, axes) - correction, 0), x.dtype)
+    return mean, deviation, total(deviation * deviation, axes) / freedom
+
+
+def _variance_and_mean(
     operation: str, input: Tensor, dim: Dims, unbiased: bool | None, correction: Number | None
 ) -> tuple[Value, Value, Axes]:
-    """Return the variance, the mean and their axes. Two passes keep the squares from cancelling."""
+    """Return the variance, the mean and their axes."""
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     if correction is None:
@@ -49,10 +57,8 @@ def _moments(
         raise TypeError(f"{operation}: give either unbiased or correction, not both")
     x = floats_only(operation, input)
     axes = axes_of(operation, x, dim)
-    mean = primitives.mean(x, axes)
-    deviation = x - mean
-    freedom = scalar(max(count_of(x, axes) - float(correction), 0), x.dtype)
-    return total(deviation * deviation, axes) / freedom, mean, axes
+    mean, _, variance = moments(x, axes, float(correction))
+    return variance, mean, axes
 
 
 @along_dims
@@ -65,7 +71,7 @@ def var(
     correction: Number | None = None,
 ) -> Tensor:
     """Return the variance, dividing by the count less `correction`, which is 1 by default."""
-    variance, _, axes = _moments("var", input, dim, unbiased, correction)
+    variance, _, axes = _variance_and_mean("var", input, dim, unbiased, correction)
     return finish(variance, axes, keepdim)
 
 
@@ -79,7 +85,7 @@ def std(
     correction: Number | None = None,
 ) -> Tensor:
     """Return the square root of `var`."""
-    variance, _, axes = _moments("std", input, dim, unbiased, correction)
+    variance, _, axes = _variance_and_mean("std", input, dim, unbiased, correction)
     return finish(_root(variance), axes, keepdim)
 
 
@@ -93,7 +99,7 @@ def var_mean(
     correction: Number | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return both `var` and `mean`."""
-    variance, mean, axes = _moments("var_mean", input, dim, unbiased, correction)
+    variance, mean, axes = _variance_and_mean("var_mean", input, dim, unbiased, correction)
     return finish(variance, axes, keepdim), finish(mean, axes, keepdim)
 
 
@@ -107,7 +113,7 @@ def std_mean(
     correction: Number | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return both `std` and `mean`."""
-    variance, mean, axes = _moments("std_mean", input, dim, unbiased, correction)
+    variance, mean, axes = _variance_and_mean("std_mean", input, dim, unbiased, correction)
     return finish(_root(variance), axes, keepdim), finish(mean, axes, keepdim)
 
 

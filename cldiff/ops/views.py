@@ -14,10 +14,11 @@ from cldiff.ops.options import Sizes
 from cldiff.tape import primitives
 from cldiff.tape import value as values
 from cldiff.tape.primitives import resized
-from cldiff.tensors import core
+from cldiff.tensors import viewing
 from cldiff.tensors.aliasing import Expand, Permute, Reshape, Slice
 from cldiff.tensors.context import context
-from cldiff.tensors.core import Size, TensorCore, unwrap, wrap
+from cldiff.tensors.core import TensorCore, unwrap, wrap
+from cldiff.tensors.size import Size
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -38,8 +39,8 @@ def _inferred(operation: str, shape: Shape, old: Shape) -> Shape:
 
 def reshaped(input: Tensor, shape: Shape) -> Tensor:
     """Return a view in a shape that fits, or a copy where the strides allow no view."""
-    if core.can_reshape_in_place(input, shape):
-        return core.view(input, Reshape(shape))
+    if viewing.can_reshape_in_place(input, shape):
+        return viewing.view(input, Reshape(shape))
     return wrap(primitives.reshape(unwrap(input), shape))
 
 
@@ -54,19 +55,19 @@ def view(input: Tensor, *sizes: Sizes | DType, size: Sequence[int] = ()) -> Tens
     if sizes and isinstance(sizes[0], DType):
         return _reinterpreted(input, sizes[0])
     shape = _inferred("view", integers(sizes or (size,)), input._shape)
-    if not core.can_reshape_in_place(input, shape):
+    if not viewing.can_reshape_in_place(input, shape):
         raise RuntimeError(
             f"view: size {shape} is not compatible with the input's size {input._shape} and "
             f"stride {input._strides}; use reshape() instead"
         )
-    return core.view(input, Reshape(shape))
+    return viewing.view(input, Reshape(shape))
 
 
 def _reinterpreted(input: Tensor, dtype: DType) -> Tensor:
     if dtype.itemsize != input.dtype.itemsize:
         raise NotImplementedError(f"view: {input.dtype} and {dtype} differ in width")
     if dtype is input.dtype:
-        return core.detach(input)
+        return viewing.detach(input)
     value = unwrap(input).detached()
     if dtype.itemsize == 1:
         return wrap(value.cast(dtype))
@@ -106,7 +107,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     if not sizes or not input._shape:
         raise RuntimeError("unflatten: the sizes and the tensor's shape must not be empty")
     parts = _inferred("unflatten", integers(sizes), (input._shape[axis],))
-    return core.view(input, Reshape(resized(input._shape, axis, *parts)))
+    return viewing.view(input, Reshape(resized(input._shape, axis, *parts)))
 
 
 def squeeze(input: Tensor, *dims: Sizes, dim: Sizes | None = None) -> Tensor:
@@ -115,7 +116,7 @@ def squeeze(input: Tensor, *dims: Sizes, dim: Sizes | None = None) -> Tensor:
     shape, dims = input._shape, dims if dim is None else (dim,)
     axes = normalize_dims("squeeze", integers(dims), len(shape)) if dims else range(len(shape))
     kept = tuple([size for axis, size in enumerate(shape) if size != 1 or axis not in axes])
-    return core.view(input, Reshape(kept))
+    return viewing.view(input, Reshape(kept))
 
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
@@ -123,7 +124,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     require_tensor("unsqueeze", input)
     shape = input._shape
     axis = normalize_dim("unsqueeze", dim, len(shape) + 1)
-    return core.view(input, Reshape((*shape[:axis], 1, *shape[axis:])))
+    return viewing.view(input, Reshape((*shape[:axis], 1, *shape[axis:])))
 
 
 def permute(input: Tensor, *order: Sizes, dims: Sequence[int] = ()) -> Tensor:
@@ -132,7 +133,7 @@ def permute(input: Tensor, *order: Sizes, dims: Sequence[int] = ()) -> Tensor:
     listed = integers(order or (dims,))
     if len(listed) != len(input._shape):
         raise RuntimeError(f"permute: {listed} is not an order for shape {input._shape}")
-    return core.view(input, Permute(normalize_dims("permute", listed, len(listed))))
+    return viewing.view(input, Permute(normalize_dims("permute", listed, len(listed))))
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
@@ -141,10 +142,10 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     rank = len(input._shape)
     first, second = normalize_dim("transpose", dim0, rank), normalize_dim("transpose", dim1, rank)
     if first == second:
-        return core.view(input, Reshape(input._shape))
+        return viewing.view(input, Reshape(input._shape))
     order = list(range(rank))
     order[first], order[second] = second, first
-    return core.view(input, Permute(tuple(order)))
+    return viewing.view(input, Permute(tuple(order)))
 
 
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
@@ -192,7 +193,7 @@ def expand(input: Tensor, *sizes: Sizes, size: Sequence[int] = ()) -> Tensor:
     fits = added >= 0 and all(new in (-1, was) or was == 1 for new, was in pairs)
     if not fits or min(shape, default=0) < 0:
         raise RuntimeError(f"expand: a tensor of shape {old} cannot be expanded to {wanted}")
-    return core.view(input, Reshape(old) if shape == old else Expand(shape))
+    return viewing.view(input, Reshape(old) if shape == old else Expand(shape))
 
 
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
@@ -225,7 +226,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     axis = normalize_dim("select", dim, len(shape))
     if not -shape[axis] <= index < shape[axis]:
         raise IndexError(f"select: index {index} is out of bounds for dimension {axis} of {shape}")
-    return core.view(input, Slice(axis, index % shape[axis], 1), Reshape(resized(shape, axis)))
+    return viewing.view(input, Slice(axis, index % shape[axis], 1), Reshape(resized(shape, axis)))
 
 
 def _become(operation: str, input: Tensor, rearrange: Callable[[Tensor], Tensor]) -> Tensor:

@@ -4,24 +4,17 @@ from __future__ import annotations
 
 import math
 import weakref
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from cldiff.builder.ops import Op
 from cldiff.compiler.planning import check_buffer_size
 from cldiff.dtypes import DType, Shape
-from cldiff.graph.index import row_major_strides
 from cldiff.runtime.devices import Device, get_default_device
 from cldiff.tape.backward import Leaf
 from cldiff.tape.value import RULES, Value, constant, mode, recording, with_rule
-from cldiff.tensors.aliasing import (
-    Reshape,
-    Step,
-    Strides,
-    is_contiguous,
-    read_through,
-    write_through,
-)
+from cldiff.tensors.aliasing import Step, Strides, read_through, write_through
 from cldiff.tensors.context import context
+from cldiff.tensors.size import Size
 from cldiff.tensors.storage import Storage
 
 if TYPE_CHECKING:
@@ -32,25 +25,8 @@ MOST_DIMENSIONS = 64
 _ELEMENTS_THAT_ALWAYS_FIT = 1 << 24
 
 
-class Size(tuple[int, ...]):
-    """A tensor's shape."""
-
-    __slots__ = ()
-
-    def numel(self) -> int:
-        """Return the number of elements."""
-        return math.prod(self)
-
-    def __getitem__(self, key: Any) -> Any:
-        item = tuple.__getitem__(self, key)
-        return Size(item) if isinstance(key, slice) else item
-
-    def __repr__(self) -> str:
-        return f"cldiff.Size({list(self)})"
-
-
 class TensorCore:
-    """The state of a tensor. The functions of this module read and change it.
+    """The state of a tensor. `unwrap` reads its value, and `write` replaces it.
 
     A tensor is `_steps` applied to its storage. `_cached` is that value with its history, as of
     the storage's version `_seen`. A view takes its history from its `_base`, and a tensor that
@@ -157,7 +133,7 @@ def attach(tensor: TensorCore, value: Value, strides: Strides | None = None) -> 
     """Make `tensor` a new tensor that holds `value`."""
     shape = value.shape
     if len(shape) > MOST_DIMENSIONS:
-        _refuse_dimensions(shape)
+        refuse_dimensions(shape)
     if math.prod(shape) > _ELEMENTS_THAT_ALWAYS_FIT:
         _check_size(value)
     # An operation with nothing to do returns its operand, whose history must stay apart.
@@ -184,14 +160,14 @@ def unwrap(tensor: TensorCore) -> Value:
         value = storage.value
     else:
         if tensor._seen != storage.version:
-            value = _refresh(tensor, value)
+            value = refresh(tensor, value)
         context.operand = value.serial
     if tensor._leaf is not None and mode.recording:
         return tensor._leaf.track(value)
     return value
 
 
-def _refresh(tensor: TensorCore, stale: Value) -> Value:
+def refresh(tensor: TensorCore, stale: Value) -> Value:
     """Read a tensor again after a write to its storage."""
     base = _root(tensor)
     with recording(True):
@@ -223,69 +199,6 @@ def _read_view(source: Value, steps: tuple[Step, ...]) -> Value:
     return value.apply(Op.IDENTITY) if value is source and source.record is not None else value
 
 
-def strides_of(tensor: TensorCore) -> Strides:
-    """Return the strides that PyTorch would give a tensor."""
-    return tensor._strides or row_major_strides(tensor._shape)
-
-
-def can_reshape_in_place(tensor: TensorCore, shape: Shape) -> bool:
-    """Whether PyTorch could view a tensor in another shape."""
-    return not tensor._strides or Reshape(shape).strides(tensor._shape, tensor._strides) is not None
-
-
-def view(tensor: Tensor, *steps: Step) -> Tensor:
-    """Return an alias of a tensor, through steps that fit it."""
-    value, strides = unwrap(tensor), tensor._strides
-    if not mode.recording:
-        _forget_history(tensor._storage)
-        value = value.detached()
-    source = value
-    for step in steps:
-        if strides is not None or not isinstance(step, Reshape):
-            strides = step.strides(value.shape, strides or row_major_strides(value.shape))
-        value = step.read(value)
-        if strides is not None and is_contiguous(value.shape, strides):
-            strides = None
-    if value is source and value.record is not None:
-        value = value.apply(Op.IDENTITY)  # Its gradient is only a part of its base's.
-    if len(value.shape) > MOST_DIMENSIONS:
-        _refuse_dimensions(value.shape)
-    alias = _alias_of(tensor, value, tensor._steps + steps, strides)
-    if mode.recording:
-        alias._base = tensor if tensor._base is None else tensor._base
-        alias._base._has_views = True
-    return alias
-
-
-def detach(tensor: Tensor) -> Tensor:
-    """Return an alias of a tensor that shares its data but not its history."""
-    with recording(False):
-        if tensor._steps:
-            if context.capture is not None:
-                context.capture.use(tensor)
-            _forget_history(tensor._storage)
-            value = read_through(tensor._storage.value, tensor._steps)
-            return _alias_of(tensor, value, tensor._steps, tensor._strides)
-        return view(tensor)
-
-
-def _forget_history(storage: Storage) -> None:
-    """Keep an alias with no history from holding the tape alive through the storage."""
-    if storage.value.record is not None:
-        storage.value = storage.value.detached()
-
-
-def _alias_of(
-    tensor: TensorCore, value: Value, steps: tuple[Step, ...], strides: Strides | None
-) -> Tensor:
-    alias = object.__new__(TensorCore._public_class)
-    alias._storage, alias._steps, alias._strides = tensor._storage, steps, strides
-    alias._cached = value if steps or mode.recording else None
-    alias._seen, alias._shape = tensor._storage.version, value.shape
-    alias._base = alias._grad = alias._leaf = None
-    return alias
-
-
 def write(tensor: TensorCore, new: Value) -> None:
     """Replace a tensor's elements by a value of its shape and dtype, for all its aliases."""
     if context.capture is not None:
@@ -314,28 +227,6 @@ def write(tensor: TensorCore, new: Value) -> None:
         _store(storage, tensor._steps, new)
 
 
-def replace_data(tensor: TensorCore, source: Tensor) -> None:
-    """Make a tensor an alias of another, of any shape, dtype or device. Its own aliases stay.
-
-    This is `tensor.data = source`. The tensor's identity, `requires_grad` and `grad` stay.
-    """
-    # `tensor.data -= step` ends by assigning the data that the tensor already has.
-    if source._storage is tensor._storage and source._steps is tensor._steps:
-        return
-    if tensor.requires_grad and not source.dtype.is_floating_point:
-        raise RuntimeError(
-            f"data: a tensor that requires gradients cannot hold {source.dtype.name} data"
-        )
-    if context.capture is not None:
-        context.capture.give_up("it assigns to a tensor's .data")
-    alias, history = detach(source), unwrap(tensor) if tensor._leaf is None else None
-    tensor._storage.generation += 1
-    for name in ("_storage", "_steps", "_strides", "_shape", "_cached", "_seen", "_base"):
-        setattr(tensor, name, getattr(alias, name))
-    if history is not None and history.record is not None and history.shape == alias._shape:
-        _refresh(tensor, history)
-
-
 def _store(storage: Storage, steps: tuple[Step, ...], new: Value) -> None:
     new, device = new.detached(), storage.value.device
     if steps:
@@ -356,7 +247,8 @@ def _check_size(value: Value) -> None:
         check_buffer_size(value, (value.device or get_default_device()).queue.pool.largest_buffer)
 
 
-def _refuse_dimensions(shape: Shape) -> None:
+def refuse_dimensions(shape: Shape) -> None:
+    """Raise the error for a shape with too many dimensions."""
     raise RuntimeError(
         f"a tensor can have at most {MOST_DIMENSIONS} dimensions, but {shape} has {len(shape)}"
     )

@@ -7,27 +7,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
 from cldiff.nn.functional.formulas import formula, setting
-from cldiff.ops.network import standardize
+from cldiff.ops.network import inverse_root, standardize
+from cldiff.ops.reductions import Axes
+from cldiff.ops.statistics import moments
 from cldiff.ops.tensor import Tensor
 from cldiff.tape import primitives
 from cldiff.tape.primitives import mean
 from cldiff.tape.value import Value, recording, scalar
 from cldiff.tensors.core import unwrap, write
-
-Axes = tuple[int, ...]
-
-
-def _moments(x: Value, axes: Axes) -> tuple[Value, Value]:
-    """Return the mean and the variance, in two passes: one pass would cancel."""
-    center = mean(x, axes)
-    return center, mean((x - center) * (x - center), axes)
-
-
-def _inverse_root(variance: Value, eps: float) -> Value:
-    return 1 / (variance + eps).apply(Op.SQRT)
 
 
 def _per_channel(operation: str, name: str, values: Value, x: Value) -> Value:
@@ -136,7 +125,7 @@ def _updated(
     x: Value, old_mean: Value, old_variance: Value, momentum: Value, *, operation: str
 ) -> tuple[Value, Value]:
     axes = _pooled_axes(operation, x.shape)
-    center, variance = _moments(x, axes)
+    center, _, variance = moments(x, axes)
     count = math.prod(x.shape[axis] for axis in axes)
 
     def blend(name: str, old: Value, new: Value) -> Value:
@@ -161,7 +150,7 @@ def _batch_norm_by_statistics(
 ) -> Value:
     _require_channels(operation, x.shape)
     centered = x - _per_channel(operation, "running_mean", center, x)
-    scale = _inverse_root(_per_channel(operation, "running_var", variance, x), eps)
+    scale = inverse_root(_per_channel(operation, "running_var", variance, x), eps)
     return _rescaled(operation, centered * scale, weight, bias)
 
 
@@ -206,5 +195,5 @@ def _rms_norm(x: Value, weight: Value | None, *, shape: Shape, eps: float | None
     if weight is not None and weight.shape != shape:
         raise RuntimeError(f"rms_norm: weight has shape {weight.shape}, not {shape}")
     eps = float(np.finfo(x.dtype.numpy).eps) if eps is None else eps
-    result = x * _inverse_root(mean(x * x, range(len(x.shape))[-len(shape) :]), eps)
+    result = x * inverse_root(mean(x * x, range(len(x.shape))[-len(shape) :]), eps)
     return result if weight is None else result * weight.cast(x.dtype)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from cldiff.dtypes import Shape
 from cldiff.ops import windows
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.options import Sizes
 from cldiff.ops.tensor import Tensor
 from cldiff.ops.windows import Sliding, Slidings, per_axis
 from cldiff.tape.primitives import permute, reshape
 from cldiff.tensors.core import unwrap, wrap
-
-Sizes = int | Sequence[int]
 
 # From (batch, channel, patch row, patch column, row, column) to the places within patches first.
 _SWAPPED = (0, 1, 4, 5, 2, 3)

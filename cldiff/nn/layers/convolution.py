@@ -12,9 +12,8 @@ from cldiff.nn.functional.formulas import spread
 from cldiff.nn.layers.linear import reset_uniformly
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import blank
+from cldiff.ops.options import Sizes
 from cldiff.ops.tensor import Tensor
-
-Sizes = int | Sequence[int]
 
 
 class _Convolution(Module):

@@ -7,9 +7,8 @@ from typing import Any
 
 from cldiff.nn import functional as F
 from cldiff.nn.module import Module
+from cldiff.ops.options import Sizes
 from cldiff.ops.tensor import Tensor
-
-Sizes = int | Sequence[int]
 
 
 class _Pool(Module):

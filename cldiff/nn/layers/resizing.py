@@ -9,9 +9,8 @@ from cldiff.nn import functional as F
 from cldiff.nn.layers.function_layer import FunctionLayer
 from cldiff.nn.module import Module
 from cldiff.ops import views
+from cldiff.ops.options import Sizes
 from cldiff.ops.tensor import Tensor
-
-Sizes = int | Sequence[int]
 
 
 class Flatten(FunctionLayer):

@@ -1,33 +1,19 @@
-"""The mathematical operations, as methods of Tensor."""
+"""The methods of Tensor that compute each element by itself."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
-from cldiff.ops import (
-    arithmetic,
-    choosing,
-    comparison,
-    counting,
-    extremes,
-    matrix,
-    network,
-    products,
-    reductions,
-    scans,
-    sorting,
-    statistics,
-    unary,
-)
+from cldiff.ops import arithmetic, choosing, comparison, network, unary
 from cldiff.ops.arguments import Operand, in_place
-from cldiff.ops.operators import Operators
+from cldiff.tensors.core import TensorCore
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
 
-class MathMethods(Operators):
-    """Arithmetic, reductions and products. A name that ends in `_` writes into the tensor."""
+class ElementwiseMethods(TensorCore):
+    """Functions of one element, arithmetic, comparisons and choices."""
 
     __slots__ = ()
 
@@ -156,60 +142,4 @@ class MathMethods(Operators):
     nan_to_num, nan_to_num_ = choosing.nan_to_num, in_place(choosing.nan_to_num)
     heaviside = choosing.heaviside
 
-    sum = reductions.sum
-    nansum = reductions.nansum
-    mean = reductions.mean
-    nanmean = reductions.nanmean
-    prod = reductions.prod
-    logsumexp = reductions.logsumexp
-    any = reductions.any
-    all = reductions.all
-    count_nonzero = reductions.count_nonzero
-
-    max = extremes.max
-    min = extremes.min
-    amax = extremes.amax
-    amin = extremes.amin
-    aminmax = extremes.aminmax
-    argmax = extremes.argmax
-    argmin = extremes.argmin
-
-    var = statistics.var
-    std = statistics.std
-    norm = statistics.norm
-    dist = statistics.dist
-
-    cumsum, cumsum_ = scans.cumsum, in_place(scans.cumsum)
-    cumprod, cumprod_ = scans.cumprod, in_place(scans.cumprod)
-    cummax = scans.cummax
-    cummin = scans.cummin
-    diff = scans.diff
-
-    sort = sorting.sort
-    argsort = sorting.argsort
-    topk = sorting.topk
-    kthvalue = sorting.kthvalue
-    median = sorting.median
-
-    unique = counting.unique
-    bincount = counting.bincount
-    quantile = counting.quantile
-
-    matmul = matrix.matmul
-
-    mm = products.mm
-    bmm = products.bmm
-    mv = products.mv
-    dot = products.dot
-    inner = products.inner
-    outer = products.outer
-    addmm, addmm_ = products.addmm, in_place(products.addmm)
-    addmv, addmv_ = products.addmv, in_place(products.addmv)
-    baddbmm, baddbmm_ = products.baddbmm, in_place(products.baddbmm)
-    kron = products.kron
-    cross = products.cross
-    trace = products.trace
-
-    relu, relu_ = network.relu, in_place(network.relu)
-    softmax = reductions.along_dims(network.softmax)
-    log_softmax = reductions.along_dims(network.log_softmax)
+    relu, relu_ = network.relu, network.relu_

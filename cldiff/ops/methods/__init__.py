@@ -1,0 +1,1 @@
+"""The parts of the Tensor class, which list the operations as its methods."""

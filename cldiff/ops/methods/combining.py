@@ -1,0 +1,77 @@
+"""The methods of Tensor that combine elements along dimensions."""
+
+from cldiff.ops import (
+    counting,
+    extremes,
+    matrix,
+    network,
+    products,
+    reductions,
+    scans,
+    sorting,
+    statistics,
+)
+from cldiff.ops.arguments import in_place
+from cldiff.tensors.core import TensorCore
+
+
+class CombiningMethods(TensorCore):
+    """Reductions, scans, sorts and products."""
+
+    __slots__ = ()
+
+    sum = reductions.sum
+    nansum = reductions.nansum
+    mean = reductions.mean
+    nanmean = reductions.nanmean
+    prod = reductions.prod
+    logsumexp = reductions.logsumexp
+    any = reductions.any
+    all = reductions.all
+    count_nonzero = reductions.count_nonzero
+
+    max = extremes.max
+    min = extremes.min
+    amax = extremes.amax
+    amin = extremes.amin
+    aminmax = extremes.aminmax
+    argmax = extremes.argmax
+    argmin = extremes.argmin
+
+    var = statistics.var
+    std = statistics.std
+    norm = statistics.norm
+    dist = statistics.dist
+
+    cumsum, cumsum_ = scans.cumsum, in_place(scans.cumsum)
+    cumprod, cumprod_ = scans.cumprod, in_place(scans.cumprod)
+    cummax = scans.cummax
+    cummin = scans.cummin
+    diff = scans.diff
+
+    sort = sorting.sort
+    argsort = sorting.argsort
+    topk = sorting.topk
+    kthvalue = sorting.kthvalue
+    median = sorting.median
+
+    unique = counting.unique
+    bincount = counting.bincount
+    quantile = counting.quantile
+
+    matmul = matrix.matmul
+    mm = products.mm
+    bmm = products.bmm
+    mv = products.mv
+    dot = products.dot
+    inner = products.inner
+    outer = products.outer
+    addmm, addmm_ = products.addmm, in_place(products.addmm)
+    addmv, addmv_ = products.addmv, in_place(products.addmv)
+    baddbmm, baddbmm_ = products.baddbmm, in_place(products.baddbmm)
+    kron = products.kron
+    cross = products.cross
+    trace = products.trace
+
+    softmax = reductions.along_dims(network.softmax)
+    log_softmax = reductions.along_dims(network.log_softmax)

@@ -1,0 +1,53 @@
+"""The methods of Tensor that make, convert or fill one."""
+
+from cldiff import dtypes
+from cldiff.ops import construction, conversion, creation, multinomial, options, random
+from cldiff.tensors.core import TensorCore
+
+
+class MakingMethods(TensorCore):
+    """Constructors, copies, changes of dtype and device, and random draws."""
+
+    __slots__ = ()
+
+    __init__ = construction.initialize
+    new = construction.new
+    new_tensor = construction.new_tensor_like
+    type = construction.type_
+
+    new_zeros = creation.new_zeros
+    new_ones = creation.new_ones
+    new_empty = creation.new_zeros
+    new_full = creation.new_full
+
+    clone = conversion.clone
+    to = conversion.to
+    type_as = conversion.type_as
+    cpu = conversion.cpu
+    cuda = conversion.cuda
+    pin_memory = conversion.pin_memory
+    is_contiguous = conversion.is_contiguous
+    contiguous = conversion.contiguous
+    copy_ = conversion.copy_
+    fill_ = conversion.fill_
+    zero_ = conversion.zero_
+
+    bool = conversion.converter(dtypes.bool_)
+    byte = conversion.converter(dtypes.uint8)
+    int = conversion.converter(dtypes.int32)
+    long = conversion.converter(dtypes.int64)
+    float = conversion.converter(dtypes.float32)
+    double = conversion.converter(dtypes.float64)
+    char = conversion.converter(options.int8)
+    short = conversion.converter(options.int16)
+    half = conversion.converter(options.float16)
+    bfloat16 = conversion.converter(options.bfloat16)
+
+    bernoulli = random.bernoulli
+    uniform_ = random.uniform_
+    normal_ = random.normal_
+    bernoulli_ = random.bernoulli_
+    exponential_ = random.exponential_
+    random_ = random.random_
+
+    multinomial = multinomial.multinomial

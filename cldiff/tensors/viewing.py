@@ -1,0 +1,102 @@
+"""Making tensors that share another's storage: views, `detach` and `.data`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from cldiff.builder.ops import Op
+from cldiff.dtypes import Shape
+from cldiff.graph.index import row_major_strides
+from cldiff.tape.value import Value, mode, recording
+from cldiff.tensors.aliasing import Reshape, Step, Strides, is_contiguous, read_through
+from cldiff.tensors.context import context
+from cldiff.tensors.core import MOST_DIMENSIONS, TensorCore, refresh, refuse_dimensions, unwrap
+from cldiff.tensors.storage import Storage
+
+if TYPE_CHECKING:
+    from cldiff.ops.tensor import Tensor
+
+
+def strides_of(tensor: TensorCore) -> Strides:
+    """Return the strides that PyTorch would give a tensor."""
+    return tensor._strides or row_major_strides(tensor._shape)
+
+
+def can_reshape_in_place(tensor: TensorCore, shape: Shape) -> bool:
+    """Whether PyTorch could view a tensor in another shape."""
+    return not tensor._strides or Reshape(shape).strides(tensor._shape, tensor._strides) is not None
+
+
+def view(tensor: Tensor, *steps: Step) -> Tensor:
+    """Return an alias of a tensor, through steps that fit it."""
+    value, strides = unwrap(tensor), tensor._strides
+    if not mode.recording:
+        _forget_history(tensor._storage)
+        value = value.detached()
+    source = value
+    for step in steps:
+        if strides is not None or not isinstance(step, Reshape):
+            strides = step.strides(value.shape, strides or row_major_strides(value.shape))
+        value = step.read(value)
+        if strides is not None and is_contiguous(value.shape, strides):
+            strides = None
+    if value is source and value.record is not None:
+        value = value.apply(Op.IDENTITY)  # Its gradient is only a part of its base's.
+    if len(value.shape) > MOST_DIMENSIONS:
+        refuse_dimensions(value.shape)
+    alias = _alias_of(tensor, value, tensor._steps + steps, strides)
+    if mode.recording:
+        alias._base = tensor if tensor._base is None else tensor._base
+        alias._base._has_views = True
+    return alias
+
+
+def detach(tensor: Tensor) -> Tensor:
+    """Return an alias of a tensor that shares its data but not its history."""
+    with recording(False):
+        if tensor._steps:
+            if context.capture is not None:
+                context.capture.use(tensor)
+            _forget_history(tensor._storage)
+            value = read_through(tensor._storage.value, tensor._steps)
+            return _alias_of(tensor, value, tensor._steps, tensor._strides)
+        return view(tensor)
+
+
+def replace_data(tensor: TensorCore, source: Tensor) -> None:
+    """Make a tensor an alias of another, of any shape, dtype or device. Its own aliases stay.
+
+    This is `tensor.data = source`. The tensor's identity, `requires_grad` and `grad` stay.
+    """
+    # `tensor.data -= step` ends by assigning the data that the tensor already has.
+    if source._storage is tensor._storage and source._steps is tensor._steps:
+        return
+    if tensor.requires_grad and not source.dtype.is_floating_point:
+        raise RuntimeError(
+            f"data: a tensor that requires gradients cannot hold {source.dtype.name} data"
+        )
+    if context.capture is not None:
+        context.capture.give_up("it assigns to a tensor's .data")
+    alias, history = detach(source), unwrap(tensor) if tensor._leaf is None else None
+    tensor._storage.generation += 1
+    for name in ("_storage", "_steps", "_strides", "_shape", "_cached", "_seen", "_base"):
+        setattr(tensor, name, getattr(alias, name))
+    if history is not None and history.record is not None and history.shape == alias._shape:
+        refresh(tensor, history)
+
+
+def _forget_history(storage: Storage) -> None:
+    """Keep an alias with no history from holding the tape alive through the storage."""
+    if storage.value.record is not None:
+        storage.value = storage.value.detached()
+
+
+def _alias_of(
+    tensor: TensorCore, value: Value, steps: tuple[Step, ...], strides: Strides | None
+) -> Tensor:
+    alias = object.__new__(TensorCore._public_class)
+    alias._storage, alias._steps, alias._strides = tensor._storage, steps, strides
+    alias._cached = value if steps or mode.recording else None
+    alias._seen, alias._shape = tensor._storage.version, value.shape
+    alias._base = alias._grad = alias._leaf = None
+    return alias
