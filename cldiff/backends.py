@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from types import SimpleNamespace
 
+__all__ = ["cuda", "cudnn", "mps"]
+
 
 def _absent() -> bool:
     return False

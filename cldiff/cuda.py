@@ -8,11 +8,30 @@ from cldiff import errors
 from cldiff.ops import generators
 from cldiff.ops.options import DeviceLike
 from cldiff.runtime.devices import Device, devices, get_default_device, set_default_device
-from cldiff.runtime.memory import empty_cache as empty_cache
-from cldiff.runtime.memory import max_memory_allocated as max_memory_allocated
-from cldiff.runtime.memory import memory_allocated as memory_allocated
-from cldiff.runtime.memory import reset_peak_memory_stats as reset_peak_memory_stats
+from cldiff.runtime.memory import (
+    empty_cache,
+    max_memory_allocated,
+    memory_allocated,
+    reset_peak_memory_stats,
+)
 from cldiff.tensors import storage
+
+__all__ = [
+    "current_device",
+    "device_count",
+    "empty_cache",
+    "get_device_name",
+    "get_device_properties",
+    "is_available",
+    "is_bf16_supported",
+    "manual_seed",
+    "manual_seed_all",
+    "max_memory_allocated",
+    "memory_allocated",
+    "reset_peak_memory_stats",
+    "set_device",
+    "synchronize",
+]
 
 
 class DeviceProperties(NamedTuple):
@@ -62,7 +81,7 @@ def get_device_name(device: DeviceLike = None) -> str:
 
 
 def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
-    """Return a GPU's name, bytes of memory and number of compute units."""
+    """Return a GPU's `name`, `total_memory` in bytes and `multi_processor_count`."""
     gpu = _gpu(device)
     return DeviceProperties(gpu.name, gpu.memory, gpu.max_compute_units)
 

@@ -15,18 +15,19 @@ import cldiff
 
 PAGE = Path(__file__).with_name("reference.md")
 MODULES = """
-    cldiff cldiff.accelerator cldiff.autograd cldiff.autograd.functional cldiff.cuda
-    cldiff.distributed cldiff.distributions cldiff.errors cldiff.kernel cldiff.linalg cldiff.nn
-    cldiff.nn.functional cldiff.nn.init cldiff.nn.parallel cldiff.nn.utils cldiff.nn.utils.rnn
-    cldiff.optim cldiff.optim.lr_scheduler cldiff.testing cldiff.utils.data
+    cldiff cldiff.accelerator cldiff.autograd cldiff.autograd.function cldiff.autograd.functional
+    cldiff.backends cldiff.cuda cldiff.distributed cldiff.distributions cldiff.errors cldiff.kernel
+    cldiff.linalg cldiff.nn cldiff.nn.functional cldiff.nn.init cldiff.nn.parallel cldiff.nn.utils
+    cldiff.nn.utils.rnn cldiff.optim cldiff.optim.lr_scheduler cldiff.testing cldiff.utils.data
 """
 CLASSES = ("cldiff.Tensor", "cldiff.nn.Module", "cldiff.optim.Optimizer")
 INTRODUCTION = """\
 # API reference
 
-The names on this page are public, and so are PyTorch's flags in `cldiff.backends`. Every other
-module is internal, and may change between releases. `help()` gives a name's full text and types.
-`from cldiff import *` leaves out the names that would hide Python's own, such as `sum` and `float`.
+The names on this page are public. They may also be imported from PyTorch's paths `nn.parameter`,
+`optim.optimizer` and `utils.data.distributed`. Everything else is internal, and may change between
+releases. `help()` gives a name's full text and types.
+A star import leaves out the names that would hide Python's own, such as `sum` and `float`.
 
 `python -m docs.make_reference` writes this page from the docstrings.
 """
@@ -38,11 +39,8 @@ def public_members(owner: ModuleType | type) -> dict[str, Any]:
         names = dir(owner)
     elif hasattr(owner, "__all__"):
         names = [*owner.__all__, *(name for name in vars(owner) if name in vars(builtins))]
-    elif hasattr(owner, "__path__"):
-        names = list(vars(owner))
     else:
-        homes = {name: getattr(member, "__module__", "") for name, member in vars(owner).items()}
-        names = [name for name, home in homes.items() if home == owner.__name__]
+        names = list(vars(owner))
     members = {name: getattr(owner, name) for name in sorted(names, key=_alphabetical)}
     return {
         name: member
@@ -125,7 +123,8 @@ def _section(path: str, members: dict[str, Any], functions: dict[str, Any]) -> I
     yield f"\n## {path}\n"
     for title, names in sorted(lists.items()):
         yield f"{title}: {', '.join(f'`{name}`' for name in names)}.\n"
-    yield "| Name | Meaning |\n|---|---|"
+    if spellings:
+        yield "| Name | Meaning |\n|---|---|"
     for member, names in spellings.items():
         *aliases, name = sorted(names, key=lambda name: name == getattr(member, "__name__", ""))
         call = f"`{name}{_parameters(member, path in CLASSES)}`"
@@ -140,7 +139,7 @@ def render() -> str:
     lines = [INTRODUCTION, links]
     for path, members in found.items():
         lines += _section(path, members, public_members(cldiff) if path in CLASSES else {})
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines).replace("\n\n\n", "\n\n") + "\n"
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ import importlib.util
 import inspect
 from pathlib import Path
 
+import pytest
+
 import cldiff
 
 SCRIPT = Path(__file__).parents[1] / "docs" / "make_reference.py"
@@ -27,10 +29,20 @@ def test_the_reference_is_current():
     assert is_current, "run `python -m docs.make_reference`"
 
 
-def test_a_star_import_brings_every_export_but_hides_no_builtin():
+@pytest.mark.parametrize("path", reference.MODULES.split())
+def test_a_star_import_brings_only_public_names_and_hides_no_builtin(path):
+    namespace = {}
+    exec(f"from {path} import *", namespace)
+    del namespace["__builtins__"]
+    assert not namespace.keys() & vars(builtins).keys()
+    others = namespace.keys() - reference.public_members(importlib.import_module(path)).keys()
+    packages = ["cldiff.utils", "cldiff.utils.data.distributed"]
+    assert {namespace[name].__name__ for name in others} <= {*reference.MODULES.split(), *packages}
+
+
+def test_a_star_import_of_the_package_leaves_out_only_builtins():
     namespace = {}
     exec("from cldiff import *", namespace)
-    assert not namespace.keys() & vars(builtins).keys()
     left_out = {
         name
         for name, member in vars(cldiff).items()

@@ -13,6 +13,8 @@ from cldiff.tape.backward import record_jointly
 from cldiff.tape.value import Value, constant, mode, recording
 from cldiff.tensors.core import unwrap, wrap, write
 
+__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+
 
 class FunctionCtx:
     """What a `Function`'s forward passes to its backward. It takes any other attribute too."""

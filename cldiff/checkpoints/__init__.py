@@ -1,4 +1,5 @@
 """Saving and loading tensors and plain values, as safetensors files."""
 
-from cldiff.checkpoints.files import load as load
-from cldiff.checkpoints.files import save as save
+from cldiff.checkpoints.files import load, save
+
+__all__ = ["load", "save"]

@@ -3,22 +3,11 @@
 from cldiff import dtypes as _dtypes
 from cldiff.builder.terms import Term
 from cldiff.kernel.building import Kernel, build
-from cldiff.kernel.functions import (
-    abs,
-    ceil,
-    cos,
-    erf,
-    exp,
-    floor,
-    log,
-    max,
-    min,
-    pow,
-    select,
-    sin,
-    sqrt,
-    tanh,
-)
+from cldiff.kernel.functions import abs as abs
+from cldiff.kernel.functions import ceil, cos, erf, exp, floor, log, select, sin, sqrt, tanh
+from cldiff.kernel.functions import max as max
+from cldiff.kernel.functions import min as min
+from cldiff.kernel.functions import pow as pow
 from cldiff.kernel.terms import (
     ArrayTerm,
     ArrayType,
@@ -37,6 +26,7 @@ int64 = ScalarType(_dtypes.int64)
 float32 = ScalarType(_dtypes.float32)
 float64 = ScalarType(_dtypes.float64)
 
+# A star import must not hide Python's own names, so `abs`, `bool` and the like are left out.
 __all__ = [
     "ArrayTerm",
     "ArrayType",
@@ -44,9 +34,7 @@ __all__ = [
     "ScalarType",
     "Term",
     "TupleTerm",
-    "abs",
     "array",
-    "bool",
     "build",
     "ceil",
     "cos",
@@ -60,9 +48,6 @@ __all__ = [
     "int64",
     "join",
     "log",
-    "max",
-    "min",
-    "pow",
     "select",
     "sin",
     "split",

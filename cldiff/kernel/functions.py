@@ -15,7 +15,7 @@ def _unary(op: Op) -> Callable[[Term], Term]:
         return terms.apply(op, x)
 
     function.__name__ = function.__qualname__ = op.name.lower()
-    function.__doc__ = f"Return OpenCL's `{op.name.lower()}` of a term."
+    function.__doc__ = f"Return `{op.name.lower()}` of a term."
     return function
 
 

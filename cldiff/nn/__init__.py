@@ -1,117 +1,69 @@
 """Layers, losses and the Module that holds them."""
 
-from cldiff.nn import functional as functional
-from cldiff.nn import init as init
-from cldiff.nn import parallel as parallel
-from cldiff.nn import utils as utils
-from cldiff.nn.layers.activations import CELU as CELU
-from cldiff.nn.layers.activations import ELU as ELU
-from cldiff.nn.layers.activations import GELU as GELU
-from cldiff.nn.layers.activations import GLU as GLU
-from cldiff.nn.layers.activations import SELU as SELU
-from cldiff.nn.layers.activations import Hardshrink as Hardshrink
-from cldiff.nn.layers.activations import Hardsigmoid as Hardsigmoid
-from cldiff.nn.layers.activations import Hardswish as Hardswish
-from cldiff.nn.layers.activations import Hardtanh as Hardtanh
-from cldiff.nn.layers.activations import LeakyReLU as LeakyReLU
-from cldiff.nn.layers.activations import LogSigmoid as LogSigmoid
-from cldiff.nn.layers.activations import LogSoftmax as LogSoftmax
-from cldiff.nn.layers.activations import Mish as Mish
-from cldiff.nn.layers.activations import PReLU as PReLU
-from cldiff.nn.layers.activations import ReLU as ReLU
-from cldiff.nn.layers.activations import ReLU6 as ReLU6
-from cldiff.nn.layers.activations import Sigmoid as Sigmoid
-from cldiff.nn.layers.activations import SiLU as SiLU
-from cldiff.nn.layers.activations import Softmax as Softmax
-from cldiff.nn.layers.activations import Softmin as Softmin
-from cldiff.nn.layers.activations import Softplus as Softplus
-from cldiff.nn.layers.activations import Softshrink as Softshrink
-from cldiff.nn.layers.activations import Softsign as Softsign
-from cldiff.nn.layers.activations import Tanh as Tanh
-from cldiff.nn.layers.activations import Tanhshrink as Tanhshrink
-from cldiff.nn.layers.activations import Threshold as Threshold
-from cldiff.nn.layers.attention import MultiheadAttention as MultiheadAttention
-from cldiff.nn.layers.cells import GRUCell as GRUCell
-from cldiff.nn.layers.cells import LSTMCell as LSTMCell
-from cldiff.nn.layers.cells import RNNCell as RNNCell
-from cldiff.nn.layers.containers import ModuleDict as ModuleDict
-from cldiff.nn.layers.containers import ModuleList as ModuleList
-from cldiff.nn.layers.containers import ParameterDict as ParameterDict
-from cldiff.nn.layers.containers import ParameterList as ParameterList
-from cldiff.nn.layers.containers import Sequential as Sequential
-from cldiff.nn.layers.convolution import Conv1d as Conv1d
-from cldiff.nn.layers.convolution import Conv2d as Conv2d
-from cldiff.nn.layers.convolution import Conv3d as Conv3d
-from cldiff.nn.layers.convolution import ConvTranspose1d as ConvTranspose1d
-from cldiff.nn.layers.convolution import ConvTranspose2d as ConvTranspose2d
-from cldiff.nn.layers.convolution import ConvTranspose3d as ConvTranspose3d
-from cldiff.nn.layers.dropouts import Dropout as Dropout
-from cldiff.nn.layers.dropouts import Dropout1d as Dropout1d
-from cldiff.nn.layers.dropouts import Dropout2d as Dropout2d
-from cldiff.nn.layers.linear import Embedding as Embedding
-from cldiff.nn.layers.linear import Identity as Identity
-from cldiff.nn.layers.linear import Linear as Linear
-from cldiff.nn.layers.losses import BCELoss as BCELoss
-from cldiff.nn.layers.losses import BCEWithLogitsLoss as BCEWithLogitsLoss
-from cldiff.nn.layers.losses import CosineEmbeddingLoss as CosineEmbeddingLoss
-from cldiff.nn.layers.losses import CosineSimilarity as CosineSimilarity
-from cldiff.nn.layers.losses import CrossEntropyLoss as CrossEntropyLoss
-from cldiff.nn.layers.losses import HingeEmbeddingLoss as HingeEmbeddingLoss
-from cldiff.nn.layers.losses import HuberLoss as HuberLoss
-from cldiff.nn.layers.losses import KLDivLoss as KLDivLoss
-from cldiff.nn.layers.losses import L1Loss as L1Loss
-from cldiff.nn.layers.losses import MarginRankingLoss as MarginRankingLoss
-from cldiff.nn.layers.losses import MSELoss as MSELoss
-from cldiff.nn.layers.losses import NLLLoss as NLLLoss
-from cldiff.nn.layers.losses import PairwiseDistance as PairwiseDistance
-from cldiff.nn.layers.losses import PoissonNLLLoss as PoissonNLLLoss
-from cldiff.nn.layers.losses import SmoothL1Loss as SmoothL1Loss
-from cldiff.nn.layers.losses import SoftMarginLoss as SoftMarginLoss
-from cldiff.nn.layers.losses import TripletMarginLoss as TripletMarginLoss
-from cldiff.nn.layers.normalization import BatchNorm1d as BatchNorm1d
-from cldiff.nn.layers.normalization import BatchNorm2d as BatchNorm2d
-from cldiff.nn.layers.normalization import BatchNorm3d as BatchNorm3d
-from cldiff.nn.layers.normalization import GroupNorm as GroupNorm
-from cldiff.nn.layers.normalization import InstanceNorm1d as InstanceNorm1d
-from cldiff.nn.layers.normalization import InstanceNorm2d as InstanceNorm2d
-from cldiff.nn.layers.normalization import LayerNorm as LayerNorm
-from cldiff.nn.layers.normalization import RMSNorm as RMSNorm
-from cldiff.nn.layers.pooling import AdaptiveAvgPool1d as AdaptiveAvgPool1d
-from cldiff.nn.layers.pooling import AdaptiveAvgPool2d as AdaptiveAvgPool2d
-from cldiff.nn.layers.pooling import AdaptiveMaxPool1d as AdaptiveMaxPool1d
-from cldiff.nn.layers.pooling import AdaptiveMaxPool2d as AdaptiveMaxPool2d
-from cldiff.nn.layers.pooling import AvgPool1d as AvgPool1d
-from cldiff.nn.layers.pooling import AvgPool2d as AvgPool2d
-from cldiff.nn.layers.pooling import AvgPool3d as AvgPool3d
-from cldiff.nn.layers.pooling import MaxPool1d as MaxPool1d
-from cldiff.nn.layers.pooling import MaxPool2d as MaxPool2d
-from cldiff.nn.layers.pooling import MaxPool3d as MaxPool3d
-from cldiff.nn.layers.recurrent import GRU as GRU
-from cldiff.nn.layers.recurrent import LSTM as LSTM
-from cldiff.nn.layers.recurrent import RNN as RNN
-from cldiff.nn.layers.recurrent import RNNBase as RNNBase
-from cldiff.nn.layers.resizing import ConstantPad1d as ConstantPad1d
-from cldiff.nn.layers.resizing import ConstantPad2d as ConstantPad2d
-from cldiff.nn.layers.resizing import Flatten as Flatten
-from cldiff.nn.layers.resizing import Fold as Fold
-from cldiff.nn.layers.resizing import PixelShuffle as PixelShuffle
-from cldiff.nn.layers.resizing import PixelUnshuffle as PixelUnshuffle
-from cldiff.nn.layers.resizing import ReflectionPad1d as ReflectionPad1d
-from cldiff.nn.layers.resizing import ReflectionPad2d as ReflectionPad2d
-from cldiff.nn.layers.resizing import ReplicationPad1d as ReplicationPad1d
-from cldiff.nn.layers.resizing import ReplicationPad2d as ReplicationPad2d
-from cldiff.nn.layers.resizing import Unflatten as Unflatten
-from cldiff.nn.layers.resizing import Unfold as Unfold
-from cldiff.nn.layers.resizing import Upsample as Upsample
-from cldiff.nn.layers.resizing import UpsamplingBilinear2d as UpsamplingBilinear2d
-from cldiff.nn.layers.resizing import UpsamplingNearest2d as UpsamplingNearest2d
-from cldiff.nn.layers.resizing import ZeroPad1d as ZeroPad1d
-from cldiff.nn.layers.resizing import ZeroPad2d as ZeroPad2d
-from cldiff.nn.layers.transformer import Transformer as Transformer
-from cldiff.nn.layers.transformer import TransformerDecoder as TransformerDecoder
-from cldiff.nn.layers.transformer import TransformerDecoderLayer as TransformerDecoderLayer
-from cldiff.nn.layers.transformer import TransformerEncoder as TransformerEncoder
-from cldiff.nn.layers.transformer import TransformerEncoderLayer as TransformerEncoderLayer
-from cldiff.nn.module import Module as Module
-from cldiff.nn.parameter import Buffer as Buffer
-from cldiff.nn.parameter import Parameter as Parameter
+# The lists are packed, as in the top-level package.
+# ruff: noqa: I001, RUF022
+# fmt: off
+
+from cldiff.nn import functional, init, parallel, utils
+from cldiff.nn.layers.activations import (
+    CELU, ELU, GELU, GLU, SELU, Hardshrink, Hardsigmoid, Hardswish, Hardtanh, LeakyReLU, LogSigmoid,
+    LogSoftmax, Mish, PReLU, ReLU, ReLU6, Sigmoid, SiLU, Softmax, Softmin, Softplus, Softshrink,
+    Softsign, Tanh, Tanhshrink, Threshold,
+)
+from cldiff.nn.layers.attention import MultiheadAttention
+from cldiff.nn.layers.cells import GRUCell, LSTMCell, RNNCell
+from cldiff.nn.layers.containers import (
+    ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential,
+)
+from cldiff.nn.layers.convolution import (
+    Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d,
+)
+from cldiff.nn.layers.dropouts import Dropout, Dropout1d, Dropout2d
+from cldiff.nn.layers.linear import Embedding, Identity, Linear
+from cldiff.nn.layers.losses import (
+    BCELoss, BCEWithLogitsLoss, CosineEmbeddingLoss, CosineSimilarity, CrossEntropyLoss,
+    HingeEmbeddingLoss, HuberLoss, KLDivLoss, L1Loss, MarginRankingLoss, MSELoss, NLLLoss,
+    PairwiseDistance, PoissonNLLLoss, SmoothL1Loss, SoftMarginLoss, TripletMarginLoss,
+)
+from cldiff.nn.layers.normalization import (
+    BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, InstanceNorm1d, InstanceNorm2d, LayerNorm,
+    RMSNorm,
+)
+from cldiff.nn.layers.pooling import (
+    AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveMaxPool1d, AdaptiveMaxPool2d, AvgPool1d,
+    AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d,
+)
+from cldiff.nn.layers.recurrent import GRU, LSTM, RNN, RNNBase
+from cldiff.nn.layers.resizing import (
+    ConstantPad1d, ConstantPad2d, Flatten, Fold, PixelShuffle, PixelUnshuffle, ReflectionPad1d,
+    ReflectionPad2d, ReplicationPad1d, ReplicationPad2d, Unflatten, Unfold, Upsample,
+    UpsamplingBilinear2d, UpsamplingNearest2d, ZeroPad1d, ZeroPad2d,
+)
+from cldiff.nn.layers.transformer import (
+    Transformer, TransformerDecoder, TransformerDecoderLayer, TransformerEncoder,
+    TransformerEncoderLayer,
+)
+from cldiff.nn.module import Module
+from cldiff.nn.parameter import Buffer, Parameter
+
+__all__ = [
+    "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AvgPool1d",
+    "AvgPool2d", "AvgPool3d", "BCELoss", "BCEWithLogitsLoss", "BatchNorm1d", "BatchNorm2d",
+    "BatchNorm3d", "Buffer", "CELU", "ConstantPad1d", "ConstantPad2d", "Conv1d", "Conv2d", "Conv3d",
+    "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "CosineEmbeddingLoss",
+    "CosineSimilarity", "CrossEntropyLoss", "Dropout", "Dropout1d", "Dropout2d", "ELU", "Embedding",
+    "Flatten", "Fold", "GELU", "GLU", "GRU", "GRUCell", "GroupNorm", "Hardshrink", "Hardsigmoid",
+    "Hardswish", "Hardtanh", "HingeEmbeddingLoss", "HuberLoss", "Identity", "InstanceNorm1d",
+    "InstanceNorm2d", "KLDivLoss", "L1Loss", "LSTM", "LSTMCell", "LayerNorm", "LeakyReLU", "Linear",
+    "LogSigmoid", "LogSoftmax", "MSELoss", "MarginRankingLoss", "MaxPool1d", "MaxPool2d",
+    "MaxPool3d", "Mish", "Module", "ModuleDict", "ModuleList", "MultiheadAttention", "NLLLoss",
+    "PReLU", "PairwiseDistance", "Parameter", "ParameterDict", "ParameterList", "PixelShuffle",
+    "PixelUnshuffle", "PoissonNLLLoss", "RMSNorm", "RNN", "RNNBase", "RNNCell", "ReLU", "ReLU6",
+    "ReflectionPad1d", "ReflectionPad2d", "ReplicationPad1d", "ReplicationPad2d", "SELU",
+    "Sequential", "SiLU", "Sigmoid", "SmoothL1Loss", "SoftMarginLoss", "Softmax", "Softmin",
+    "Softplus", "Softshrink", "Softsign", "Tanh", "Tanhshrink", "Threshold", "Transformer",
+    "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
+    "TransformerEncoderLayer", "TripletMarginLoss", "Unflatten", "Unfold", "Upsample",
+    "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad1d", "ZeroPad2d", "functional", "init",
+    "parallel", "utils",
+]

@@ -1,3 +1,5 @@
 """Tools around training."""
 
-from cldiff.utils import data as data
+from cldiff.utils import data
+
+__all__ = ["data"]

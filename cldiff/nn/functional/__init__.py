@@ -1,83 +1,55 @@
 """The layers' arithmetic, as functions without state."""
 
-from cldiff.nn.functional.activations import celu as celu
-from cldiff.nn.functional.activations import elu as elu
-from cldiff.nn.functional.activations import gelu as gelu
-from cldiff.nn.functional.activations import glu as glu
-from cldiff.nn.functional.activations import gumbel_softmax as gumbel_softmax
-from cldiff.nn.functional.activations import hardshrink as hardshrink
-from cldiff.nn.functional.activations import hardsigmoid as hardsigmoid
-from cldiff.nn.functional.activations import hardswish as hardswish
-from cldiff.nn.functional.activations import hardtanh as hardtanh
-from cldiff.nn.functional.activations import leaky_relu as leaky_relu
-from cldiff.nn.functional.activations import log_softmax as log_softmax
-from cldiff.nn.functional.activations import logsigmoid as logsigmoid
-from cldiff.nn.functional.activations import mish as mish
-from cldiff.nn.functional.activations import prelu as prelu
-from cldiff.nn.functional.activations import relu6 as relu6
-from cldiff.nn.functional.activations import selu as selu
-from cldiff.nn.functional.activations import sigmoid as sigmoid
-from cldiff.nn.functional.activations import silu as silu
-from cldiff.nn.functional.activations import softmax as softmax
-from cldiff.nn.functional.activations import softmin as softmin
-from cldiff.nn.functional.activations import softplus as softplus
-from cldiff.nn.functional.activations import softshrink as softshrink
-from cldiff.nn.functional.activations import softsign as softsign
-from cldiff.nn.functional.activations import tanh as tanh
-from cldiff.nn.functional.activations import tanhshrink as tanhshrink
-from cldiff.nn.functional.activations import threshold as threshold
-from cldiff.nn.functional.adaptive import adaptive_avg_pool1d as adaptive_avg_pool1d
-from cldiff.nn.functional.adaptive import adaptive_avg_pool2d as adaptive_avg_pool2d
-from cldiff.nn.functional.adaptive import adaptive_max_pool1d as adaptive_max_pool1d
-from cldiff.nn.functional.adaptive import adaptive_max_pool2d as adaptive_max_pool2d
-from cldiff.nn.functional.classification import cross_entropy as cross_entropy
-from cldiff.nn.functional.classification import nll_loss as nll_loss
-from cldiff.nn.functional.distances import cosine_embedding_loss as cosine_embedding_loss
-from cldiff.nn.functional.distances import cosine_similarity as cosine_similarity
-from cldiff.nn.functional.distances import hinge_embedding_loss as hinge_embedding_loss
-from cldiff.nn.functional.distances import margin_ranking_loss as margin_ranking_loss
-from cldiff.nn.functional.distances import normalize as normalize
-from cldiff.nn.functional.distances import pairwise_distance as pairwise_distance
-from cldiff.nn.functional.distances import triplet_margin_loss as triplet_margin_loss
-from cldiff.nn.functional.dropouts import dropout as dropout
-from cldiff.nn.functional.dropouts import dropout1d as dropout1d
-from cldiff.nn.functional.dropouts import dropout2d as dropout2d
-from cldiff.nn.functional.interpolation import interpolate as interpolate
-from cldiff.nn.functional.lookup import embedding as embedding
-from cldiff.nn.functional.losses import binary_cross_entropy as binary_cross_entropy
-from cldiff.nn.functional.losses import (
-    binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,
+# The lists are packed, as in the top-level package.
+# ruff: noqa: I001
+# fmt: off
+
+from cldiff.nn.functional.activations import (
+    celu, elu, gelu, glu, gumbel_softmax, hardshrink, hardsigmoid, hardswish, hardtanh, leaky_relu,
+    log_softmax, logsigmoid, mish, prelu, relu6, selu, sigmoid, silu, softmax, softmin, softplus,
+    softshrink, softsign, tanh, tanhshrink, threshold,
 )
-from cldiff.nn.functional.losses import huber_loss as huber_loss
-from cldiff.nn.functional.losses import kl_div as kl_div
-from cldiff.nn.functional.losses import l1_loss as l1_loss
-from cldiff.nn.functional.losses import mse_loss as mse_loss
-from cldiff.nn.functional.losses import poisson_nll_loss as poisson_nll_loss
-from cldiff.nn.functional.losses import smooth_l1_loss as smooth_l1_loss
-from cldiff.nn.functional.losses import soft_margin_loss as soft_margin_loss
-from cldiff.nn.functional.normalization import batch_norm as batch_norm
-from cldiff.nn.functional.normalization import group_norm as group_norm
-from cldiff.nn.functional.normalization import instance_norm as instance_norm
-from cldiff.nn.functional.normalization import rms_norm as rms_norm
-from cldiff.nn.functional.patches import fold as fold
-from cldiff.nn.functional.patches import unfold as unfold
-from cldiff.nn.functional.pixels import pixel_shuffle as pixel_shuffle
-from cldiff.nn.functional.pixels import pixel_unshuffle as pixel_unshuffle
-from cldiff.ops.attention import scaled_dot_product_attention as scaled_dot_product_attention
-from cldiff.ops.convolution import conv1d as conv1d
-from cldiff.ops.convolution import conv2d as conv2d
-from cldiff.ops.convolution import conv3d as conv3d
-from cldiff.ops.convolution import conv_transpose1d as conv_transpose1d
-from cldiff.ops.convolution import conv_transpose2d as conv_transpose2d
-from cldiff.ops.convolution import conv_transpose3d as conv_transpose3d
-from cldiff.ops.gathering import one_hot as one_hot
-from cldiff.ops.network import layer_norm as layer_norm
-from cldiff.ops.network import linear as linear
-from cldiff.ops.network import relu as relu
-from cldiff.ops.padding import pad as pad
-from cldiff.ops.pooling import avg_pool1d as avg_pool1d
-from cldiff.ops.pooling import avg_pool2d as avg_pool2d
-from cldiff.ops.pooling import avg_pool3d as avg_pool3d
-from cldiff.ops.pooling import max_pool1d as max_pool1d
-from cldiff.ops.pooling import max_pool2d as max_pool2d
-from cldiff.ops.pooling import max_pool3d as max_pool3d
+from cldiff.nn.functional.adaptive import (
+    adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_max_pool1d, adaptive_max_pool2d,
+)
+from cldiff.nn.functional.classification import cross_entropy, nll_loss
+from cldiff.nn.functional.distances import (
+    cosine_embedding_loss, cosine_similarity, hinge_embedding_loss, margin_ranking_loss, normalize,
+    pairwise_distance, triplet_margin_loss,
+)
+from cldiff.nn.functional.dropouts import dropout, dropout1d, dropout2d
+from cldiff.nn.functional.interpolation import interpolate
+from cldiff.nn.functional.lookup import embedding
+from cldiff.nn.functional.losses import (
+    binary_cross_entropy, binary_cross_entropy_with_logits, huber_loss, kl_div, l1_loss, mse_loss,
+    poisson_nll_loss, smooth_l1_loss, soft_margin_loss,
+)
+from cldiff.nn.functional.normalization import batch_norm, group_norm, instance_norm, rms_norm
+from cldiff.nn.functional.patches import fold, unfold
+from cldiff.nn.functional.pixels import pixel_shuffle, pixel_unshuffle
+from cldiff.ops.attention import scaled_dot_product_attention
+from cldiff.ops.convolution import (
+    conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d,
+)
+from cldiff.ops.gathering import one_hot
+from cldiff.ops.network import layer_norm, linear, relu
+from cldiff.ops.padding import pad
+from cldiff.ops.pooling import (
+    avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d,
+)
+
+__all__ = [
+    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_max_pool1d", "adaptive_max_pool2d",
+    "avg_pool1d", "avg_pool2d", "avg_pool3d", "batch_norm", "binary_cross_entropy",
+    "binary_cross_entropy_with_logits", "celu", "conv1d", "conv2d", "conv3d", "conv_transpose1d",
+    "conv_transpose2d", "conv_transpose3d", "cosine_embedding_loss", "cosine_similarity",
+    "cross_entropy", "dropout", "dropout1d", "dropout2d", "elu", "embedding", "fold", "gelu", "glu",
+    "group_norm", "gumbel_softmax", "hardshrink", "hardsigmoid", "hardswish", "hardtanh",
+    "hinge_embedding_loss", "huber_loss", "instance_norm", "interpolate", "kl_div", "l1_loss",
+    "layer_norm", "leaky_relu", "linear", "log_softmax", "logsigmoid", "margin_ranking_loss",
+    "max_pool1d", "max_pool2d", "max_pool3d", "mish", "mse_loss", "nll_loss", "normalize",
+    "one_hot", "pad", "pairwise_distance", "pixel_shuffle", "pixel_unshuffle", "poisson_nll_loss",
+    "prelu", "relu", "relu6", "rms_norm", "scaled_dot_product_attention", "selu", "sigmoid", "silu",
+    "smooth_l1_loss", "soft_margin_loss", "softmax", "softmin", "softplus", "softshrink",
+    "softsign", "tanh", "tanhshrink", "threshold", "triplet_margin_loss", "unfold",
+]

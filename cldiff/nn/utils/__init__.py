@@ -1,8 +1,19 @@
 """Tools for a model's parameters, and for sequences of unequal length."""
 
-from cldiff.nn.utils import rnn as rnn
-from cldiff.nn.utils.parameters import clip_grad_norm_ as clip_grad_norm_
-from cldiff.nn.utils.parameters import clip_grad_value_ as clip_grad_value_
-from cldiff.nn.utils.parameters import get_total_norm as get_total_norm
-from cldiff.nn.utils.parameters import parameters_to_vector as parameters_to_vector
-from cldiff.nn.utils.parameters import vector_to_parameters as vector_to_parameters
+from cldiff.nn.utils import rnn
+from cldiff.nn.utils.parameters import (
+    clip_grad_norm_,
+    clip_grad_value_,
+    get_total_norm,
+    parameters_to_vector,
+    vector_to_parameters,
+)
+
+__all__ = [
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "get_total_norm",
+    "parameters_to_vector",
+    "rnn",
+    "vector_to_parameters",
+]

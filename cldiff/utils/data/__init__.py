@@ -1,21 +1,45 @@
 """Data sets, samplers and the loader."""
 
-from cldiff.utils.data import distributed as distributed
-from cldiff.utils.data.collation import default_collate as default_collate
-from cldiff.utils.data.collation import default_convert as default_convert
-from cldiff.utils.data.datasets import ChainDataset as ChainDataset
-from cldiff.utils.data.datasets import ConcatDataset as ConcatDataset
-from cldiff.utils.data.datasets import Dataset as Dataset
-from cldiff.utils.data.datasets import IterableDataset as IterableDataset
-from cldiff.utils.data.datasets import Subset as Subset
-from cldiff.utils.data.datasets import TensorDataset as TensorDataset
-from cldiff.utils.data.datasets import random_split as random_split
-from cldiff.utils.data.distributed import DistributedSampler as DistributedSampler
-from cldiff.utils.data.loader import DataLoader as DataLoader
-from cldiff.utils.data.loader import get_worker_info as get_worker_info
-from cldiff.utils.data.samplers import BatchSampler as BatchSampler
-from cldiff.utils.data.samplers import RandomSampler as RandomSampler
-from cldiff.utils.data.samplers import Sampler as Sampler
-from cldiff.utils.data.samplers import SequentialSampler as SequentialSampler
-from cldiff.utils.data.samplers import SubsetRandomSampler as SubsetRandomSampler
-from cldiff.utils.data.samplers import WeightedRandomSampler as WeightedRandomSampler
+from cldiff.utils.data import distributed
+from cldiff.utils.data.collation import default_collate, default_convert
+from cldiff.utils.data.datasets import (
+    ChainDataset,
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
+from cldiff.utils.data.distributed import DistributedSampler
+from cldiff.utils.data.loader import DataLoader, get_worker_info
+from cldiff.utils.data.samplers import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
+
+__all__ = [
+    "BatchSampler",
+    "ChainDataset",
+    "ConcatDataset",
+    "DataLoader",
+    "Dataset",
+    "DistributedSampler",
+    "IterableDataset",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+    "Subset",
+    "SubsetRandomSampler",
+    "TensorDataset",
+    "WeightedRandomSampler",
+    "default_collate",
+    "default_convert",
+    "distributed",
+    "get_worker_info",
+    "random_split",
+]
