@@ -181,3 +181,14 @@ def test_a_global_that_only_shares_a_methods_name_is_no_guard(monkeypatch):
         monkeypatch.setitem(globals(), "cumsum", count)
         assert total(cldiff.tensor([1.0, 2.0])).tolist() == [1.0, 3.0]
     assert len(captures) == 1
+
+
+def test_state_that_something_else_holds_is_updated_beside_its_old_value():
+    total = cldiff.tensor([1.0, 2.0])
+    add = cldiff.compile(lambda x: total.add_(x).sum())
+    snapshots = []
+    for number in range(5):
+        if number >= 3:
+            snapshots.append(total.clone())
+        add(cldiff.tensor([1.0, 10.0]))
+    assert [x.tolist() for x in (*snapshots, total)] == [[4, 32], [5, 42], [6, 52]]

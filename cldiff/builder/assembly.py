@@ -78,7 +78,8 @@ class _Assembler:
         for part in self.parts:
             for key, parameter in zip(part.arguments, part.routine.parameters, strict=True):
                 name = parameter.name if len(parts) == 1 else f"argument{len(self.parameters)}"
-                self.parameters.setdefault(key, parameter._replace(name=name))
+                known = self.parameters.setdefault(key, parameter._replace(name=name))
+                self.parameters[key] = known._replace(writable=known.writable or parameter.writable)
 
     def assemble(self, label: str, attributes: str) -> Assembly:
         body = list(self._body())

@@ -42,6 +42,7 @@ class BoundLaunches:
         ]
         self._numbers: list[Any] = [None] * len(self._scalars)
         plain = [x.command for x in self._steps if isinstance(x, BuiltLaunch) and not x.copied]
+        self._in_place = [x for step in self._steps for x in getattr(step, "in_place", ())]
         self._commands = plain if len(plain) == len(self._steps) else None
 
     def bind(self, buffers: Iterable[tuple[int, Buffer]]) -> None:
@@ -63,7 +64,10 @@ class BoundLaunches:
                 self._numbers[at] = number
 
     def launch(self, buffers: Sequence[Buffer] = ()) -> None:
-        """Enqueue everything, after `bind`. Only host steps need the `buffers`."""
+        """Enqueue everything, after `bind`. The `buffers` may be left out if no state has moved."""
+        for source, destination in self._in_place if buffers else ():
+            if buffers[source].handle is not buffers[destination].handle:
+                self.queue.copy(buffers[source], buffers[destination])
         self.queue.launch(self._commands or self._needed_commands(buffers))
         self.queue.may_have_faulted |= self._reports_faults
 

@@ -13,7 +13,7 @@ from cldiff.dtypes import DType
 from cldiff.graph.attention import AttentionSizes
 
 ATTENTION_BLOCK = 64
-_WIDEST_FUSED_HEAD = 128
+_BUFFERS_OF_SCORES = 16
 
 
 class Tile(NamedTuple):
@@ -138,6 +138,13 @@ def attention_tile(target: Target, sizes: AttentionSizes, dtype: DType) -> Atten
 
 
 def gpu_fuses_attention(target: Target, sizes: AttentionSizes, dtype: DType) -> bool:
-    """Whether attention's own kernel fits local memory, and its sums fit the registers."""
+    """Whether attention's own kernel fits, and is quicker or spares much memory.
+
+    It computes the scores three times, which pays where heads are narrow or half is masked.
+    """
     fits = attention_tile(target, sizes, dtype).footprint * dtype.itemsize <= target.local_bytes
-    return fits and max(sizes.key_width, sizes.value_width) <= _WIDEST_FUSED_HEAD
+    widest = max(sizes.key_width, sizes.value_width)
+    score_bytes = sizes.batch * sizes.queries * sizes.keys * dtype.itemsize
+    if score_bytes > target.largest_buffer // _BUFFERS_OF_SCORES:
+        return fits and widest <= 128
+    return fits and widest <= (64 if sizes.is_causal and not target.tensor_cores else 32)

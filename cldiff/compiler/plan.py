@@ -34,13 +34,17 @@ class Argument(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """One kernel's tasks. `copied` has the two places of a launch that only copies."""
+    """One kernel's tasks. `copied` has the two places of a launch that only copies.
+
+    `in_place` pairs an input's place with that of the output from which the kernel reads it.
+    """
 
     label: str
     parts: list[Part]
     work: Work
     copied: tuple[int, int] | None
     reports_faults: bool
+    in_place: list[tuple[int, int]]
 
 
 class HostStep(NamedTuple):
@@ -74,6 +78,7 @@ class BuiltLaunch(NamedTuple):
     scalars: list[tuple[int, int, Any]]
     table: tuple[int, Buffer] | None
     copied: tuple[int, int] | None
+    in_place: list[tuple[int, int]]
 
 
 class GroupTooLargeError(Exception):
@@ -161,7 +166,7 @@ class Plan:
             if isinstance(step, HostStep):
                 step.run(queue, buffers)
                 continue
-            command, buffer_arguments, scalar_arguments, table, copied = step
+            command, buffer_arguments, scalar_arguments, table, copied, _ = step
             if copied and handles[copied[0]] is handles[copied[1]]:
                 continue
             kernel = command.kernel
@@ -189,6 +194,7 @@ class Plan:
             [(index, key.place, key.dtype.pack) for index, key in arguments if key.dtype],
             (len(arguments), table) if table else None,
             launch.copied,
+            launch.in_place,
         )
 
 

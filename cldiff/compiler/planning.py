@@ -79,7 +79,15 @@ def _make_plan(request: Request, target: Target) -> Plan:
     places = {node: at for at, node in enumerate(inputs)}
     places |= {node: len(inputs) + slot for node, slot in assigned.items()}
     places[FAULT_REPORT] = len(inputs) + len(slots)
-    steps = [_step(launch, tasks, places) for launch in launches]
+    # A replay nearly always overwrites its state, and a GPU's driver charges for every argument.
+    donors = {
+        places[successor]: leaf
+        for successor, leaf in (replacing or {}).items()
+        if successor in assigned and slots[assigned[successor]].donor == leaf.arg
+    }
+    if any(node.op is Op.HOST_STEP for node in nodes):
+        donors.clear()
+    steps = [_step(launch, tasks, places, donors) for launch in launches]
     results = [
         _result(at, wanted.get(at), places, layouts) for at in (*request.results, *request.saved)
     ]
@@ -110,20 +118,31 @@ def check_buffer_size(node: Node, limit: int) -> None:
 
 
 def _step(
-    launch: Sequence[Group], tasks: Mapping[Group, Task], places: Mapping[Node, int]
+    launch: Sequence[Group],
+    tasks: Mapping[Group, Task],
+    places: Mapping[Node, int],
+    donors: Mapping[int, Node],
 ) -> Launch | HostStep:
     first = launch[0].members[0]
     if first.op is Op.HOST_STEP:
         return HostStep(first, places[memory.buffer_under(first.inputs[0])], places[first])
 
+    chosen = [tasks[group] for group in launch]
+    successors = {
+        read: output
+        for task in chosen
+        for output, read in task.overwritable
+        if read is donors.get(places[output]) and not is_plain_copy(output)
+    }
+
     def key(node: Node) -> Hashable:
+        node = successors.get(node, node)
         if node.op is Op.SCALAR:
             return Argument(node.arg, node.dtype)
         # The node keeps an input apart from the output that overwrites it, so the kernel's text
         # is the same whether or not one does.
         return Argument(places[node], None, node.serial)
 
-    chosen = [tasks[group] for group in launch]
     parts = [
         Part(task.routine, task.work_groups, [*map(key, task.arguments)], bool(task.overwritable))
         for task in chosen
@@ -139,7 +158,8 @@ def _step(
     if len(launch) == 1 and is_plain_copy(first):
         copied = (places[memory.buffer_under(first.inputs[0])], places[first])
     reports = any(FAULT_REPORT in task.arguments for task in chosen)
-    return Launch(label, parts, work, copied, reports)
+    in_place = [(places[read], places[output]) for read, output in successors.items()]
+    return Launch(label, parts, work, copied, reports, in_place)
 
 
 def _result(

@@ -97,7 +97,7 @@ class Rewriter:
         """Whether attention gets its own kernel. With few queries, the scores are small anyway."""
         sizes = AttentionSizes.of(attention)
         suits = gpu_fuses_attention if self.target.is_gpu else cpu_fuses_attention
-        if 0 in sizes or sizes.queries < _FEWEST_FUSED_QUERIES:
+        if any(0 in x.shape for x in attention.inputs) or sizes.queries < _FEWEST_FUSED_QUERIES:
             return False
         return suits(self.target, sizes, attention.dtype)
 

@@ -64,25 +64,27 @@ class AttentionInputs(NamedTuple):
 
 
 class AttentionSizes(NamedTuple):
-    """The counts of matrices, queries and keys, and the widths of a key and a value."""
+    """The counts of matrices, queries and keys, the widths of a key and a value, and the mask."""
 
     batch: int
     queries: int
     keys: int
     key_width: int
     value_width: int
+    is_causal: bool
 
     @classmethod
     def of(cls, node: Node) -> AttentionSizes:
         """Return the sizes of an ATTEND node."""
         query, key, value = (x.shape for x in node.inputs[:3])
-        return cls(math.prod(query[:-2]), query[-2], key[-2], key[-1], value[-1])
+        batch = math.prod(query[:-2])
+        return cls(batch, query[-2], key[-2], key[-1], value[-1], node.arg.is_causal)
 
 
 def attention_flops(nodes: Sequence[Node]) -> int:
     """Count the arithmetic in the products of one pass's nodes, leaving out what is masked."""
-    batch, queries, keys, key_width, value_width = AttentionSizes.of(nodes[0])
-    diagonal = min(queries, keys) if nodes[0].arg.is_causal else 0
+    batch, queries, keys, key_width, value_width, is_causal = AttentionSizes.of(nodes[0])
+    diagonal = min(queries, keys) if is_causal else 0
     pairs = queries * (diagonal or keys) - diagonal * (diagonal - 1) // 2
     gradients = sum(node.shape[-1] for node in nodes if node.arg.part.is_gradient)
     return 2 * batch * pairs * (key_width + value_width + gradients)

@@ -28,6 +28,8 @@ def empty_cache() -> None:
     """Return every device's idle buffers to its driver."""
     with lock:
         for queue in open_queues():
+            if queue.side:
+                queue.side.release_spares()
             queue.pool.trim()
 
 

@@ -15,6 +15,7 @@ from cldiff.runtime.buffers import Buffer, Pool
 from cldiff.runtime.driver import DriverError, check_process, cl, translate
 from cldiff.runtime.faults import REPORT_LENGTH, Fault
 from cldiff.runtime.programs import Kernel, Programs, program_text
+from cldiff.runtime.uploads import SideQueue
 
 Array = np.ndarray[Any, Any]
 
@@ -54,10 +55,13 @@ class Queue:
             raise translate(error) from None
         self._timed: Any = None
         self.pool = Pool(self.context, device, lambda: self.handle)
+        # A processor would copy with the very cores that compute.
+        self.side = None if device.type & cl.device_type.CPU else SideQueue(self.context, self.pool)
         self.programs = Programs(self.context, device)
         self._uploads: deque[Any] = deque()
         self._milestones: deque[Any] = deque()
-        self._launches = 0
+        self._until_milestone = _LAUNCHES_PER_MILESTONE
+        self._address = direct.pointer(self._plain)
         self.fault_report = self.table(np.zeros(REPORT_LENGTH, np.int64))
         self.may_have_faulted = False
         _opened.append(self)
@@ -80,34 +84,40 @@ class Queue:
         try:
             handle = self.handle
             enqueue = None if handle is self._timed else direct.enqueue
-            address = direct.pointer(handle)
+            address, countdown = self._address, self._until_milestone
             for command in commands:
-                self._launches += 1
+                countdown -= 1
                 # A launch that failed is tried again, for pyopencl's account of the failure.
-                if (
-                    enqueue is None
-                    or self._launches % _LAUNCHES_PER_MILESTONE == 0
-                    or enqueue(address, *command.direct) != 0
-                ):
-                    self._launch_with_event(handle, command)
+                if enqueue is None or not countdown or enqueue(address, *command.direct):
+                    self._launch_with_event(handle, command, is_milestone=not countdown)
+                    countdown = countdown or _LAUNCHES_PER_MILESTONE
+            self._until_milestone = countdown
             # Until then a driver may hold the commands back.
             handle.flush()
         except DriverError as error:
             raise translate(error) from None
 
-    def _launch_with_event(self, handle: Any, command: Command) -> None:
+    def _launch_with_event(self, handle: Any, command: Command, *, is_milestone: bool) -> None:
         event = cl.enqueue_nd_range_kernel(handle, command.kernel.handle, *command.sizes)
         if handle is self._timed:
             source = command.kernel.source
             text = program_text([source])
             profiling.record(profiling.KernelRun(source.name, text, *command.work, event))
-        if self._launches % _LAUNCHES_PER_MILESTONE == 0:
+        if is_milestone:
             self._milestones.append(event)
             if len(self._milestones) > _MILESTONES_AHEAD:
                 self._milestones.popleft().wait()
 
     def upload(self, array: Array) -> Buffer:
         """Start copying an array, which must not change afterwards, into a new buffer."""
+        try:
+            array = np.ascontiguousarray(array)
+            started = self.side.upload(self.handle, array) if self.side else None
+            if started is not None:
+                self._keep_until_done(started[1])
+                return started[0]
+        except DriverError as error:
+            raise translate(error) from None
         buffer = self.pool.allocate(array.nbytes)
         self.write(buffer, array)
         return buffer
@@ -117,12 +127,24 @@ class Queue:
         if array.size == 0:
             return
         try:
-            # The event keeps the array alive; dropping it waits for the copy.
-            contiguous = np.ascontiguousarray(array)
-            event = cl.enqueue_copy(self.handle, buffer.handle, contiguous, is_blocking=False)
-            self._uploads.append(event)
-            if len(self._uploads) > _UPLOADS_AHEAD:
-                self._uploads.popleft()
+            source = np.ascontiguousarray(array)
+            self._keep_until_done(
+                cl.enqueue_copy(self.handle, buffer.handle, source, is_blocking=False)
+            )
+        except DriverError as error:
+            raise translate(error) from None
+
+    def _keep_until_done(self, copy: Any) -> None:
+        """A copy's event keeps its array alive, and dropping the event waits for the copy."""
+        self._uploads.append(copy)
+        if len(self._uploads) > _UPLOADS_AHEAD:
+            self._uploads.popleft()
+
+    def copy(self, source: Buffer, destination: Buffer) -> None:
+        """Start copying as much of one buffer as another holds."""
+        count = min(source.handle.size, destination.handle.size)
+        try:
+            cl.enqueue_copy(self.handle, destination.handle, source.handle, byte_count=count)
         except DriverError as error:
             raise translate(error) from None
 

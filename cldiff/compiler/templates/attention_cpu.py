@@ -37,7 +37,8 @@ class _Pass(Attention):
         self.tile_rows = 8 if target.native_lanes >= 16 else 4
         self.span = attention_span(target, self.sizes, self.dtype)
         self.zero = literal(0, self.dtype).spread(LANES)
-        self.key_width, self.value_width = map(routine.size, self.sizes[3:])
+        self.key_width = routine.size(self.sizes.key_width)
+        self.value_width = routine.size(self.sizes.value_width)
         self._memory = routine.local(self.dtype, target.local_bytes // self.dtype.itemsize)
         self._used = 0
         self.keys = self.block(self.span, self.sizes.key_width)
@@ -240,7 +241,8 @@ class _Backward(_Pass):
         self.choose_matrix(routine.group)
         self.grads = self.block(LANES, sizes.value_width)
         self.slopes = self.vectors(self.span)
-        self.transposed = self.vectors(tuning.round_up(max(sizes[3:]), SQUARE)).array
+        widest = max(sizes.key_width, sizes.value_width)
+        self.transposed = self.vectors(tuning.round_up(widest, SQUARE)).array
         # Each gradient of the keys' side: its sums, their weights and what they weigh, its width.
         sides = {
             AttentionPart.KEY_GRADIENT: (self.slopes, self.queries, sizes.key_width),
