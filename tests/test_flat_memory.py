@@ -1,5 +1,7 @@
 """Memory stays flat over thousands of steps. Each loop runs in a process of its own."""
 
+import gc
+import operator
 import sys
 from pathlib import Path
 
@@ -8,7 +10,8 @@ import pytest
 from child_processes import output_of, start
 
 import cldiff
-from cldiff import nn, optim
+from cldiff import autograd, nn, optim
+from cldiff.tape.value import Value
 
 STEPS, WARM_UP = 5000, 500
 MOST_GROWTH = 20 << 20
@@ -121,6 +124,80 @@ def test_a_lazy_total_does_not_keep_every_batch():
         total = sum(next_batch().sum() for _ in range(40))
         assert cldiff.max_memory_allocated() - before < MOST_GROWTH
         assert total.item() >= 40 * 1024 * 256
+
+
+def add_to_an_element(total, loss):
+    total[1] += loss
+    return total
+
+
+TOTALS = {
+    "sum": operator.add,
+    "in place": operator.iadd,
+    "weighted": lambda total, loss: operator.iadd(total, loss * 8),
+    "moving average": lambda total, loss: 0.9 * total + 0.1 * loss,
+    "element": add_to_an_element,
+}
+
+
+def footprint():
+    gc.collect()
+    return cldiff.memory_allocated(), sum(type(x) is Value for x in gc.get_objects())
+
+
+@pytest.mark.parametrize("form", TOTALS)
+@pytest.mark.parametrize("before_backward", [False, True])
+def test_a_total_over_released_graphs_keeps_none_of_them(form, before_backward):
+    weight = cldiff.ones(4, requires_grad=True)
+    optimizer = optim.SGD([weight], lr=0.01)
+    accumulate, total, expected = TOTALS[form], cldiff.zeros(2), np.zeros(2)
+    footprints, first_loss = [], None
+    for number in range(30):
+        optimizer.zero_grad()
+        loss = (weight * weight).sum()
+        first_loss = loss if first_loss is None else first_loss
+        total = accumulate(total, loss) if before_backward else total
+        loss.backward()
+        optimizer.step()
+        total = total if before_backward else accumulate(total, loss)
+        expected = accumulate(expected, 4 * 0.98 ** (2 * number))
+        if number in (9, 29):
+            footprints.append(footprint())
+    assert footprints[0] == footprints[1]
+    np.testing.assert_allclose(total.tolist(), expected, rtol=1e-5)
+    with pytest.raises(RuntimeError, match="a second time"):
+        total.sum().backward()
+
+
+def released_loss():
+    loss = cldiff.ones(1, requires_grad=True).exp()
+    loss.backward()
+    return loss
+
+
+def test_dropping_a_totals_history_spares_every_gradient_that_can_be_asked_for():
+    x = cldiff.tensor([2.0], requires_grad=True)
+    held = (x * x).compute()
+    shared = (x * 3).compute()
+    other_user, middle = shared * 5, (x * 7).compute() * 2
+    total = (held + shared + middle + released_loss()).compute()
+    del shared
+    newer = (total * 1).compute()
+    result = (((newer * newer).compute() * 2).compute() * 2).compute()
+    assert [autograd.grad(y, x)[0].item() for y in (held, other_user, middle)] == [4, 15, 14]
+    assert autograd.grad(result, newer, retain_graph=True)[0].item() == 8 * newer.item()
+    with pytest.raises(RuntimeError, match="a second time"):
+        autograd.grad(result, x)
+
+
+def test_a_total_written_in_place_is_not_summed_again_from_its_start():
+    x, total = cldiff.ones(2, requires_grad=True), cldiff.zeros(2)
+    for _ in range(6):
+        with cldiff.profile() as profile:
+            total += x
+            cldiff.synchronize()
+    assert (profile.launches, profile.builds) == (1, 0)
+    assert autograd.grad(total, x, cldiff.ones(2))[0].tolist() == [6, 6]
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from cldiff.graph.node import Node
 from cldiff.graph.structure import walk
 from cldiff.runtime.devices import Device, open_queues
 from cldiff.runtime.exclusion import lock
+from cldiff.tape.backward import drop_spent_history, follows_released
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.context import FIRST_SWEEP, context
 
@@ -104,12 +105,26 @@ def synchronize() -> None:
 
 def _enqueue(values: Sequence[Value], device: Device | None = None) -> None:
     """Compute values. If that fails, only a read tries them again, so other work can go on."""
+    recorded = _with_history(values)
     try:
-        submission.compute(values, device)
+        submission.compute([*values, *recorded], device)
     except Exception:
         failed = set(values)
         context.pending = [weakref.ref(x) for x in _pending_storages() if x.value not in failed]
         raise
+    if totals := [value for value in recorded if follows_released(value)]:
+        drop_spent_history(totals)
+
+
+def _with_history(values: Sequence[Value]) -> list[Value]:
+    """Return the recorded values among these, and those that they are aliases of.
+
+    After a write in place, the storage holds an alias and the tensor goes on from the recorded
+    value. Unless both are computed, every later write would repeat all the earlier ones.
+    """
+    identity = Op.IDENTITY
+    found = [x if x.record else x.inputs[0] for x in values if x.record or x.op is identity]
+    return [x for x in found if x.record]
 
 
 def _read_during_capture(value: Value) -> Array:
@@ -195,7 +210,7 @@ def _sweep(*, weigh: bool = False) -> None:
         # This runs in the middle of writes. A failure is left for a read to raise.
         with lock, contextlib.suppress(errors.OpenCLError):
             held = _held_values()
-            plain = [value for value in held if value.record is None]
+            plain = [x for x in held if x.record is None or follows_released(x)]
             # Running totals come first: cutting a model in the middle would need new kernels.
             for values in ([value for value in plain if value.size <= _LARGEST_TOTAL], plain):
                 nodes = walk(values)[0]
