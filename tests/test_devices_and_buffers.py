@@ -225,7 +225,7 @@ def test_failures_of_the_driver_arrive_as_their_classes():
     device = cldiff.get_default_device()
     queue = device.queue
     with pytest.raises(errors.InvalidBufferSize):
-        queue.pool.take(0)
+        queue.table(DATA[:0])
     with pytest.raises(errors.InvalidValue):
         queue.read(queue.pool.allocate(4), (1 << 16,), DATA.dtype)
     text = "kernel void fill(global float *x) { x[0] = 1.0f; }"

@@ -53,6 +53,9 @@ def expression_text(term: Term, operands: Sequence[str]) -> str:
     """Return the expression that computes `term`."""
     op, symbol, listed = term.op, term.type.symbol, ", ".join(operands)
     floating = term.dtype.is_floating_point
+    if op in (Op.SHIFT_LEFT, Op.SHIFT_RIGHT) and term.type == Type(dtypes.uint8):
+        # A vector's count wraps at 8, but a scalar is promoted, so its count would wrap at 32.
+        return f"{operands[0]} {_INFIX[op]} ({operands[1]} & 7)"
     if op in _INFIX:
         text = f"{operands[0]} {_INFIX[op]} {operands[1]}"
         resized = op in COMPARISONS and term.lanes > 1 and term.operands[0].dtype.itemsize != 4
@@ -71,7 +74,7 @@ def expression_text(term: Term, operands: Sequence[str]) -> str:
         case Op.SELECT:
             return f"{_mask(term, operands[0])} ? {operands[1]} : {operands[2]}"
         case Op.CAST:
-            return f"({symbol}){listed}" if term.lanes == 1 else f"convert_{symbol}({listed})"
+            return _cast(listed, term.operands[0].type, term.type)
         case Op.BITCAST:
             return f"as_{symbol}({listed})"
         case Op.VECTOR:
@@ -92,6 +95,21 @@ def expression_text(term: Term, operands: Sequence[str]) -> str:
 def pointee(type: Type, aligned: bool) -> str:
     """Return the name of the type through which a vector is loaded or stored."""
     return type.symbol if aligned else f"unaligned_{type.symbol}"
+
+
+def _cast(text: str, source: Type, result: Type) -> str:
+    if source.dtype.is_floating_point and not result.dtype.is_floating_point:
+        # OpenCL gives NaN and numbers out of range no value, and a compiler may then drop even the
+        # clamp on an index. They become the lowest integer, as in PyTorch on x86.
+        signed = Type(result.dtype if result.dtype.is_signed else dtypes.int64, result.lanes)
+        limit = literal_text(-float(signed.dtype.lowest), source.dtype)
+        text = f"(fabs({text}) < {limit} ? {text} : ({source.symbol})(-{limit}))"
+        text = text if signed == result else _convert(text, signed)
+    return _convert(text, result)
+
+
+def _convert(text: str, type: Type) -> str:
+    return f"({type.symbol}){text}" if type.lanes == 1 else f"convert_{type.symbol}({text})"
 
 
 def _extreme(comparison: str, left: str, right: str, floating: bool) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 from collections.abc import Callable
 from typing import Any
@@ -36,6 +37,23 @@ class Buffer:
         if self.size:
             self.pool.in_use -= self.size
             self.pool.idle[self.size].append(self.handle)
+
+
+class BorrowedBuffer(Buffer):
+    """Other code's memory, which lies `offset` bytes into the pyopencl object `whole`."""
+
+    __slots__ = ("offset", "whole")
+
+    def __init__(self, handle: Any, pool: Pool, whole: Any, offset: int) -> None:
+        super().__init__(handle, pool, 0)
+        self.whole, self.offset = whole, offset
+
+    def __del__(self) -> None:
+        # Commands keep a driver's memory alive, but not a host array or a share of another pool.
+        with contextlib.suppress(RuntimeError, DriverError, errors.OpenCLError):
+            on_host = self.whole.get_info(cl.mem_info.FLAGS) & cl.mem_flags.USE_HOST_PTR
+            if on_host or not isinstance(self.whole, cl.Buffer):
+                self.pool.await_releases()
 
 
 def rounded_size(byte_count: int) -> int:
@@ -80,10 +98,10 @@ class Pool:
         self._reserved -= buffer.size
         buffer.size = 0
 
-    def borrow(self, handle: Any) -> Buffer:
+    def borrow(self, handle: Any, whole: Any, offset: int) -> Buffer:
         """Return a buffer on other code's memory. It has no margin, so kernels stop using any."""
         self.has_foreign_buffers = True
-        return Buffer(handle, self, 0)
+        return BorrowedBuffer(handle, self, whole, offset)
 
     def trim(self, limit: int = 0) -> None:
         """Return idle buffers to the driver, oldest sizes first, until `limit` bytes remain."""
@@ -97,20 +115,20 @@ class Pool:
         wanted = max(self.peak, self.in_use + size) * 3 // 2 + _IDLE_ALLOWANCE
         self.trim(min(wanted, self.capacity) - size)
         if self._released > self.peak // 2 + _IDLE_ALLOWANCE:
-            self._await_releases()
+            self.await_releases()
         try:
             handle = self._ask_driver(size)
         except OUT_OF_MEMORY:
             gc.collect()
             self.trim()
-            self._await_releases()
+            self.await_releases()
             handle = self._ask_driver(size)
         self._reserved += size
         self.idle.setdefault(size, [])
         return handle
 
-    def _await_releases(self) -> None:
-        """The driver frees a buffer only when the commands that use it have run."""
+    def await_releases(self) -> None:
+        """Wait for the commands so far. The driver frees a buffer only when its users have run."""
         try:
             self._commands().finish()
         except DriverError as error:

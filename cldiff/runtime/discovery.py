@@ -13,6 +13,10 @@ from cldiff import errors
 from cldiff.runtime import pocl_folder
 from cldiff.runtime.driver import DriverError, cl, platforms
 
+# An embedded profile may offer less than the kernels are written for.
+_LEAST_ARGUMENT_BYTES = 1024
+_LEAST_LOCAL_BYTES = 32 << 10
+
 _DRIVER_ADVICE = {
     "linux": "Install your GPU vendor's OpenCL driver, or PoCL for the CPU (Debian and Ubuntu: "
     "`apt install pocl-opencl-icd`; conda: `conda install -c conda-forge pocl`). Mesa's Rusticl "
@@ -28,16 +32,19 @@ def working_handles() -> list[Any]:
     with pocl_folder.offered():
         handles = _listed_handles()
     working, problems = [], []
-    for handle in sorted(handles, key=_preference, reverse=True):
-        if problem := _problem(handle):
-            problems.append(f"{handle.name.strip()}: {problem}.")
-        else:
-            working.append(handle)
+    for handle in handles:
+        try:
+            if problem := _problem(handle):
+                problems.append(f"{handle.name.strip()}: {problem}.")
+            else:
+                working.append((_preference(handle), handle))
+        except DriverError as error:
+            problems.append(f"A device does not answer: {error}.")
     if not working:
         advice = _DRIVER_ADVICE.get(sys.platform, _DRIVER_ADVICE["linux"])
         kind = errors.DeviceNotFound if platforms() else errors.PlatformNotFoundKhr
         raise kind(" ".join(["No usable OpenCL device was found.", *problems, advice]))
-    return working
+    return [handle for _, handle in sorted(working, key=lambda pair: pair[0], reverse=True)]
 
 
 def is_gpu(handle: Any) -> bool:
@@ -74,6 +81,13 @@ def _problem(handle: Any) -> str | None:
         handle.profile != "FULL_PROFILE" and "cles_khr_int64" not in handle.extensions
     ):
         return "the device is big-endian or lacks 64-bit integers"
+    needed = cl.device_fp_config.INF_NAN | cl.device_fp_config.ROUND_TO_NEAREST
+    if handle.single_fp_config & needed != needed:
+        return "its float32 lacks infinity and NaN, or does not round to nearest"
+    if handle.max_parameter_size < _LEAST_ARGUMENT_BYTES:
+        return f"its kernels take under {_LEAST_ARGUMENT_BYTES:,} bytes of arguments"
+    if handle.local_mem_size < _LEAST_LOCAL_BYTES:
+        return f"it has under {_LEAST_LOCAL_BYTES:,} bytes of local memory"
     if "PoCL 3.0" in handle.platform.version and not _can_link():
         # Asking the driver is no option: it would end the process.
         return "PoCL needs a system linker and C library; install gcc (`apt install gcc`)"

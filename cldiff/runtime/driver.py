@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pyopencl
@@ -20,6 +22,15 @@ _forked = False
 def translate(error: Exception) -> errors.OpenCLError:
     """Return the cldiff exception for one of pyopencl's."""
     return errors.from_error_code(getattr(error, "code", 0), str(error))
+
+
+@contextmanager
+def translating() -> Iterator[None]:
+    """Raise pyopencl's failures within a block as cldiff's."""
+    try:
+        yield
+    except DriverError as error:
+        raise translate(error) from None
 
 
 def platforms() -> list[Any]:

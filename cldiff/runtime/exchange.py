@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from cldiff import errors
-from cldiff.runtime.buffers import Buffer
+from cldiff.runtime.buffers import BorrowedBuffer, Buffer
 from cldiff.runtime.devices import Device, devices, get_default_device
-from cldiff.runtime.driver import DriverError, cl, translate
+from cldiff.runtime.driver import cl, translating
 from cldiff.runtime.exclusion import lock
 from cldiff.runtime.faults import REPORT_LENGTH, Fault
 from cldiff.runtime.queue import Array, Queue
@@ -31,7 +29,7 @@ class DeviceBuffer:
         self._buffer: Buffer | None = buffer
         self._queue, self._length, self._dtype = queue, length, dtype
         self._references = 1
-        with lock, _translating():
+        with lock, translating():
             self._event = cl.enqueue_marker(queue.handle)
             queue.handle.flush()
 
@@ -45,8 +43,11 @@ class DeviceBuffer:
         """The `pyopencl.Event` after which the elements are there, or None once they are."""
         self._held()
         event = self._event
-        if event and event.command_execution_status == cl.command_execution_status.COMPLETE:
-            self._event = None
+        with translating():
+            if event and event.command_execution_status <= cl.command_execution_status.COMPLETE:
+                # Only a wait shows the elements to other queues, and raises if the work failed.
+                event.wait()
+                self._event = None
         return self._event
 
     def retain(self) -> DeviceBuffer:
@@ -72,7 +73,7 @@ class DeviceBuffer:
     def read_async(self) -> Future[Array]:
         """Start reading, and return a future of the flat array. The buffer may be released."""
         array, report = np.empty(self._length, self._dtype), np.zeros(REPORT_LENGTH, np.int64)
-        with lock, _translating():
+        with lock, translating():
             handle = self._queue.handle
             copies = [(array, self._held()), (report, self._queue.fault_report)]
             events = [
@@ -103,20 +104,12 @@ def _waiter() -> ThreadPoolExecutor:
 
 
 def _finish_read(events: list[Any], array: Array, report: Array) -> Array:
-    with _translating():
+    with translating():
         for event in events:
             event.wait()
     if report[0]:
         raise Fault(report[:1].view(np.int32)[0]).error(int(report[2]), int(report[3]))
     return array
-
-
-@contextmanager
-def _translating() -> Iterator[None]:
-    try:
-        yield
-    except DriverError as error:
-        raise translate(error) from None
 
 
 def command_queue(device: Device | str | int | None = None) -> Any:
@@ -130,11 +123,14 @@ def lend(buffer: Buffer, queue: Queue, shape: tuple[int, ...], dtype: np.dtype[A
 
     The buffer leaves its pool for good, since nothing says when the array's last view is gone.
     """
-    with lock, _translating():
+    with lock, translating():
         buffer.pool.disown(buffer)
         ready = [cl.enqueue_marker(queue.handle)]
         queue.handle.flush()
-        return _array_class()(queue.handle, shape, dtype, data=buffer.handle, events=ready)
+        memory, offset = buffer.handle, 0
+        if isinstance(buffer, BorrowedBuffer):
+            memory, offset = buffer.whole, buffer.offset
+        return _array_class()(queue.handle, shape, dtype, data=memory, offset=offset, events=ready)
 
 
 def borrow(array: Any) -> tuple[Buffer, Device]:
@@ -148,18 +144,34 @@ def borrow(array: Any) -> tuple[Buffer, Device]:
             "cldiff.command_queue() returns"
         )
     device, queue = owners[0], owners[0].queue
-    with lock, _translating():
+    with lock, translating():
         if array.size == 0:
             return queue.pool.allocate(0), device
         _check_layout(array, device)
         if array.queue is not None and array.queue != queue.handle:
             array.queue.finish()
         if array.events:
+            _flush_sources(array.events)
             cl.enqueue_barrier(queue.handle, wait_for=array.events)
-        memory = array.base_data
-        if array.offset:
-            memory = memory.get_sub_region(array.offset, array.nbytes)
-        return queue.pool.borrow(memory), device
+        return queue.pool.borrow(_region(array), array.base_data, array.offset), device
+
+
+def _flush_sources(events: list[Any]) -> None:
+    """A queue may hold its commands back for ever, even while another queue waits for them."""
+    for event in events:
+        if event.command_execution_status == cl.command_execution_status.QUEUED:
+            event.command_queue.flush()
+
+
+def _region(array: Any) -> Any:
+    """Return a buffer that starts at an array's first element."""
+    memory, offset = array.base_data, array.offset
+    if not offset:
+        return memory
+    # A sub-buffer cannot have sub-buffers.
+    if (parent := memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
+        memory, offset = parent, offset + memory.get_info(cl.mem_info.OFFSET)
+    return memory.get_sub_region(offset, array.nbytes)
 
 
 def _check_layout(array: Any, device: Device) -> None:
@@ -177,7 +189,10 @@ def _check_layout(array: Any, device: Device) -> None:
             f"from_pyopencl: the array starts {offset} bytes past a multiple of {alignment} "
             "(MISALIGNED_SUB_BUFFER_OFFSET); copy it first"
         )
-    on_host = memory.get_info(cl.mem_info.FLAGS) & cl.mem_flags.USE_HOST_PTR
+    flags = memory.get_info(cl.mem_info.FLAGS)
+    if flags & cl.mem_flags.WRITE_ONLY:
+        raise ValueError("from_pyopencl: kernels may not read a WRITE_ONLY buffer; copy it first")
+    on_host = flags & cl.mem_flags.USE_HOST_PTR
     if on_host and memory.get_host_array((1,), np.uint8).ctypes.data % alignment:
         raise ValueError(f"from_pyopencl: host memory must be aligned to {alignment} bytes")
 

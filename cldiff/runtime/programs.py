@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from cldiff import errors
 from cldiff.runtime import build_workers, disk_cache, profiling
-from cldiff.runtime.driver import DriverError, check_process, cl, translate
+from cldiff.runtime.driver import DriverError, check_process, cl, translate, translating
 
 KERNELS_KEPT = 2048
 
@@ -46,12 +46,16 @@ class Kernel:
         self.program = program
         self.device = device
         self.source = source
-        self.handle = cl.Kernel(program, source.name)
+        info = cl.kernel_work_group_info
+        with translating():
+            self.handle = cl.Kernel(program, source.name)
+            group_limit = self.handle.get_work_group_info(info.WORK_GROUP_SIZE, device)
+            # A driver may add local memory of its own, and refuse the kernel only at its launch.
+            local_bytes = self.handle.get_work_group_info(info.LOCAL_MEM_SIZE, device)
+            self.group_limit: int = group_limit if local_bytes <= device.local_mem_size else 1
         self.set_buffer = self.handle.set_arg
         # `set_arg` accepts bytes too, but only after 20 microseconds of trying other types.
         self.set_bytes = getattr(self.handle, "_set_arg_buf", self.handle.set_arg)
-        limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
-        self.group_limit: int = self.handle.get_work_group_info(limit, device)
 
     def copy(self) -> Kernel:
         """Return the same code with arguments of its own."""
@@ -112,7 +116,8 @@ class Programs:
                 program = _BareProgram(self._context, [self._device], [binary])
                 program._build(self._options.encode(), [self._device])
                 return program
-        program = self._compile(text)
+        with translating():
+            program = self._compile(text)
         with contextlib.suppress(DriverError):
             disk_cache.store(key, bytes(program.get_info(cl.program_info.BINARIES)[0]))
         return program
