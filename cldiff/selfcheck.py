@@ -21,6 +21,8 @@ from cldiff.nn import functional
 from cldiff.runtime.devices import Device, devices
 
 _TOLERANCE = 1e-5
+# On a processor, attention has its own kernel only with a head for each core.
+_HEADS = max(os.cpu_count() or 1, 2)
 _SETTINGS = ("CLDIFF_", "POCL_", "OCL_ICD_", "RUSTICL_")
 
 
@@ -78,6 +80,12 @@ CASES = (
         [(2, 3, 6, 7), (5, 3, 3, 3)],
         lambda images, weight: functional.conv2d(images, weight, padding=1),
         _convolve,
+    ),
+    Case(
+        "attention",
+        [(_HEADS, 19, 5), (_HEADS, 21, 5), (_HEADS, 21, 3)],
+        functional.scaled_dot_product_attention,
+        lambda query, key, value: _softmax(query @ key.swapaxes(1, 2) / 5**0.5) @ value,
     ),
     Case("scan", [(3, 300)], lambda x: x.cumsum(1)),
     Case("sort", [(2, 13)], lambda x: x.sort(1).values, lambda x: np.sort(x, 1)),

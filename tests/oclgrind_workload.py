@@ -1,31 +1,36 @@
 """What runs under Oclgrind: every template, then a training step with every gradient kernel."""
 
 import contextlib
+import sys
 
 import numpy as np
 
 import cldiff
 from cldiff import optim, selfcheck
+from cldiff.compiler import memory
 from cldiff.nn import functional as F
 from cldiff.runtime import buffers
 
 
-def expose_every_buffer():
+def expose_every_buffer(margin):
     """Stop the pool from hiding overruns by rounding, and stale reads by recycling.
 
     No buffer is released either: Oclgrind would keep its state for the next at that address.
     """
     kept = []
-    buffers._SMALLEST_BUFFER = 1
+    buffers.rounded_size = memory.rounded_size = lambda byte_count: max(byte_count, 1)
     buffers.Buffer.__del__ = lambda buffer: kept.append(buffer.handle)
+    if not margin:
+        buffers._MARGIN = 0
+        cldiff.get_default_device().queue.pool.has_foreign_buffers = True
 
 
 def train():
-    shapes = [(2, 2, 7, 6), (5, 2, 3, 3), (7, 9), (9,)]
+    shapes = [(2, 2, 7, 6), (9, 2, 3, 3), (7, 9), (9,)]
     images, weight, table, scale = (cldiff.randn(shape, requires_grad=True) for shape in shapes)
     optimizer = optim.Adam([images, weight, table, scale])
     pooled = F.max_pool2d(F.conv2d(images, weight, padding=1).relu(), 2)
-    tokens = pooled.flatten(2) + F.embedding(cldiff.randint(7, (2, 5)), table)
+    tokens = pooled.flatten(2) + F.embedding(cldiff.randint(7, (2, 9)), table)
     tokens = F.dropout(F.layer_norm(tokens, [9], scale), 0.1)
     mixed = F.scaled_dot_product_attention(tokens, tokens, tokens, is_causal=True)
     F.cross_entropy(mixed.mean(1), cldiff.tensor([8, 0])).backward()
@@ -42,7 +47,7 @@ def index_out_of_bounds():
 
 
 if __name__ == "__main__":
-    expose_every_buffer()
+    expose_every_buffer(margin=sys.argv[1] == "margin")
     assert selfcheck.main() == 0
     train()
     index_out_of_bounds()

@@ -76,12 +76,22 @@ def test_a_kernel_that_cannot_have_a_whole_group_falls_back_to_single_items(monk
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
-@pytest.mark.parametrize("templates", ["cpu", pytest.param("gpu", marks=pytest.mark.slow)])
-def test_oclgrind_reports_nothing(templates, tmp_path):
+@pytest.mark.parametrize(
+    ("templates", "buffers"),
+    [
+        ("cpu", "margin"),
+        ("cpu", "exact"),
+        pytest.param("gpu", "exact", marks=pytest.mark.slow),
+    ],
+)
+def test_oclgrind_reports_nothing(templates, buffers, tmp_path):
     log = tmp_path / "log"
-    checks = ["--data-races", "--uninitialized", "--max-errors", "5", "--log", str(log)]
+    checks = ["--data-races", "--max-errors", "5", "--log", str(log)]
+    # Oclgrind cannot see that the lanes which are read from a buffer's margin are thrown away.
+    checks += ["--uninitialized"] * (buffers == "exact")
     process = start(
         ROOT / "tests" / "oclgrind_workload.py",
+        buffers,
         # Oclgrind crashes on some optimised vector code, and exits with 0 whatever it finds.
         launcher=["oclgrind", *checks, "--build-options", "-cl-opt-disable"],
         CLDIFF_TARGET=templates,

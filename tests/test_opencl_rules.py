@@ -1,5 +1,6 @@
 """What OpenCL leaves undefined, optional or to the application."""
 
+import dataclasses
 import gc
 import math
 import threading
@@ -16,6 +17,9 @@ import cldiff
 from cldiff import errors
 from cldiff import kernel as k
 from cldiff.builder.assembly import KernelSource
+from cldiff.compiler.cpu_blocking import Reach, cpu_blocking
+from cldiff.compiler.extents import Extents
+from cldiff.compiler.target import target_for
 from cldiff.runtime import discovery, exchange
 from cldiff.runtime.programs import Kernel
 
@@ -166,3 +170,13 @@ def test_a_host_array_outlives_the_tensor_on_it_and_the_commands_that_read_it():
     opener.join()
     assert seen == [True] and alive() is None
     assert_array_equal(doubled.numpy(), DATA[512:] * 2)
+
+
+@pytest.mark.parametrize("reach", Reach)
+@pytest.mark.parametrize("native_lanes", [1, 8, 16])
+def test_a_contraction_fits_the_least_local_memory_that_a_device_may_have(reach, native_lanes):
+    usual = target_for(cldiff.get_default_device())
+    least = dataclasses.replace(usual, local_bytes=31 << 10, native_lanes=native_lanes)
+    for sizes in [(5, 7, 9), (3000, 700, 5000), (2, 2, 2), (1000, 3, 17)]:
+        blocking = cpu_blocking(least, Extents(1, *sizes), cldiff.float64, 1, reach)
+        assert 8 * sum(lines * pitch for lines, pitch in blocking.shapes) <= least.local_bytes

@@ -113,6 +113,7 @@ def _span(first: Op, last: Op) -> frozenset[Op]:
 ELEMENTWISE = _span(Op.IDENTITY, Op.RAW)
 VIEWS = _span(Op.RESHAPE, Op.AFFINE)
 COSTLY = _span(Op.REDUCE, Op.HOST_STEP)
+PRODUCTS = _span(Op.CONTRACT, Op.ATTEND)
 COMPARISONS = _span(Op.LESS, Op.NOT_EQUAL)
 BITWISE = _span(Op.AND, Op.SHIFT_RIGHT) | {Op.NOT}
 TRANSCENDENTAL = _span(Op.EXP, Op.LGAMMA) | {Op.POW, Op.ATAN2}

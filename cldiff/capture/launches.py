@@ -9,6 +9,7 @@ from typing import Any
 from cldiff.compiler.plan import BuiltLaunch, HostStep, Plan
 from cldiff.graph.node import Node
 from cldiff.runtime.buffers import Buffer
+from cldiff.runtime.driver import DriverError, translate
 from cldiff.runtime.queue import Command, Queue
 
 _Setter = tuple[Callable[[int, Any], None], int]
@@ -42,11 +43,20 @@ class BoundLaunches:
         ]
         self._numbers: list[Any] = [None] * len(self._scalars)
         plain = [x.command for x in self._steps if isinstance(x, BuiltLaunch) and not x.copied]
-        self._in_place = [x for step in self._steps for x in getattr(step, "in_place", ())]
+        self._in_place = [
+            pair for step in self._steps if isinstance(step, BuiltLaunch) for pair in step.in_place
+        ]
         self._commands = plain if len(plain) == len(self._steps) else None
 
     def bind(self, buffers: Iterable[tuple[int, Buffer]]) -> None:
         """Point the kernels at these buffers, by place, and at the live numbers' present values."""
+        try:
+            self._bind_buffers(buffers)
+            self._bind_numbers()
+        except DriverError as error:
+            raise translate(error) from None
+
+    def _bind_buffers(self, buffers: Iterable[tuple[int, Buffer]]) -> None:
         bound = self._handles
         for place, buffer in buffers:
             if buffer.handle is not bound[place]:
@@ -55,6 +65,8 @@ class BoundLaunches:
                 for set_buffer, index in self._buffer_users[place]:
                     set_buffer(index, handle)
                 bound[place] = handle
+
+    def _bind_numbers(self) -> None:
         for at, (read, dtype, users) in enumerate(self._scalars):
             number = read()
             if number != self._numbers[at] or not number:

@@ -29,6 +29,7 @@ _LAUNCH_COST = 400_000
 # The blocks share the second cache with the operands that stream through it.
 _CACHE_SHARE = 0.85
 _LEAST_DEPTH_OF_A_PART = 256
+_LONG_DEPTH = 1 << 17
 _MOST_ATTENTION_SPAN = 256
 
 
@@ -45,7 +46,8 @@ class CpuBlocking:
     """A work item's block of the result, its step along the depth, and its register tile."""
 
     MOST_STRIP: ClassVar[int] = 96
-    MOST_DEPTH: ClassVar[int] = 1024
+    # Rounding errors grow with the length of a running sum.
+    MOST_DEPTH: ClassVar[int] = 640
 
     rows: int
     columns: int
@@ -61,7 +63,7 @@ class CpuBlocking:
         if self.reach is Reach.ACROSS:
             return min(self.rows, self.MOST_STRIP)
         tiles = _STRIP_ELEMENTS // (self.tile_rows * max(self.depth, self.columns))
-        return min(self.tile_rows * max(tiles, 1), self.MOST_STRIP)
+        return min(self.tile_rows * max(tiles, 1), self.MOST_STRIP, self.rows)
 
     @property
     def keeps_sums(self) -> bool:
@@ -90,6 +92,8 @@ def cpu_parts(target: Target, extents: Extents, dtype: DType) -> int:
         adding = _LAUNCH_COST + 2 * _PACKING_COST * results if parts > 1 else 0
         return _time(target, extents, parts, blocking) + adding
 
+    if extents.depth >= _LONG_DEPTH and results <= _LONG_DEPTH:
+        return max(target.compute_units, 8)  # Shorter sums also round less.
     most = extents.depth // _LEAST_DEPTH_OF_A_PART
     return min(sorted({1, max(min(target.compute_units, most), 1)}), key=time)
 

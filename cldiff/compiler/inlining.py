@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cldiff.builder.ops import ELEMENTWISE, TRANSCENDENTAL, VIEWS, Op
+from cldiff.builder.ops import ELEMENTWISE, PRODUCTS, TRANSCENDENTAL, VIEWS, Op
 from cldiff.dtypes import Shape
 from cldiff.graph.node import Node
 
@@ -159,7 +159,6 @@ def _expression(
     return expression
 
 
-_REREADING = (Op.CONTRACT, Op.ATTEND)
 _READ_IN_ORDER = ((Op.REDUCE, 0), (Op.GATHER, 1))
 
 
@@ -170,7 +169,7 @@ def _inlines(expression: Expression, uses: Sequence[_Use]) -> bool:
         return False
     if any(use.must_be_stored for use in uses):
         return False
-    multiplied = any(use.access.repeats or use.user.op in _REREADING for use in uses)
+    multiplied = any(use.access.repeats or use.user.op in PRODUCTS for use in uses)
     # A check must see every element of its input, and nothing else.
     checks = any(step.op is Op.REQUIRE for step in expression.steps)
     if checks and (multiplied or any(use.access.pattern is None for use in uses)):

@@ -97,11 +97,13 @@ def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: 
     if "Portable Computing Language" in device.platform and device.device_type == "cpu":
         # Without these PoCL calls its built-in functions, and LLVM halves 512-bit vectors.
         attributes = ["flatten", "min_vector_width(512)"] if native_lanes >= 16 else ["flatten"]
+    # Other drivers may add local memory of their own to what a kernel declares.
+    reserved = 0 if attributes else 1024
     common = Target(
         is_gpu=False,
         compute_units=device.max_compute_units,
         native_lanes=native_lanes,
-        local_bytes=min(handle.local_mem_size, _MOST_CPU_LOCAL_BYTES),
+        local_bytes=min(handle.local_mem_size - reserved, _MOST_CPU_LOCAL_BYTES),
         argument_bytes=min(handle.max_parameter_size, _MOST_ARGUMENT_BYTES),
         largest_buffer=device.queue.pool.largest_buffer,
         float64=device.supports_float64,
@@ -109,14 +111,14 @@ def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: 
         clang_builtins=bool(attributes),
         reads_past_ends=not has_foreign_buffers,
     )
-    has_groups = device.max_work_item_sizes[0] >= GPU_GROUP_SIZE
+    has_groups = min(device.max_work_item_sizes[0], device.max_work_group_size) >= GPU_GROUP_SIZE
     has_groups &= handle.local_mem_size >= _LEAST_GPU_LOCAL_BYTES
     if (choice or device.device_type) == "cpu" or not has_groups:
         return common
     if device.device_type == "cpu":
         units, local_bytes = _IMITATED_COMPUTE_UNITS, _LEAST_GPU_LOCAL_BYTES
     else:
-        units, local_bytes = common.compute_units, min(common.local_bytes, _MOST_GPU_LOCAL_BYTES)
+        units, local_bytes = common.compute_units, min(handle.local_mem_size, _MOST_GPU_LOCAL_BYTES)
         attributes.append(f"reqd_work_group_size({GPU_GROUP_SIZE}, 1, 1)")
     is_nvidia = "cl_nv_device_attribute_query" in handle.extensions
     return dataclasses.replace(

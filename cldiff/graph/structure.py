@@ -6,12 +6,11 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from cldiff.builder.ops import Op
+from cldiff.builder.ops import PRODUCTS, Op
 from cldiff.dtypes import DType, Shape
 from cldiff.graph.node import Node
 
 _END = -1
-_PRODUCTS = (Op.CONTRACT, Op.ATTEND)
 _describe = attrgetter("op", "shape", "dtype", "arg")
 
 
@@ -75,4 +74,4 @@ class Subgraph:
         self.arguments = [positions.get(argument) for argument in arguments]
         self.results = [positions[result] for result in results]
         self.numbers = {at: node.data for at, node in enumerate(nodes) if node.data is not None}
-        self.is_costly = len(results) == 1 and any(node.op in _PRODUCTS for node in nodes)
+        self.is_costly = len(results) == 1 and any(node.op in PRODUCTS for node in nodes)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cldiff.dtypes import Shape
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.matrix import require_same_dtype
+from cldiff.ops.options import Sizes
 from cldiff.ops.windows import Sliding, Slidings, affine_row, hashable, per_axis, windows
 from cldiff.tape import primitives as p
 from cldiff.tape.tracing import untaped
@@ -18,8 +19,6 @@ from cldiff.tensors.core import unwrap, wrap
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
-
-Setting = int | Sequence[int]
 
 
 class _Geometry(NamedTuple):
@@ -168,11 +167,11 @@ def _geometry(
     axes: int,
     shape: Shape,
     filters: Shape,
-    stride: Setting,
-    padding: Setting | str,
-    dilation: Setting,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
     groups: int,
-    output_padding: Setting | None,
+    output_padding: Sizes | None,
 ) -> _Geometry:
     if len(shape) not in (axes + 1, axes + 2) or len(filters) != axes + 2 or 0 in filters[2:]:
         raise RuntimeError(
@@ -212,7 +211,7 @@ def _geometry(
 
 
 def _total_padding(
-    name: str, padding: Setting | str, spans: Sequence[int], strides: Shape
+    name: str, padding: Sizes | str, spans: Sequence[int], strides: Shape
 ) -> list[int]:
     if padding == "same" and max(strides) == 1:
         return [span - 1 for span in spans]
@@ -229,9 +228,9 @@ def _forward(axes: int) -> Callable[..., Tensor]:
         input: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
-        stride: Setting = 1,
-        padding: Setting | str = 0,
-        dilation: Setting = 1,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
         groups: int = 1,
     ) -> Tensor:
         """Slide each filter of `weight` over the input, and sum the products."""
@@ -246,11 +245,11 @@ def _transposed(axes: int) -> Callable[..., Tensor]:
         input: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
-        stride: Setting = 1,
-        padding: Setting = 0,
-        output_padding: Setting = 0,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
         groups: int = 1,
-        dilation: Setting = 1,
+        dilation: Sizes = 1,
     ) -> Tensor:
         """Add a scaled copy of each filter to the output: a convolution's gradient."""
         settings = (stride, padding, dilation, groups, output_padding)

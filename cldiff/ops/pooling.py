@@ -12,6 +12,7 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.network import SelectedGradient, relu_gradient
+from cldiff.ops.options import Sizes
 from cldiff.ops.windows import (
     Sliding,
     Slidings,
@@ -30,7 +31,6 @@ from cldiff.tensors.core import unwrap, wrap
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
-Setting = int | Sequence[int]
 
 # Windows up to this size are compared element by element, with no loop.
 _LARGEST_UNROLLED = 9
@@ -41,10 +41,10 @@ def _max_pool(axes: int) -> Callable[..., Any]:
 
     def pool(
         input: Tensor,
-        kernel_size: Setting,
-        stride: Setting | None = None,
-        padding: Setting = 0,
-        dilation: Setting = 1,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
@@ -124,9 +124,9 @@ def _average_pool(axes: int) -> Callable[..., Tensor]:
 
     def pool(
         input: Tensor,
-        kernel_size: Setting,
-        stride: Setting | None = None,
-        padding: Setting = 0,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: int | None = None,
@@ -173,10 +173,10 @@ def _checked_slidings(
     name: str,
     axes: int,
     shape: Shape,
-    kernel_size: Setting,
-    stride: Setting | None,
-    padding: Setting,
-    dilation: Setting,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes,
     ceil_mode: bool,
 ) -> Slidings:
     if len(shape) not in (axes + 1, axes + 2) or 0 in shape[-axes - 1 :]:
