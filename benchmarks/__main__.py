@@ -42,6 +42,7 @@ def main() -> None:
     add("--contestants", nargs="+", default=["*"], help=", ".join(c.name for c in CONTESTANTS))
     add("--output", type=Path, default="benchmark-results", help="default: %(default)s")
     add("--keep", action="store_true", help="keep the folder's results of cases not chosen now")
+    add("--passes", type=int, default=1, help="turns for each contestant, for a noisy machine")
     add("--rounds", type=int, default=Plan.rounds, help="default: %(default)s")
     add("--round-seconds", type=float, default=Plan.round_seconds, help="default: %(default)s")
     add("--timeout", type=float, default=Plan.timeout, help="seconds a case; default: %(default)s")
@@ -61,7 +62,7 @@ def main() -> None:
     timing = {name: getattr(options, name) for name in ("rounds", "round_seconds", "timeout")}
     plan = Plan(options.device, output=str(folder), **timing)
     # A process for each contestant, because an idle pool of threads spins and slows the others.
-    for contestant in CONTESTANTS:
+    for contestant in [*CONTESTANTS] * options.passes:
         if names := [case.name for case in chosen if case.contestant is contestant]:
             measure(names, plan, results)
             (folder / "results.md").write_text(markdown(results.read().values(), options.device))

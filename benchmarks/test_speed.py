@@ -1,6 +1,7 @@
 """The one benchmark: check a case's results, then time it."""
 
 import faulthandler
+import math
 import sys
 from typing import Any
 
@@ -14,7 +15,11 @@ from benchmarks.workloads import Training
 
 
 def test_speed(case: Case, plan: Plan, results: Results, benchmark: Any) -> None:
-    """Time rounds of many steps, and log the best round's time for one step."""
+    """Time rounds of many steps, and log one step's time in the best round of any pass."""
+    earlier = results.read().get(case.name)
+    if earlier and earlier.problem:
+        pytest.skip(earlier.problem)
+    best = earlier.seconds if earlier and earlier.seconds else math.inf
     results.record(case, problem=f"the process died, or took over {plan.timeout:g} s")
     faulthandler.dump_traceback_later(plan.timeout, exit=True, file=sys.__stderr__ or sys.stderr)
     try:
@@ -26,7 +31,8 @@ def test_speed(case: Case, plan: Plan, results: Results, benchmark: Any) -> None
         steps = steps_filling(job, plan.round_seconds, **waiting)
         benchmark.group, benchmark.extra_info["steps"] = case.workload.name, steps
         benchmark.pedantic(run_round, (job, steps), waiting, rounds=plan.rounds)
-        results.record(case, seconds=benchmark.stats["min"] / steps, description=job.description)
+        best = min(best, benchmark.stats["min"] / steps)
+        results.record(case, seconds=best, description=job.description)
     except UnavailableError as error:
         results.record(case, problem=str(error), skipped=True)
         pytest.skip(str(error))
