@@ -17,6 +17,8 @@ from cldiff.graph.attention import AttentionSizes
 
 LANES = 16
 SQUARE = 8  # The side of a transpose in registers.
+# Elements this far apart, or a multiple, fall in so few cache sets that they evict each other.
+CONFLICTING_STRIDE = 128
 
 _STRIP_ELEMENTS = 1024
 # In multiply-adds: packing one element, reading one in place, updating one sum, starting one work
@@ -56,12 +58,15 @@ class CpuBlocking:
     tile_rows: int
     tile_columns: int
     reach: Reach
+    scatters: bool
 
     @property
     def strip(self) -> int:
-        """Few enough rows for the first cache. Packing across needs whole vectors of them."""
+        """Few enough rows for the first cache. Packing across, and scattering, need whole lines."""
         if self.reach is Reach.ACROSS:
             return min(self.rows, self.MOST_STRIP)
+        if self.scatters:
+            return min(self.rows, self.MOST_STRIP // 2)
         tiles = _STRIP_ELEMENTS // (self.tile_rows * max(self.depth, self.columns))
         return min(self.tile_rows * max(tiles, 1), self.MOST_STRIP, self.rows)
 
@@ -100,7 +105,7 @@ def cpu_parts(target: Target, extents: Extents, dtype: DType) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def cpu_blocking(
-    target: Target, extents: Extents, dtype: DType, parts: int, reach: Reach
+    target: Target, extents: Extents, dtype: DType, parts: int, reach: Reach, scatters: bool = False
 ) -> CpuBlocking:
     """Return the blocks that fit local memory and finish soonest on the device's cores."""
     tile = (8, 32) if target.native_lanes >= 16 else (6, 16)
@@ -117,7 +122,7 @@ def cpu_blocking(
         sizes(extents.columns, tile[1], 512),
         sizes(per_part, LANES, CpuBlocking.MOST_DEPTH),
     )
-    candidates = (CpuBlocking(*choice, per_part, *tile, reach) for choice in choices)
+    candidates = (CpuBlocking(*choice, per_part, *tile, reach, scatters) for choice in choices)
     capacity = target.local_bytes // dtype.itemsize * _CACHE_SHARE
     ranked = sorted(candidates, key=functools.partial(_time, target, extents, parts))
     return next(x for x in ranked if sum(map(math.prod, x.shapes)) <= capacity)

@@ -7,7 +7,7 @@ from typing import Any
 
 from cldiff.builder.ops import ELEMENTWISE, Op
 from cldiff.compiler import tuning
-from cldiff.compiler.cpu_blocking import cpu_fuses_attention, cpu_parts
+from cldiff.compiler.cpu_blocking import CONFLICTING_STRIDE, LANES, cpu_fuses_attention, cpu_parts
 from cldiff.compiler.extents import classify_axes
 from cldiff.compiler.gpu_tiling import gpu_fuses_attention, gpu_tiling
 from cldiff.compiler.inlining import TRANSPARENT
@@ -205,7 +205,7 @@ class Rewriter:
         return self._in_parts(Op.CONTRACT, (left, right), shape, reduction._replace(parts=parts))
 
     def _without_masks(self, view: Node, user: Reduction) -> Node:
-        """Let overlapping windows read a padded copy, which is cheaper than masking every read."""
+        """Let overlapping windows read a padded copy: no masks, and no strides that clash."""
         if view.op is not Op.AFFINE or any(row.divisor != 1 for row in view.arg.rows):
             return view
         padded, rows = view.inputs[0], []
@@ -213,11 +213,12 @@ class Rewriter:
             reaches = [x * (size - 1) for x, size in zip(row.factors, view.shape, strict=True)]
             before = max(-row.constant - sum(x for x in reaches if x < 0), 0)
             end = max(row.constant + sum(x for x in reaches if x > 0) + 1, padded.shape[axis])
-            shape = (*padded.shape[:axis], before + end, *padded.shape[axis + 1 :])
+            spare = LANES if axis and (before + end) % CONFLICTING_STRIDE == 0 else 0
+            shape = (*padded.shape[:axis], before + end + spare, *padded.shape[axis + 1 :])
             steps = Steps(axis, before, 1, view.arg.padding)
             padded = self.add(Op.PAD, (padded,), shape, view.dtype, steps)
             rows.append(row._replace(constant=row.constant + before))
-        if padded is view.inputs[0] or 2 * padded.size > view.size:
+        if padded is view.inputs[0] or 3 * padded.size > 2 * view.size:
             return view
         # Each user has a copy of its own, so that none waits in memory for the backward pass.
         copy = self.intern(Op.IDENTITY, (padded,), padded.shape, view.dtype, user)

@@ -31,6 +31,12 @@ class Matrix(NamedTuple):
     across: Loops
     along: Loops
 
+    @property
+    def scatters(self) -> bool:
+        """Whether vectors along the `along` loops are written to places that lie apart."""
+        places = (output.position for output in self.formula.outputs if output.position)
+        return any(place.index.stride_along(self.along[-1]) != 1 for place in places)
+
     def prefers_along(self, lanes: int) -> bool:
         """Whether vectors are cheaper along the `along` loops than the `across` ones."""
         sides = (self.along[-1], self.across[-1])
@@ -62,8 +68,8 @@ class Product:
 
         batch, depth = arranged(axes.batch, 0, 1, 2), arranged(axes.depth, 0, 1)
         rows, columns = arranged(axes.rows, 0, 2), arranged(axes.columns, 1, 2)
-        if not draft.target.is_gpu:
-            # The right operand is packed once for many rows, so the left one's order counts.
+        if not draft.target.is_gpu and terms[0].op is not Op.LOAD:
+            # The left operand will be packed, and more often than the right one: its order counts.
             depth, rows = (loops.by_stride(x, formulas[0].positions) for x in (depth, rows))
         # Vectors run along the innermost column loop, so a strided convolution's phases go outside.
         columns.sort(key=lambda loop: loop.size >= _SHORT_LOOP)

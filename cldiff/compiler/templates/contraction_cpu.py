@@ -36,8 +36,9 @@ class _Contraction:
         self.routine = routine = draft.routine
         self.product = product = Product(draft)
         reach = cpu_operands.reach_of(product.left)
+        scatters = product.result.scatters
         self.blocking = cpu_blocking(
-            draft.target, product.extents, product.dtype, product.parts, reach
+            draft.target, product.extents, product.dtype, product.parts, reach, scatters
         )
         memory = routine.local(product.dtype, draft.target.local_bytes // product.dtype.itemsize)
         self.blocks, start = [], 0
@@ -147,16 +148,19 @@ class _Contraction:
         """Compute the group's members from the sums, and store them."""
         routine, result = self.routine, self.product.result
         row_space, column_space = Space(routine, result.across), Space(routine, result.along)
-        origin = column_space.coordinates(columns.start)
         aligned = cpu_operands.has_aligned_vectors(result.along)
-        with row_space.walk(*rows, 1) as (row_bound, row):
-            first = routine.let((row - rows.start) * sums.pitch - columns.start)
-            with column_space.walk(*columns, LANES, origin) as (column_bound, column):
-                known = {result.term: sums.array.load(first + column, LANES)}
-                bound = batch | row_bound | column_bound
+        walks = [(row_space, rows, 1), (column_space, columns, LANES)]
+        # Lanes that lie apart in memory are written for all the rows, while their lines are near.
+        order = -1 if self.blocking.scatters else 1
+        (outer, outer_range, outer_step), (inner, inner_range, inner_step) = walks[::order]
+        origin = inner.coordinates(inner_range.start)
+        with outer.walk(*outer_range, outer_step) as (outer_bound, first):
+            with inner.walk(*inner_range, inner_step, origin) as (inner_bound, second):
+                row, column = (first, second)[::order]
+                place = sums.place(row - rows.start, column - columns.start)
+                known = {result.term: sums.array.load(place, LANES)}
                 owned = None if aligned else columns.stop - column
-                point = Point(
-                    self.draft, bound, Lanes(result.along[-1], LANES, aligned, owned), known
-                )
+                lanes = Lanes(result.along[-1], LANES, aligned, owned)
+                point = Point(self.draft, batch | outer_bound | inner_bound, lanes, known)
                 for output in result.formula.outputs:
                     point.write(output)

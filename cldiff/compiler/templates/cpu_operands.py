@@ -13,7 +13,7 @@ from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, literal, minimum, raw, select, vector
 from cldiff.compiler import loops, tuning
-from cldiff.compiler.cpu_blocking import LANES, SQUARE, CpuBlocking, Reach
+from cldiff.compiler.cpu_blocking import CONFLICTING_STRIDE, LANES, SQUARE, CpuBlocking, Reach
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.point import Lanes, Point
 from cldiff.compiler.target import Target
@@ -26,8 +26,6 @@ _TRANSPOSE_COST = 3
 _LINES_AHEAD = 8
 _MOST_EARLY = 24
 _LANE_BITS = LANES.bit_length() - 1
-# Elements this far apart, or a multiple, fall in so few cache sets that they evict each other.
-_CONFLICTING_STRIDE = 128
 
 # For each round: how far apart paired lines are, the first result's lanes, the second's shift.
 _SHUFFLES = (
@@ -82,7 +80,7 @@ def reach_of(left: Matrix) -> Reach:
     """Choose how to read the left operand."""
     if sides := _separate(left):
         stride = sides[1].stride_along(left.along[-1])
-        if stride is not None and stride % _CONFLICTING_STRIDE:
+        if stride is not None and stride % CONFLICTING_STRIDE:
             return Reach.IN_PLACE
     return Reach.ALONG if left.prefers_along(LANES) else Reach.ACROSS
 
