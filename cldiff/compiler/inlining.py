@@ -17,6 +17,7 @@ from cldiff.graph.node import Node
 _COSTS = {Op.IDENTITY: 0, Op.DIV: 3, Op.SQRT: 3, Op.GATHER: 4, Op.RANDOM: 30}
 _COSTS |= dict.fromkeys(TRANSCENDENTAL, 8)
 _TRIVIAL_COST = 3
+_COST_WORTH_TWICE = 8
 _RECOMPUTED_COST = 24
 _MOST_INLINED_COST = 96
 _MOST_INLINED_READS = 20
@@ -185,4 +186,5 @@ def _inlines(expression: Expression, uses: Sequence[_Use]) -> bool:
         return True
     if all(use.access.pattern == () for use in uses):
         return len(whole_reads) <= 1 and cost <= _RECOMPUTED_COST
-    return whole_reads in ([], [SAME_ORDER]) and cost <= _TRIVIAL_COST
+    limit = _TRIVIAL_COST if len(uses) > 2 else _COST_WORTH_TWICE
+    return whole_reads in ([], [SAME_ORDER]) and cost <= limit

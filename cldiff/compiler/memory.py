@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,6 +12,8 @@ from cldiff.compiler.emission import Task
 from cldiff.compiler.fusion import Group
 from cldiff.graph.node import Node
 from cldiff.runtime.buffers import rounded_size
+
+_SLOTS_TRIED = 256
 
 
 class Slot(NamedTuple):
@@ -91,22 +95,34 @@ def _allocate(
 ) -> tuple[list[Slot], dict[Node, int]]:
     slots: list[Slot] = []
     assigned: dict[Node, int] = {}
-    idle: list[int] = []
-    freed: list[list[int]] = [[] for _ in born]
+    sharing = []
     for time, chains in enumerate(born):
         for chain in chains:
             size = rounded_size(chain[-1].size * chain[-1].dtype.itemsize)
-            donor = chain.pop(0).arg if chain[0].op is Op.BUFFER else None
-            is_temporary = donor is None and chain[-1] not in outputs
-            fitting = (slot for slot in reversed(idle) if size <= slots[slot].size <= 4 * size)
-            slot = min(fitting, key=lambda at: slots[at].size, default=None)
-            if slot is not None and is_temporary:
-                idle.remove(slot)
+            if chain[0].op is Op.BUFFER:
+                slots.append(Slot(size, chain.pop(0).arg))
+                assigned.update(dict.fromkeys(chain, len(slots) - 1))
             else:
-                slot = len(slots)
-                slots.append(Slot(size, donor))
-            assigned.update(dict.fromkeys(chain, slot))
-            if is_temporary:
-                freed[last_read.get(chain[-1], time)].append(slot)
-        idle += freed[time]
+                is_kept = chain[-1] in outputs
+                end = len(born) if is_kept else last_read.get(chain[-1], time)
+                sharing.append((size, is_kept, range(time, end + 1), chain))
+    # Largest and longest first, so that the rest fill the gaps in their slots.
+    sharing.sort(key=lambda entry: (entry[0], entry[1], len(entry[2])), reverse=True)
+    busy: deque[tuple[int, list[int]]] = deque(maxlen=_SLOTS_TRIED)
+    for size, is_kept, life, chain in sharing:
+        # An output outlives the plan, so its buffer is no larger than it needs.
+        idle = (entry for entry in (() if is_kept else busy) if _is_idle(entry[1], life))
+        slot, edges = next(idle, None) or (len(slots), [])
+        if not edges:
+            busy.appendleft((slot, edges))
+            slots.append(Slot(size))
+        at = bisect.bisect(edges, life.start)
+        edges[at:at] = life.start, life.stop
+        assigned.update(dict.fromkeys(chain, slot))
     return slots, assigned
+
+
+def _is_idle(edges: Sequence[int], life: range) -> bool:
+    """Whether some launches fall between a slot's uses, given where each starts and stops."""
+    at = bisect.bisect(edges, life.start)
+    return at % 2 == 0 and (at == len(edges) or life.stop <= edges[at])

@@ -194,7 +194,7 @@ class Rewriter:
         full = tuple(map(max, left.shape, right.shape))
         sizes = axes.extents(full)
         if not self.target.is_gpu:
-            left, right = (self._without_masks(x, reduction) for x in (left, right))
+            left, right = self._without_masks(left), self._without_masks(right)
         if not tuning.suits_tiles(sizes):
             product = self.add(Op.MUL, (left, right), full, left.dtype)
             return self.add(Op.REDUCE, (product,), shape, left.dtype, reduction)
@@ -204,7 +204,7 @@ class Rewriter:
             parts = cpu_parts(self.target, sizes, left.dtype)
         return self._in_parts(Op.CONTRACT, (left, right), shape, reduction._replace(parts=parts))
 
-    def _without_masks(self, view: Node, user: Reduction) -> Node:
+    def _without_masks(self, view: Node) -> Node:
         """Let overlapping windows read a padded copy: no masks, and no strides that clash."""
         if view.op is not Op.AFFINE or any(row.divisor != 1 for row in view.arg.rows):
             return view
@@ -220,8 +220,7 @@ class Rewriter:
             rows.append(row._replace(constant=row.constant + before))
         if padded is view.inputs[0] or 3 * padded.size > 2 * view.size:
             return view
-        # Each user has a copy of its own, so that none waits in memory for the backward pass.
-        copy = self.intern(Op.IDENTITY, (padded,), padded.shape, view.dtype, user)
+        copy = self.intern(Op.IDENTITY, (padded,), padded.shape, view.dtype)
         stored = self.intern(Op.BARRIER, (copy,), padded.shape, view.dtype)
         unmasked = view.arg._replace(rows=tuple(rows))
         return self.intern(Op.AFFINE, (stored,), view.shape, view.dtype, unmasked)

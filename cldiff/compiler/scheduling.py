@@ -18,6 +18,7 @@ _CANDIDATES_TRIED = 256
 _MOST_ROUTINES = 6
 # Work that moves more than this keeps a GPU busy by itself, and running it early costs memory.
 _MOST_SHARED_BYTES = 96 << 20
+_MOST_SHARED_CPU_BYTES = 512 << 10
 
 
 def argument_key(node: Node) -> Hashable:
@@ -39,9 +40,12 @@ def schedule(
         for needed in group.needs:
             dependants[needed].append(group)
     ready = sorted(rank[group] for group in groups if not group.needs)
+    # Each mixture is a new kernel, which on a processor only a replay earns back.
+    shared_bytes = _MOST_SHARED_BYTES if target.is_gpu else _MOST_SHARED_CPU_BYTES * replayed
     launches = []
     while ready:
-        launch = _fill([groups[at] for _, at in ready[:_CANDIDATES_TRIED]], tasks, target)
+        candidates = [groups[at] for _, at in ready[:_CANDIDATES_TRIED]]
+        launch = _fill(candidates, tasks, target, shared_bytes)
         # On a fragile compiler only replays, whose time is their launch count, take the risk.
         cautious = target.fragile_barriers and not replayed and len(launch) > 1
         if cautious and any(tasks[group].routine.local_bytes for group in launch):
@@ -56,11 +60,13 @@ def schedule(
     return launches
 
 
-def _fill(ready: Sequence[Group], tasks: dict[Group, Task], target: Target) -> list[Group]:
+def _fill(
+    ready: Sequence[Group], tasks: dict[Group, Task], target: Target, shared_bytes: int
+) -> list[Group]:
     """Take the first ready group, and the others that can run beside it."""
     first = tasks.get(ready[0])
     updating = _is_update(first)
-    if first is None or not _can_share(first) or not (target.is_gpu or updating):
+    if first is None or not _can_share(first) or not (updating or first.work.bytes < shared_bytes):
         return [ready[0]]
     launch: list[Group] = []
     arguments: set[Hashable] = set()
@@ -73,7 +79,7 @@ def _fill(ready: Sequence[Group], tasks: dict[Group, Task], target: Target) -> l
         keys = arguments.union(map(argument_key, task.arguments))
         texts = routines | {tuple(task.routine.lines)}
         fits = (len(keys) + 1) * _POINTER_BYTES <= target.argument_bytes
-        small = updating or traffic + task.work.bytes <= _MOST_SHARED_BYTES
+        small = updating or traffic + task.work.bytes <= shared_bytes
         if not launch or (fits and small and len(texts) <= _MOST_ROUTINES):
             launch.append(group)
             arguments, routines, traffic = keys, texts, traffic + task.work.bytes

@@ -30,7 +30,7 @@ def shares(lengths: Sequence[int], cores: int) -> list[list[int]]:
     """Divide kernels, by the length of their source, among this process and the workers."""
     count = min(sum(lengths) // _CHARACTERS_WORTH_A_WORKER, cores, _MOST_WORKERS + 1)
     groups: list[list[int]] = [[] for _ in range(max(count, 1))]
-    loads = [0] + [_CHARACTERS_WORTH_A_WORKER // 4] * (len(groups) - 1)
+    loads = [0] + [_CHARACTERS_WORTH_A_WORKER * 2 // 3] * (len(groups) - 1)
     for kernel in sorted(range(len(lengths)), key=lambda at: -lengths[at]):
         lightest = loads.index(min(loads))
         groups[lightest].append(kernel)

@@ -16,7 +16,7 @@ from cldiff.compiler.cpu_blocking import LANES, SQUARE, attention_span
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.templates import attention
 from cldiff.compiler.templates.attention import Attention, Matrices
-from cldiff.compiler.templates.cpu_operands import Block, Range, transpose
+from cldiff.compiler.templates.cpu_packing import Block, Range, transpose
 from cldiff.graph.attention import AttentionPart
 
 # Given a row and a step, an element; given a step, a vector.

@@ -9,9 +9,10 @@ from cldiff.builder.terms import Term, fma, literal, minimum
 from cldiff.compiler.cpu_blocking import LANES, Reach, cpu_blocking
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.point import Lanes, Point
-from cldiff.compiler.templates import cpu_operands
+from cldiff.compiler.templates import cpu_left, cpu_packing
 from cldiff.compiler.templates.contraction import Product
-from cldiff.compiler.templates.cpu_operands import Block, Elements, Range
+from cldiff.compiler.templates.cpu_left import Elements
+from cldiff.compiler.templates.cpu_packing import Block, Range
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.dtypes import float32, int64
 from cldiff.graph.index import Variable
@@ -35,7 +36,7 @@ class _Contraction:
         self.draft = draft
         self.routine = routine = draft.routine
         self.product = product = Product(draft)
-        reach = cpu_operands.reach_of(product.left)
+        reach = cpu_left.reach_of(product.left)
         scatters = product.result.scatters
         self.blocking = cpu_blocking(
             draft.target, product.extents, product.dtype, product.parts, reach, scatters
@@ -59,9 +60,9 @@ class _Contraction:
         columns = self._range(column_block, blocking.columns, extents.columns)
         depth = self._range(part, blocking.depth_per_part, extents.depth)
         left_block, right_block, all_sums, staging = self.blocks
-        kind = cpu_operands.LeftInPlace if blocking.reach is Reach.IN_PLACE else cpu_operands.Left
+        kind = cpu_left.LeftInPlace if blocking.reach is Reach.IN_PLACE else cpu_left.Left
         left = kind(self.draft, product.left, batch, blocking, left_block)
-        right = cpu_operands.Right(self.draft, product.right, batch, blocking, right_block)
+        right = cpu_packing.Right(self.draft, product.right, batch, blocking, right_block)
         result = Space(routine, product.result.batch).coordinates(batch) | {product.part: part}
         right.clear_past(columns)
         with self._pieces(depth, blocking.depth) as slab:
@@ -148,7 +149,7 @@ class _Contraction:
         """Compute the group's members from the sums, and store them."""
         routine, result = self.routine, self.product.result
         row_space, column_space = Space(routine, result.across), Space(routine, result.along)
-        aligned = cpu_operands.has_aligned_vectors(result.along)
+        aligned = cpu_packing.has_aligned_vectors(result.along)
         walks = [(row_space, rows, 1), (column_space, columns, LANES)]
         # Lanes that lie apart in memory are written for all the rows, while their lines are near.
         order = -1 if self.blocking.scatters else 1

@@ -108,10 +108,10 @@ class _Sweep:
             self.routine.let(point.value(output.term))
         for output in outputs:
             point.write(output)
-            for read in self._read_only_at(output):
-                self.draft.overwritable.append((output.node, read))
+            self._allow_overwriting(output)
 
-    def _read_only_at(self, output: Output) -> list[Node]:
+    def _allow_overwriting(self, output: Output) -> None:
+        """Note the inputs that are read only where an output is written."""
         assert output.position is not None
         matches: dict[Node, bool] = {}
         for position in self.formula.positions:
@@ -120,7 +120,7 @@ class _Sweep:
                 alike = read.dtype is output.node.dtype and read.size == output.node.size
                 same = alike and position.index == output.position.index
                 matches[read] = matches.get(read, True) and same
-        return [read for read, same in matches.items() if same]
+        self.draft.overwritable += [(output.node, read) for read, same in matches.items() if same]
 
     def _write_for_teams(self) -> int:
         """Let a team of work items share each point of the kept loops."""
@@ -153,6 +153,10 @@ class _Sweep:
             reductions = [term for term in needed if passes[term] == number + 1]
             outputs = [output for output in full if passes[output.term] == number]
             self._pass(bound, reductions, outputs, active)
+        # Spare teams, and lanes past a row's end, would read what others are writing.
+        if not self.draft.target.is_gpu and self.lanes and not self.lanes.overruns:
+            for output in outputs:
+                self._allow_overwriting(output)
         with self.routine.when(active & self.member.equals(0) if self.team > 1 else active):
             point = Point(self.draft, bound, None if self.along_rows else self.lanes, self.known)
             for output in self.formula.outputs:
@@ -179,6 +183,7 @@ class _Sweep:
                     routine.assign(accumulator, apply(reduction.detail, accumulator, value))
                 for output in outputs:
                     routine.let(point.value(output.term))
+                for output in outputs:
                     with routine.when(active):
                         point.write(output)
         for reduction, total in zip(reductions, totals, strict=True):
