@@ -12,7 +12,6 @@ from cldiff import nn, optim
 from cldiff.capture import program, replay
 from cldiff.compiler import submission, target
 from cldiff.nn import functional as F
-from cldiff.runtime import programs
 from cldiff.runtime.uploads import SideQueue
 
 LOCAL_BYTES, ARGUMENT_BYTES = 32 << 10, 1024
@@ -57,14 +56,14 @@ class PlannedError(Exception):
 def test_every_kernel_of_a_step_stays_within_the_limits(name, portable, monkeypatch):
     sources = []
 
-    def collect(self, wanted):
+    def collect(wanted):
         sources.extend(wanted)
         raise PlannedError
 
     step = compiled_step(NETWORKS[name].build(cldiff))
     cldiff.synchronize()
     with monkeypatch.context() as patch, pytest.raises(PlannedError):
-        patch.setattr(programs.Programs, "kernels", collect)
+        patch.setattr(cldiff.get_default_device().queue.programs, "kernels", collect)
         step(*map(cldiff.tensor, NETWORKS[name].arrays()))
     assert len(sources) >= 8
     for source in sources:

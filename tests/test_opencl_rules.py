@@ -98,7 +98,8 @@ def test_a_device_that_offers_too_little_is_skipped(answers, message, monkeypatc
 def test_a_kernel_with_too_much_local_memory_gets_no_groups(monkeypatch):
     kernel = cldiff.get_default_device().queue.programs.kernels([SHARING])["share"]
     assert kernel.group_limit > 1
-    monkeypatch.setattr(type(kernel.device), "local_mem_size", 16)
+    # Some drivers count only local arguments, and report that this kernel uses nothing.
+    monkeypatch.setattr(type(kernel.device), "local_mem_size", -1)
     assert kernel.copy().group_limit == 1
 
 

@@ -31,6 +31,8 @@ _LAUNCH_COST = 400_000
 # The blocks share the second cache with the operands that stream through it.
 _CACHE_SHARE = 0.85
 _LEAST_DEPTH_OF_A_PART = 256
+# Fewer multiply-adds would not earn back the build of one more kernel.
+_LEAST_SPLIT_WORK = 1 << 22
 _LONG_DEPTH = 1 << 17
 _MOST_ATTENTION_SPAN = 256
 
@@ -99,6 +101,8 @@ def cpu_parts(target: Target, extents: Extents, dtype: DType) -> int:
 
     if extents.depth >= _LONG_DEPTH and results <= _LONG_DEPTH:
         return max(target.compute_units, 8)  # Shorter sums also round less.
+    if math.prod(extents) < _LEAST_SPLIT_WORK:
+        return 1
     most = extents.depth // _LEAST_DEPTH_OF_A_PART
     return min(sorted({1, max(min(target.compute_units, most), 1)}), key=time)
 

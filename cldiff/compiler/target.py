@@ -39,6 +39,8 @@ class Target:
     clang_builtins: bool
     # Whether a vector may run past the end of an array, into the margin that pooled buffers have.
     reads_past_ends: bool
+    # PoCL 4 to 6 abort on inline assembly.
+    inline_assembly: bool
     tensor_cores: bool = False
     # Whether the driver's exp, log and the like are known to be accurate, and alike in all lanes.
     trusted_functions: bool = False
@@ -94,6 +96,8 @@ def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: 
     handle = device.handle
     native_lanes = handle.native_vector_width_float
     attributes = []
+    release = re.search(r"PoCL (\d+)", handle.platform.version)
+    pocl = int(release[1]) if release else 0
     if "Portable Computing Language" in device.platform and device.device_type == "cpu":
         # Without these PoCL calls its built-in functions, and LLVM halves 512-bit vectors.
         attributes = ["flatten", "min_vector_width(512)"] if native_lanes >= 16 else ["flatten"]
@@ -109,6 +113,7 @@ def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: 
         float64=device.supports_float64,
         attributes=_attribute_text(attributes),
         clang_builtins=bool(attributes),
+        inline_assembly=bool(attributes) and (pocl == 3 or pocl >= 7),
         reads_past_ends=not has_foreign_buffers,
     )
     has_groups = min(device.max_work_item_sizes[0], device.max_work_group_size) >= GPU_GROUP_SIZE
@@ -131,8 +136,8 @@ def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: 
         tensor_cores=allow_tf32 and is_nvidia and handle.compute_capability_major_nv >= 8,
         trusted_functions=is_nvidia,
         divides_zero_slowly=is_nvidia,
-        fragile_barriers=bool(re.search(r"PoCL [0-3]\.", handle.platform.version)),
-        needs_fenced_branches=bool(re.search(r"PoCL (?![0-3]\.)", handle.platform.version)),
+        fragile_barriers=0 < pocl <= 3,
+        needs_fenced_branches=pocl > 3,
     )
 
 

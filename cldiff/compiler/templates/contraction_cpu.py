@@ -126,7 +126,7 @@ class _Contraction:
     def _pin(self, totals: Sequence[Term], register_bytes: int) -> None:
         """Keep clang from moving later loads before these sums, which would spill them."""
         feature = _X86_FEATURES.get(register_bytes)
-        if feature and self.draft.target.clang_builtins and self.product.dtype is float32:
+        if feature and self.draft.target.inline_assembly and self.product.dtype is float32:
             self.routine.preamble[_PIN.format(feature=feature)] = None
             registers = ", ".join(f'"+v"({self.routine.text(total)})' for total in totals)
             self.routine.emit(f"PIN({registers});")
