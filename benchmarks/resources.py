@@ -29,8 +29,8 @@ def startup(device: str, networks: list[str]) -> Rows:
     for network in networks:
         row = [f"first {network} step"]
         with tempfile.TemporaryDirectory() as folder:
-            names = ("CLDIFF_CACHE_DIR", "POCL_CACHE_DIR", "XDG_CACHE_HOME")
-            caches = {name: f"{folder}/{name}" for name in names} | {"CUDA_CACHE_DISABLE": "1"}
+            names = ("CLDIFF_CACHE_DIR", "POCL_CACHE_DIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH")
+            caches = {name: f"{folder}/{name}" for name in names}
             for _ in ("empty", "warm"):
                 start = time.time()
                 ended = probe("cldiff_run", "cldiff", device, network, **caches)["first_ended"]
