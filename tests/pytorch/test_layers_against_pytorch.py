@@ -384,7 +384,7 @@ def test_public_names_and_their_arguments_are_pytorchs(path):
     differing = []
     for name in [name for name in names if not name.startswith("_")]:
         pair = getattr(ours, name), getattr(theirs, name)
-        if inspect.isbuiltin(pair[1]):
+        if inspect.isbuiltin(pair[1]) or all(map(inspect.ismodule, pair)):
             continue
         if inspect.isclass(pair[1]) and not issubclass(pair[1], torch.Tensor):
             pair = [kind.__init__ for kind in pair]
