@@ -88,3 +88,11 @@ def test_a_second_derivative():
         return F.scaled_dot_product_attention(query, key, value, is_causal=True)
 
     assert cldiff.autograd.gradgradcheck(causal, inputs)
+
+
+def test_anomalies_can_be_sought_in_the_backward_pass_alone():
+    query = cldiff.zeros(2, 8, 2, requires_grad=True)
+    result = F.scaled_dot_product_attention(query, query, query + 1)
+    with cldiff.autograd.detect_anomaly():
+        result.sum().backward()
+    np.testing.assert_allclose(query.grad.numpy(), np.ones((2, 8, 2)), rtol=1e-6)

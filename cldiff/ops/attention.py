@@ -89,8 +89,10 @@ def _gradient(grad: Value, result: Value, statistics: Value, *rest: Any) -> Sequ
     sums = p.reduce(Op.ADD, grad * result, [len(grad.shape) - 1])
     operands = (*inputs[:4], grad, _transposed(sums), statistics, *inputs[4:])
     grads: list[Value | None] = [None] * (1 + len(inputs))
+    # The primitive has no gradient of its own, and hides its steps from the search for a NaN.
+    stepwise = mode.recording or mode.observer is not None
     for at, part in enumerate(_GRADIENTS):
-        if inputs[at].record is not None and mode.recording:
+        if inputs[at].record is not None and stepwise:
             grads[1 + at] = _spelled_out(operands, (part, is_causal))[0]
         elif inputs[at].record is not None:
             grads[1 + at] = _attend(part, operands, is_causal)
