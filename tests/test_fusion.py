@@ -2,28 +2,18 @@
 
 import numpy as np
 import pytest
+from training import compiled_step
 
 import cldiff
 from benchmarks import models
 from benchmarks.workloads import NETWORKS
 from cldiff import nn, optim
-from cldiff.nn import functional as F
 
 
 def launches_of_a_step(name):
     network = NETWORKS[name]
-    model = network.build(cldiff)
-    optimizer = optim.Adam(model.parameters())
+    step = compiled_step(network.build(cldiff))
     batch = [cldiff.tensor(array) for array in network.arrays()]
-
-    @cldiff.compile
-    def step(x, y):
-        optimizer.zero_grad()
-        loss = F.cross_entropy(model(x), y)
-        loss.backward()
-        optimizer.step()
-        return loss
-
     first = step(*batch)
     with cldiff.profile() as profile:
         second = step(*batch)

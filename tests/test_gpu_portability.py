@@ -5,13 +5,13 @@ import re
 
 import numpy as np
 import pytest
+from training import compiled_step
 
 import cldiff
 from benchmarks.workloads import NETWORKS
-from cldiff import nn, optim
+from cldiff import nn
 from cldiff.capture import program, replay
 from cldiff.compiler import submission, target
-from cldiff.nn import functional as F
 from cldiff.runtime.uploads import SideQueue
 
 LOCAL_BYTES, ARGUMENT_BYTES = 32 << 10, 1024
@@ -32,20 +32,6 @@ def portable(monkeypatch):
     )
     for module in (submission, program, replay):
         monkeypatch.setattr(module, "target_for", lambda device: least)
-
-
-def compiled_step(model):
-    optimizer = optim.Adam(model.parameters())
-
-    @cldiff.compile
-    def step(x, labels):
-        optimizer.zero_grad()
-        loss = F.cross_entropy(model(x), labels)
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    return step
 
 
 class PlannedError(Exception):

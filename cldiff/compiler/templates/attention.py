@@ -68,8 +68,6 @@ class Attention:
     def __init__(self, draft: Draft) -> None:
         node = draft.members[0]
         self.draft, self.routine, self.dtype = draft, draft.routine, node.dtype
-        self.is_causal: bool = node.arg.is_causal
-        self.is_backward: bool = node.arg.part.is_gradient
         inputs = AttentionInputs.of(node)
         self.sizes = AttentionSizes.of(node)
         self.batch_loops = loops.variables_for(node.shape[:-2])[0]
@@ -90,7 +88,7 @@ class Attention:
     def keys_seen_by(self, queries: Term) -> Term:
         """Return how many keys each of some queries attends to; none for those past the end."""
         keys = self.routine.size(self.sizes.keys)
-        seen = minimum(queries + 1, keys) if self.is_causal else keys
+        seen = minimum(queries + 1, keys) if self.sizes.is_causal else keys
         return self.routine.let(select(queries < self.routine.size(self.sizes.queries), seen, 0))
 
     def about_queries(self, first: Term, lanes: int) -> list[Term]:

@@ -82,7 +82,7 @@ class _Pass(Attention):
     def key_blocks(self, stop: Term) -> Iterator[Range]:
         routine = self.routine
         with routine.loop(0, stop, routine.size(self.span), unroll=1) as start:
-            keys = Range(start, routine.let(minimum(start + routine.size(self.span), stop)))
+            keys = Range.up_to(routine, start, routine.size(self.span), stop)
             self.pack(self.key, keys, self.keys, self.key_width)
             self.pack(self.value, keys, self.values, self.value_width)
             yield keys
@@ -92,8 +92,8 @@ class _Pass(Attention):
         """Yield each vector of queries that sees some of these keys, and how many it sees."""
         routine = self.routine
         with routine.loop(*queries, LANES, unroll=1) as start:
-            panel = Range(start, routine.let(minimum(start + LANES, queries.stop)))
-            stop = minimum(keys.stop, panel.stop) if self.is_causal else keys.stop
+            panel = Range.up_to(routine, start, LANES, queries.stop)
+            stop = minimum(keys.stop, panel.stop) if self.sizes.is_causal else keys.stop
             with routine.when(stop > keys.start):
                 yield panel, routine.let(stop - keys.start)
 
@@ -162,8 +162,7 @@ class _Forward(_Pass):
         blocks = -(-sizes.queries // self.span)
         self.choose_matrix(routine.group / routine.size(blocks))
         start = routine.let(routine.group % routine.size(blocks) * routine.size(self.span))
-        stop = routine.let(minimum(start + routine.size(self.span), routine.size(sizes.queries)))
-        queries = Range(start, stop)
+        queries = Range.up_to(routine, start, routine.size(self.span), routine.size(sizes.queries))
         self.sums = self.block(self.span, sizes.value_width)
         self.largest, self.totals = (self.vectors(self.span // LANES).array for _ in range(2))
         self.decay = self.vectors(1).array
@@ -171,10 +170,9 @@ class _Forward(_Pass):
         self.transposed = self.vectors(self.span // LANES * depth).array
         self.depth = routine.size(depth)
         self._start(queries)
-        keys_needed = minimum(stop, routine.size(sizes.keys)) if self.is_causal else None
-        with self.key_blocks(
-            routine.size(sizes.keys) if keys_needed is None else keys_needed
-        ) as keys:
+        all_keys = routine.size(sizes.keys)
+        needed = minimum(queries.stop, all_keys) if sizes.is_causal else all_keys
+        with self.key_blocks(needed) as keys:
             with self.panels(queries, keys) as (panel, count):
                 self._absorb(panel, routine.let(panel.start - start), keys, count)
         self._finish(queries)

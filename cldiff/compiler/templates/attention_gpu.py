@@ -136,7 +136,7 @@ class _QuerySide(_Pass):
     def start(self) -> int:
         groups = self.own_block(self.sizes.queries, last_first=True)
         keys = self.routine.size(self.sizes.keys)
-        self.stop = minimum(self.top + BLOCK, keys) if self.is_causal else keys
+        self.stop = minimum(self.top + BLOCK, keys) if self.sizes.is_causal else keys
         self.seen = self.keys_seen_by(self.owned)
         return groups
 
@@ -211,7 +211,7 @@ class _KeySide(_Pass):
         routine, groups = self.routine, self.own_block(self.sizes.keys, last_first=False)
         for_values = AttentionPart.VALUE_GRADIENT in self.parts and self.new_sums(self.grad)
         for_keys = AttentionPart.KEY_GRADIENT in self.parts and self.new_sums(self.query)
-        first = self.top if self.is_causal else 0
+        first = self.top if self.sizes.is_causal else 0
         with routine.loop(first, routine.size(self.sizes.queries), BLOCK, unroll=1) as start:
             about = self.about_queries(start + self.share * LANES, LANES)
             weights = self._weights(start, *about[:2])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from cldiff.builder.terms import Term, fma, literal, minimum
+from cldiff.builder.terms import Term, fma, literal
 from cldiff.compiler.cpu_blocking import LANES, Reach, cpu_blocking
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.point import Lanes, Point
@@ -89,13 +89,12 @@ class _Contraction:
     def _pieces(self, whole: Range, length: int) -> Iterator[Range]:
         size = self.routine.size(length)
         with self.routine.loop(*whole, size, unroll=1) as start:
-            yield Range(start, self.routine.let(minimum(start + size, whole.stop)))
+            yield Range.up_to(self.routine, start, size, whole.stop)
 
     def _range(self, number: Term, length: int, total: int) -> Range:
         routine = self.routine
         size = routine.size(length)
-        start = routine.let(number * size)
-        return Range(start, routine.let(minimum(start + size, routine.size(total))))
+        return Range.up_to(routine, routine.let(number * size), size, routine.size(total))
 
     def _multiply(
         self, elements: Elements, right: Block, edge: Term, depth: Term

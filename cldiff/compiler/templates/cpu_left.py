@@ -133,13 +133,10 @@ class LeftInPlace(Left):
         stride = self._along.factor_of(self.matrix.along[0])
 
         def elements(step: Term) -> list[Term]:
-            at = (
-                steps.load(step)
-                if steps
-                else step
-                if stride == 1
-                else step * routine.size(stride).cast(int64)
-            )
+            if steps:
+                at = steps.load(step)
+            else:
+                at = step if stride == 1 else step * routine.size(stride).cast(int64)
             return [row.load(at) for row in rows]
 
         return elements

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cldiff.builder.routine import Array
+from cldiff.builder.routine import Array, Routine
 from cldiff.builder.terms import Term, literal, minimum, raw, vector
 from cldiff.compiler import loops, tuning
 from cldiff.compiler.cpu_blocking import LANES, SQUARE, CpuBlocking
@@ -44,6 +44,11 @@ class Range(NamedTuple):
     def length(self) -> Term:
         """How many there are."""
         return self.stop - self.start
+
+    @staticmethod
+    def up_to(routine: Routine, start: Term, length: Term | int, limit: Term) -> Range:
+        """Return `length` positions from `start`, or as many of them as lie before `limit`."""
+        return Range(start, routine.let(minimum(start + length, limit)))
 
     def overhang(self, tile: int) -> Range:
         """Return the part of the last tile that lies past the end, counted from the start."""
@@ -153,7 +158,7 @@ class Right(Operand):
             self._pack(slab, columns, block, along=False)
             return
         with routine.loop(*columns, SQUARE) as start:
-            strip = Range(start, routine.let(minimum(start + SQUARE, columns.stop)))
+            strip = Range.up_to(routine, start, SQUARE, columns.stop)
             self._pack(strip, slab, staging, along=True)
             missing = Range(strip.length, routine.index(SQUARE))
             self._clear(staging, missing, Range(routine.index(0), slab.length))
