@@ -24,88 +24,93 @@ from cldiff.compiler.target import get_float32_matmul_precision, set_float32_mat
 from cldiff.dtypes import (
     DType as dtype, bool_ as _bool, float32, float64, int32, int64, promote_types, uint8,
 )
-from cldiff.ops.affine import affine_view, scale, translate
 from cldiff.ops.arguments import get_default_dtype, result_type, set_default_dtype
-from cldiff.ops.arithmetic import (
+from cldiff.ops.elementwise.arithmetic import (
     add, addcdiv, addcmul, atan2, copysign, div, floor_divide, fmod, hypot, lerp, logaddexp, mul,
     pow as pow, remainder, rsub, sub, true_divide, xlogy,
 )
-from cldiff.ops.choosing import (
+from cldiff.ops.elementwise.choosing import (
     clamp, clamp_max, clamp_min, fmax, fmin, heaviside, masked_fill, maximum, minimum, nan_to_num,
     where,
 )
-from cldiff.ops.comparison import (
+from cldiff.ops.elementwise.comparison import (
     allclose, bitwise_and, bitwise_left_shift, bitwise_not, bitwise_or, bitwise_right_shift,
     bitwise_xor, eq, equal, ge, gt, isclose, le, logical_and, logical_not, logical_or, logical_xor,
     lt, ne,
 )
-from cldiff.ops.construction import (
-    BoolTensor, ByteTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor, as_tensor, from_numpy,
-    tensor,
-)
-from cldiff.ops.conversion import clone, fill
-from cldiff.ops.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
-from cldiff.ops.counting import bincount, isin, quantile, unique
-from cldiff.ops.creation import (
-    arange, empty, empty_like, eye, full, full_like, linspace, logspace, ones, ones_like,
-    scalar_tensor, zeros, zeros_like,
-)
-from cldiff.ops.diagonals import (
-    diag, diag_embed, diagflat, diagonal, tril, tril_indices, triu, triu_indices,
-)
-from cldiff.ops.einsum import einsum
-from cldiff.ops.extremes import amax, amin, aminmax, argmax, argmin, max as max, min as min
-from cldiff.ops.gathering import (
-    argwhere, gather, index_select, masked_select, nonzero, take, take_along_dim, unravel_index,
-)
-from cldiff.ops.generators import (
-    Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state,
-)
-from cldiff.ops.indexing import index_put, index_put_
-from cldiff.ops.inspection import (
-    is_complex, is_floating_point, is_nonzero, is_tensor, numel, set_printoptions,
-)
-from cldiff.ops.interop import from_pyopencl, fusion_barrier
-from cldiff.ops.joining import (
-    block_diag, cartesian_prod, cat, column_stack, dstack, hstack, meshgrid, stack, vstack,
-)
-from cldiff.ops.limits import finfo, iinfo
-from cldiff.ops.matrix import matmul
-from cldiff.ops.multinomial import multinomial
-from cldiff.ops.network import log_softmax, relu, softmax
-from cldiff.ops.options import MemoryFormat as _MemoryFormat, bfloat16, float16, int16, int8
-from cldiff.ops.products import (
-    addmm, addmv, baddbmm, bmm, cdist, cross, dot, inner, kron, mm, mv, outer, tensordot, trace,
-)
-from cldiff.ops.random import (
-    bernoulli, normal, rand, rand_like, randint, randint_like, randn, randn_like, randperm,
-)
-from cldiff.ops.rearranging import flip, fliplr, flipud, repeat_interleave, roll, rot90, tile
-from cldiff.ops.reductions import (
-    all as all, any as any, count_nonzero, logsumexp, mean, nanmean, nansum, prod, sum as sum,
-)
-from cldiff.ops.scans import cummax, cummin, cumprod, cumsum, diff
-from cldiff.ops.scattering import (
-    diagonal_scatter, index_add, index_copy, index_fill, masked_scatter, put, scatter, scatter_add,
-    scatter_reduce, select_scatter, slice_scatter,
-)
-from cldiff.ops.sorting import argsort, bucketize, kthvalue, median, searchsorted, sort, topk
-from cldiff.ops.splitting import (
-    chunk, dsplit, hsplit, narrow, split, split_with_sizes, tensor_split, unbind, vsplit,
-)
-from cldiff.ops.statistics import dist, norm, std, std_mean, var, var_mean
-from cldiff.ops.tensor import Tensor
-from cldiff.ops.unary import (
+from cldiff.ops.elementwise.unary import (
     absolute, acos, acosh, asin, asinh, atan, atanh, ceil, cos, cosh, deg2rad, erf, erfc, exp, exp2,
     expm1, floor, frac, isfinite, isinf, isnan, isneginf, isposinf, log, log10, log1p, log2, logit,
     neg, positive, rad2deg, reciprocal, round as round, rsqrt, sigmoid, sign, signbit, sin, sinc,
     sinh, sqrt, square, tan, tanh, trunc,
 )
-from cldiff.ops.views import (
+from cldiff.ops.indexing.brackets import index_put, index_put_
+from cldiff.ops.indexing.gathering import (
+    argwhere, gather, index_select, masked_select, nonzero, take, take_along_dim, unravel_index,
+)
+from cldiff.ops.indexing.scattering import (
+    diagonal_scatter, index_add, index_copy, index_fill, masked_scatter, put, scatter, scatter_add,
+    scatter_reduce, select_scatter, slice_scatter,
+)
+from cldiff.ops.inspection import (
+    is_complex, is_floating_point, is_nonzero, is_tensor, numel, set_printoptions,
+)
+from cldiff.ops.interop import from_pyopencl, fusion_barrier
+from cldiff.ops.limits import finfo, iinfo
+from cldiff.ops.making.construction import (
+    BoolTensor, ByteTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor, as_tensor, from_numpy,
+    tensor,
+)
+from cldiff.ops.making.conversion import clone, fill
+from cldiff.ops.making.creation import (
+    arange, empty, empty_like, eye, full, full_like, linspace, logspace, ones, ones_like,
+    scalar_tensor, zeros, zeros_like,
+)
+from cldiff.ops.making.generators import (
+    Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state,
+)
+from cldiff.ops.making.multinomial import multinomial
+from cldiff.ops.making.random import (
+    bernoulli, normal, rand, rand_like, randint, randint_like, randn, randn_like, randperm,
+)
+from cldiff.ops.neural.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from cldiff.ops.neural.network import log_softmax, relu, softmax
+from cldiff.ops.options import MemoryFormat as _MemoryFormat, bfloat16, float16, int16, int8
+from cldiff.ops.products.einsum import einsum
+from cldiff.ops.products.matrix import matmul
+from cldiff.ops.products.ranked import (
+    addmm, addmv, baddbmm, bmm, cdist, cross, dot, inner, kron, mm, mv, outer, tensordot, trace,
+)
+from cldiff.ops.reducing.counting import bincount, isin, quantile, unique
+from cldiff.ops.reducing.extremes import amax, amin, aminmax, argmax, argmin, max as max, min as min
+from cldiff.ops.reducing.reductions import (
+    all as all, any as any, count_nonzero, logsumexp, mean, nanmean, nansum, prod, sum as sum,
+)
+from cldiff.ops.reducing.scans import cummax, cummin, cumprod, cumsum, diff
+from cldiff.ops.reducing.sorting import (
+    argsort, bucketize, kthvalue, median, searchsorted, sort, topk,
+)
+from cldiff.ops.reducing.statistics import dist, norm, std, std_mean, var, var_mean
+from cldiff.ops.shaping.affine import affine_view, scale, translate
+from cldiff.ops.shaping.diagonals import (
+    diag, diag_embed, diagflat, diagonal, tril, tril_indices, triu, triu_indices,
+)
+from cldiff.ops.shaping.joining import (
+    block_diag, cartesian_prod, cat, column_stack, dstack, hstack, meshgrid, stack, vstack,
+)
+from cldiff.ops.shaping.rearranging import (
+    flip, fliplr, flipud, repeat_interleave, roll, rot90, tile,
+)
+from cldiff.ops.shaping.splitting import (
+    chunk, dsplit, hsplit, narrow, split, split_with_sizes, tensor_split, unbind, vsplit,
+)
+from cldiff.ops.shaping.views import (
     adjoint, atleast_1d, atleast_2d, atleast_3d, broadcast_shapes, broadcast_tensors, broadcast_to,
     flatten, movedim, permute, ravel, reshape, select, squeeze, swapaxes, t, transpose, unflatten,
     unsqueeze,
 )
+from cldiff.ops.tensor import Tensor
+from cldiff.renamed import answer_to_old_names as _answer_to_old_names
 from cldiff.runtime.devices import Device as device, devices, get_default_device, set_default_device
 from cldiff.runtime.exchange import DeviceBuffer, command_queue
 from cldiff.runtime.memory import (
@@ -114,6 +119,8 @@ from cldiff.runtime.memory import (
 from cldiff.runtime.profiling import profile
 from cldiff.tensors.size import Size
 from cldiff.tensors.storage import synchronize
+
+_answer_to_old_names()
 
 contiguous_format = _MemoryFormat.contiguous_format
 preserve_format = _MemoryFormat.preserve_format

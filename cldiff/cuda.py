@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from cldiff import errors
-from cldiff.ops import generators
+from cldiff.ops.making import generators
 from cldiff.ops.options import DeviceLike
 from cldiff.runtime.devices import Device, devices, get_default_device, set_default_device
 from cldiff.runtime.memory import (

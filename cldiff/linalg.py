@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 
 from cldiff.dtypes import DType
-from cldiff.ops import extremes, products, statistics
 from cldiff.ops.arguments import normalize_dims
-from cldiff.ops.reductions import Dims, along_dims, finish
+from cldiff.ops.products import ranked as products
+from cldiff.ops.reducing import extremes, statistics
+from cldiff.ops.reducing.reductions import Dims, along_dims, finish
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.core import unwrap
 

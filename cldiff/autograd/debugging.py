@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cldiff.builder.ops import VIEWS, Op
-from cldiff.compiler import submission
+from cldiff.execution import submission
 from cldiff.graph.node import Node, next_serial
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.exclusion import lock

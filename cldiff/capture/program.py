@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from cldiff.builder.ops import Op
 from cldiff.capture.launches import BoundLaunches
-from cldiff.compiler import submission
 from cldiff.compiler.plan import GroupTooLargeError, Plan
 from cldiff.compiler.planning import Request, make_plan
 from cldiff.compiler.target import avoid_work_groups, target_for
 from cldiff.dtypes import DType, Shape
+from cldiff.execution import submission
 from cldiff.graph.node import Node
 from cldiff.graph.structure import creation_order
 from cldiff.runtime.buffers import Buffer, Pool

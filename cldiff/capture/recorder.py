@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cldiff.builder.ops import Op
-from cldiff.compiler import submission
+from cldiff.execution import submission
 from cldiff.graph.node import next_serial
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.backward import RELEASED

@@ -14,10 +14,10 @@ from cldiff.compiler.formula import FAULT_REPORT, Draft, Layout, NeedsWideIndice
 from cldiff.compiler.fusion import Group
 from cldiff.compiler.target import Target
 from cldiff.compiler.templates import serial
-from cldiff.compiler.templates.attention_cpu import attend_on_cpu
-from cldiff.compiler.templates.attention_gpu import attend_on_gpu
-from cldiff.compiler.templates.contraction_cpu import contract_on_cpu
-from cldiff.compiler.templates.contraction_gpu import contract_on_gpu
+from cldiff.compiler.templates.cpu.attention import attend_on_cpu
+from cldiff.compiler.templates.cpu.contraction import contract_on_cpu
+from cldiff.compiler.templates.gpu.attention import attend_on_gpu
+from cldiff.compiler.templates.gpu.contraction import contract_on_gpu
 from cldiff.compiler.templates.sweep import sweep
 from cldiff.graph.attention import attention_flops
 from cldiff.graph.node import Node

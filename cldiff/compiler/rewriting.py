@@ -7,11 +7,16 @@ from typing import Any
 
 from cldiff.builder.ops import ELEMENTWISE, Op
 from cldiff.compiler import tuning
-from cldiff.compiler.cpu_blocking import CONFLICTING_STRIDE, LANES, cpu_fuses_attention, cpu_parts
 from cldiff.compiler.extents import classify_axes
-from cldiff.compiler.gpu_tiling import gpu_fuses_attention, gpu_tiling
 from cldiff.compiler.inlining import TRANSPARENT
 from cldiff.compiler.target import Target
+from cldiff.compiler.templates.cpu.blocking import (
+    CONFLICTING_STRIDE,
+    LANES,
+    cpu_fuses_attention,
+    cpu_parts,
+)
+from cldiff.compiler.templates.gpu.tiling import gpu_fuses_attention, gpu_tiling
 from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph.attention import AttentionSizes
 from cldiff.graph.node import Node, Reduction, identity_of

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from cldiff.distributions.distribution import Distribution, as_parameters
-from cldiff.ops.random import rand, randn
+from cldiff.ops.making.random import rand, randn
 from cldiff.ops.tensor import Tensor
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2

@@ -9,10 +9,10 @@ from functools import cached_property
 from cldiff.autograd.modes import enable_grad
 from cldiff.distributions.distribution import Distribution, as_parameters
 from cldiff.ops.limits import finfo
-from cldiff.ops.multinomial import multinomial
-from cldiff.ops.random import bernoulli
+from cldiff.ops.making.multinomial import multinomial
+from cldiff.ops.making.random import bernoulli
+from cldiff.ops.shaping.views import broadcast_shapes
 from cldiff.ops.tensor import Tensor
-from cldiff.ops.views import broadcast_shapes
 
 
 def _given(name: str, probs: Tensor | float | None, logits: Tensor | float | None) -> Tensor:

@@ -7,9 +7,9 @@ from typing import Any
 
 from cldiff.autograd.modes import no_grad
 from cldiff.ops.arguments import get_default_dtype
-from cldiff.ops.creation import full
+from cldiff.ops.making.creation import full
+from cldiff.ops.shaping.views import broadcast_tensors
 from cldiff.ops.tensor import Tensor
-from cldiff.ops.views import broadcast_tensors
 from cldiff.tensors.size import Size
 
 

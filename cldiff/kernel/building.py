@@ -20,7 +20,7 @@ from cldiff.kernel.terms import (
     require_terms,
 )
 from cldiff.kernel.windows import stages
-from cldiff.ops.affine import checked_shape, read_affine
+from cldiff.ops.shaping.affine import checked_shape, read_affine
 from cldiff.ops.tensor import Tensor
 from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives

@@ -14,7 +14,7 @@ from cldiff.builder.ops import Op
 from cldiff.builder.terms import Term, Type, post_order
 from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph.views import AffineRow
-from cldiff.ops.affine import Matrix, Rows, checked_shape, exact_rows
+from cldiff.ops.shaping.affine import Matrix, Rows, checked_shape, exact_rows
 
 
 class Parameter(NamedTuple):

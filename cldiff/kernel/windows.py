@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cldiff.dtypes import Shape
 from cldiff.graph.views import AffineRow
 from cldiff.kernel.terms import Window
-from cldiff.ops.affine import Rows, reach
+from cldiff.ops.shaping.affine import Rows, reach
 
 
 class Stage(NamedTuple):

@@ -7,7 +7,7 @@ from statistics import NormalDist
 from typing import Any
 
 from cldiff.autograd.modes import no_grad
-from cldiff.ops.creation import eye
+from cldiff.ops.making.creation import eye
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.core import unwrap
 from cldiff.tensors.storage import compute

@@ -7,7 +7,7 @@ from typing import Any
 
 from cldiff.dtypes import DType
 from cldiff.ops.arguments import require_tensor
-from cldiff.ops.creation import empty
+from cldiff.ops.making.creation import empty
 from cldiff.ops.tensor import Tensor
 
 

@@ -1,3 +1,3 @@
-"""PyTorch's operations, one family a file. Each is written once, as function and as method."""
+"""PyTorch's operations, one family a folder. Each is written once, as function and as method."""
 
 from cldiff.ops import tensor as tensor  # Defining the class is what lets operations return one.

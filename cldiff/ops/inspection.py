@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 import numpy as np
 
 from cldiff.graph.host import Array
-from cldiff.ops import views
 from cldiff.ops.arguments import get_default_dtype, normalize_dim, require_tensor
 from cldiff.ops.options import hosted
+from cldiff.ops.shaping import views
 from cldiff.runtime.devices import Device, get_default_device
 from cldiff.tape.value import mode
 from cldiff.tensors.context import context

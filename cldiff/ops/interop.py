@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
-from cldiff.compiler import submission
+from cldiff.execution import submission
 from cldiff.ops.arguments import require_tensor
 from cldiff.runtime import exchange
 from cldiff.runtime.buffers import Buffer

@@ -15,13 +15,13 @@ from cldiff.ops.tensor import Tensor
 from cldiff.optim.optimizer import Group, Optimizer, Parameters
 from cldiff.runtime.buffers import OUT_OF_MEMORY
 from cldiff.runtime.exclusion import Uninterrupted
-from cldiff.tape import tracing
 from cldiff.tape.primitives import barrier
 from cldiff.tape.value import Value, recording
 from cldiff.tensors import storage
 from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap, wrap, write
 from cldiff.tensors.live import advance, guard, live_values
+from cldiff.transforms import tracing
 
 # Settings that only choose among PyTorch's implementations.
 _HINTS = ("foreach", "fused", "capturable")

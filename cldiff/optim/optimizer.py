@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from cldiff.autograd.modes import no_grad
-from cldiff.ops.conversion import beside
+from cldiff.ops.making.conversion import beside
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap, wrap

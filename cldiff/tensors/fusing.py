@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, cast
 
-from cldiff.tape import tracing
 from cldiff.tape.value import Value
 from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap, wrap
+from cldiff.transforms import tracing
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from cldiff import errors
 from cldiff.builder.ops import Op
-from cldiff.compiler import submission
+from cldiff.execution import submission
 from cldiff.graph.host import Array, host_array
 from cldiff.graph.node import Node
 from cldiff.graph.structure import walk

@@ -27,14 +27,14 @@ from cldiff.nn.functional.losses import (
 from cldiff.nn.functional.normalization import batch_norm, group_norm, instance_norm, rms_norm
 from cldiff.nn.functional.patches import fold, unfold
 from cldiff.nn.functional.pixels import pixel_shuffle, pixel_unshuffle
-from cldiff.ops.attention import scaled_dot_product_attention
-from cldiff.ops.convolution import (
+from cldiff.ops.neural.attention import scaled_dot_product_attention
+from cldiff.ops.neural.convolution import (
     conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d,
 )
-from cldiff.ops.gathering import one_hot
-from cldiff.ops.network import layer_norm, linear, relu
-from cldiff.ops.padding import pad
-from cldiff.ops.pooling import (
+from cldiff.ops.indexing.gathering import one_hot
+from cldiff.ops.neural.network import layer_norm, linear, relu
+from cldiff.ops.shaping.padding import pad
+from cldiff.ops.neural.pooling import (
     avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d,
 )
 

@@ -8,10 +8,10 @@ import warnings
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.nn.functional.formulas import formula, log_logistic, setting
-from cldiff.ops import network
 from cldiff.ops.arguments import as_value, assign, normalize_dim, require_tensor
+from cldiff.ops.elementwise.unary import logistic
+from cldiff.ops.neural import network
 from cldiff.ops.tensor import Tensor
-from cldiff.ops.unary import logistic
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, select
 from cldiff.tensors.core import unwrap, wrap

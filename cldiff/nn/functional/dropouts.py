@@ -6,7 +6,7 @@ from cldiff.dtypes import Shape, float32
 from cldiff.nn.functional.activations import delivered
 from cldiff.nn.functional.formulas import require_floating
 from cldiff.ops.arguments import as_value, require_tensor
-from cldiff.ops.random import uniform
+from cldiff.ops.making.random import uniform
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import select
 from cldiff.tensors.core import unwrap, wrap

@@ -8,8 +8,8 @@ from typing import Any
 
 from cldiff.builder.ops import Op
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.elementwise.unary import logistic
 from cldiff.ops.tensor import Tensor
-from cldiff.ops.unary import logistic
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, scalar, with_rule
 from cldiff.tensors.core import unwrap, wrap

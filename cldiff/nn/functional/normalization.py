@@ -9,9 +9,9 @@ import numpy as np
 
 from cldiff.dtypes import Shape
 from cldiff.nn.functional.formulas import formula, setting
-from cldiff.ops.network import inverse_root, standardize
-from cldiff.ops.reductions import Axes
-from cldiff.ops.statistics import moments
+from cldiff.ops.neural.network import inverse_root, standardize
+from cldiff.ops.reducing.reductions import Axes
+from cldiff.ops.reducing.statistics import moments
 from cldiff.ops.tensor import Tensor
 from cldiff.tape import primitives
 from cldiff.tape.primitives import mean

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from cldiff.dtypes import Shape
-from cldiff.ops import windows
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.neural import windows
+from cldiff.ops.neural.windows import Sliding, Slidings, per_axis
 from cldiff.ops.options import Sizes
 from cldiff.ops.tensor import Tensor
-from cldiff.ops.windows import Sliding, Slidings, per_axis
 from cldiff.tape.primitives import permute, reshape
 from cldiff.tensors.core import unwrap, wrap
 

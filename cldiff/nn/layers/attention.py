@@ -12,7 +12,7 @@ from cldiff.nn import init
 from cldiff.nn.layers.linear import Linear
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import blank
-from cldiff.ops.joining import cat
+from cldiff.ops.shaping.joining import cat
 from cldiff.ops.tensor import Tensor
 
 

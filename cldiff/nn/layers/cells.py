@@ -11,8 +11,8 @@ from cldiff.nn.functional.formulas import formula
 from cldiff.nn.layers.linear import reset_uniformly
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import blank
+from cldiff.ops.elementwise.unary import logistic
 from cldiff.ops.tensor import Tensor
-from cldiff.ops.unary import logistic
 from cldiff.tape.primitives import take_slice
 from cldiff.tape.value import Value
 

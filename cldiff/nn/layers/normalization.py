@@ -12,7 +12,7 @@ from cldiff.nn import init
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import blank
 from cldiff.ops.arguments import integers
-from cldiff.ops.creation import ones, zeros
+from cldiff.ops.making.creation import ones, zeros
 from cldiff.ops.tensor import Tensor
 
 

@@ -12,7 +12,7 @@ from cldiff.nn.layers.linear import reset_uniformly
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import blank
 from cldiff.nn.utils.rnn import PackedSequence
-from cldiff.ops.joining import cat, stack
+from cldiff.ops.shaping.joining import cat, stack
 from cldiff.ops.tensor import Tensor
 
 

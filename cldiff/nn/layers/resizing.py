@@ -8,8 +8,8 @@ from typing import ClassVar
 from cldiff.nn import functional as F
 from cldiff.nn.layers.function_layer import FunctionLayer
 from cldiff.nn.module import Module
-from cldiff.ops import views
 from cldiff.ops.options import Sizes
+from cldiff.ops.shaping import views
 from cldiff.ops.tensor import Tensor
 
 

@@ -16,7 +16,7 @@ from cldiff.nn.layers.dropouts import Dropout
 from cldiff.nn.layers.linear import Linear
 from cldiff.nn.layers.normalization import LayerNorm
 from cldiff.nn.module import Module
-from cldiff.ops.creation import full
+from cldiff.ops.making.creation import full
 from cldiff.ops.tensor import Tensor
 
 Activation = str | Callable[[Tensor], Tensor]

@@ -11,8 +11,8 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import promote_types
 from cldiff.nn.functional.formulas import formula, total
 from cldiff.ops.arguments import as_list, require_tensor
-from cldiff.ops.creation import zeros
-from cldiff.ops.joining import cat, stack
+from cldiff.ops.making.creation import zeros
+from cldiff.ops.shaping.joining import cat, stack
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import Value
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from cldiff import dtypes
 from cldiff.graph.host import Array
-from cldiff.ops.construction import tensor
-from cldiff.ops.joining import cat, stack
+from cldiff.ops.making.construction import tensor
+from cldiff.ops.shaping.joining import cat, stack
 from cldiff.ops.tensor import Tensor
 
 __all__ = [

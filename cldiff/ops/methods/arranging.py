@@ -1,7 +1,9 @@
 """The methods of Tensor that move or select elements."""
 
-from cldiff.ops import diagonals, gathering, indexing, rearranging, scattering, splitting, views
 from cldiff.ops.arguments import in_place
+from cldiff.ops.indexing import brackets as indexing
+from cldiff.ops.indexing import gathering, scattering
+from cldiff.ops.shaping import diagonals, rearranging, splitting, views
 from cldiff.tensors.core import TensorCore
 
 

@@ -1,17 +1,10 @@
 """The methods of Tensor that combine elements along dimensions."""
 
-from cldiff.ops import (
-    counting,
-    extremes,
-    matrix,
-    network,
-    products,
-    reductions,
-    scans,
-    sorting,
-    statistics,
-)
 from cldiff.ops.arguments import in_place
+from cldiff.ops.neural import network
+from cldiff.ops.products import matrix
+from cldiff.ops.products import ranked as products
+from cldiff.ops.reducing import counting, extremes, reductions, scans, sorting, statistics
 from cldiff.tensors.core import TensorCore
 
 

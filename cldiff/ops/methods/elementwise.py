@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
-from cldiff.ops import arithmetic, choosing, comparison, network, unary
 from cldiff.ops.arguments import Operand, in_place
+from cldiff.ops.elementwise import arithmetic, choosing, comparison, unary
+from cldiff.ops.neural import network
 from cldiff.tensors.core import TensorCore
 
 if TYPE_CHECKING:

@@ -1,7 +1,8 @@
 """The methods of Tensor that make, convert or fill one."""
 
 from cldiff import dtypes
-from cldiff.ops import construction, conversion, creation, multinomial, options, random
+from cldiff.ops import options
+from cldiff.ops.making import construction, conversion, creation, multinomial, random
 from cldiff.tensors.core import TensorCore
 
 

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cldiff.ops import arithmetic, comparison, construction, matrix, unary
 from cldiff.ops.arguments import NUMBERS, in_place
+from cldiff.ops.elementwise import arithmetic, comparison, unary
+from cldiff.ops.making import construction
+from cldiff.ops.products import matrix
 from cldiff.tensors.core import TensorCore
 
 if TYPE_CHECKING:

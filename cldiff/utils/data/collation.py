@@ -9,9 +9,9 @@ import numpy as np
 
 from cldiff import dtypes
 from cldiff.graph.host import Array, host_array
-from cldiff.ops.construction import tensor
-from cldiff.ops.joining import stack
+from cldiff.ops.making.construction import tensor
 from cldiff.ops.options import hosted
+from cldiff.ops.shaping.joining import stack
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import Value
 from cldiff.tensors.core import unwrap, wrap

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from cldiff.ops.generators import Generator, host_generator
+from cldiff.ops.making.generators import Generator, host_generator
 from cldiff.ops.tensor import Tensor
 
 Sample = TypeVar("Sample", covariant=True)

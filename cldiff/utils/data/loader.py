@@ -7,7 +7,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from cldiff.ops.generators import Generator
+from cldiff.ops.making.generators import Generator
 from cldiff.utils.data.collation import batch_reader, default_collate, default_convert
 from cldiff.utils.data.datasets import IterableDataset, Sample
 from cldiff.utils.data.samplers import BatchSampler, RandomSampler, SequentialSampler

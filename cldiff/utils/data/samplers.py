@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from cldiff.ops.generators import Generator, host_generator
+from cldiff.ops.making.generators import Generator, host_generator
 
 Key = TypeVar("Key", covariant=True)
 

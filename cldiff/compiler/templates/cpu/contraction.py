@@ -1,0 +1,167 @@
+"""The contraction on a processor: blocks in cache, and a tile of sums in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from cldiff.builder.terms import Term, fma, literal
+from cldiff.compiler.formula import Draft
+from cldiff.compiler.point import Lanes, Point
+from cldiff.compiler.templates.contraction import Product
+from cldiff.compiler.templates.cpu import left as cpu_left
+from cldiff.compiler.templates.cpu import packing as cpu_packing
+from cldiff.compiler.templates.cpu.blocking import LANES, Reach, cpu_blocking
+from cldiff.compiler.templates.cpu.left import Elements
+from cldiff.compiler.templates.cpu.packing import Block, Range
+from cldiff.compiler.templates.iteration import Bound, Space
+from cldiff.dtypes import float32, int64
+from cldiff.graph.index import Variable
+
+_UNROLLING = 4
+_X86_FEATURES = {32: "__AVX__", 64: "__AVX512F__"}
+_PIN = """#ifdef {feature}
+#define PIN(...) __asm__ volatile("" : __VA_ARGS__ :: "memory")
+#else
+#define PIN(...)
+#endif"""
+
+
+def contract_on_cpu(draft: Draft) -> int:
+    """Write a contraction in which each work item computes one block of the result."""
+    return _Contraction(draft).write()
+
+
+class _Contraction:
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        self.routine = routine = draft.routine
+        self.product = product = Product(draft)
+        reach = cpu_left.reach_of(product.left)
+        scatters = product.result.scatters
+        self.blocking = cpu_blocking(
+            draft.target, product.extents, product.dtype, product.parts, reach, scatters
+        )
+        memory = routine.local(product.dtype, draft.target.local_bytes // product.dtype.itemsize)
+        self.blocks, start = [], 0
+        for lines, pitch in self.blocking.shapes:
+            array = routine.offset(memory, routine.size(start))
+            self.blocks.append(Block(array, routine.size(pitch)))
+            start += lines * pitch
+
+    def write(self) -> int:
+        routine, product, blocking = self.routine, self.product, self.blocking
+        extents = product.extents
+        counts = [product.parts, extents.batch]
+        counts += [-(-extents.columns // blocking.columns), -(-extents.rows // blocking.rows)]
+        grid = Space(routine, [Variable(count) for count in counts])
+        bound = grid.coordinates(routine.group)
+        part, batch, column_block, row_block = (bound[variable] for variable in grid.loops)
+        rows = self._range(row_block, blocking.rows, extents.rows)
+        columns = self._range(column_block, blocking.columns, extents.columns)
+        depth = self._range(part, blocking.depth_per_part, extents.depth)
+        left_block, right_block, all_sums, staging = self.blocks
+        kind = cpu_left.LeftInPlace if blocking.reach is Reach.IN_PLACE else cpu_left.Left
+        left = kind(self.draft, product.left, batch, blocking, left_block)
+        right = cpu_packing.Right(self.draft, product.right, batch, blocking, right_block)
+        result = Space(routine, product.result.batch).coordinates(batch) | {product.part: part}
+        right.clear_past(columns)
+        with self._pieces(depth, blocking.depth) as slab:
+            right.pack(columns, slab, staging)
+            left.start_slab(slab)
+            with self._pieces(rows, blocking.strip) as strip:
+                left.start_strip(strip, slab)
+                # A depth of one slab needs only one strip of sums, which then stays in cache.
+                first_line = (strip.start - rows.start) * routine.size(int(blocking.keeps_sums))
+                array = routine.offset(all_sums.array, first_line * all_sums.pitch)
+                sums, continues = all_sums._replace(array=array), slab.start > depth.start
+                with routine.loop(0, strip.length, blocking.tile_rows, unroll=1) as top:
+                    elements, row = left.tile(top), strip.start + top
+                    with routine.loop(0, columns.length, blocking.tile_columns, unroll=1) as edge:
+                        left.fetch_early(rows, slab, row, edge)
+                        right.fetch_early(slab, row - rows.start, columns.start + edge)
+                        totals = self._multiply(elements, right.block, edge, slab.length)
+                        self._keep(totals, sums, sums.place(top, edge), continues)
+                with routine.when(slab.stop.equals(depth.stop)):
+                    self._finish(sums, result, strip, columns)
+        return grid.size
+
+    @contextmanager
+    def _pieces(self, whole: Range, length: int) -> Iterator[Range]:
+        size = self.routine.size(length)
+        with self.routine.loop(*whole, size, unroll=1) as start:
+            yield Range.up_to(self.routine, start, size, whole.stop)
+
+    def _range(self, number: Term, length: int, total: int) -> Range:
+        routine = self.routine
+        size = routine.size(length)
+        return Range.up_to(routine, routine.let(number * size), size, routine.size(total))
+
+    def _multiply(
+        self, elements: Elements, right: Block, edge: Term, depth: Term
+    ) -> dict[tuple[int, int], Term]:
+        """Return one tile of the operands' product, as a vector for each row and column."""
+        routine, dtype = self.routine, self.product.dtype
+        register_bytes = 4 * min(max(self.draft.target.native_lanes, 4), LANES)
+        lanes = register_bytes // max(dtype.itemsize, 4)
+        rows, vectors = range(self.blocking.tile_rows), range(0, self.blocking.tile_columns, lanes)
+        zero = literal(0, dtype).spread(lanes)
+        totals = {(row, column): routine.variable(zero) for row in rows for column in vectors}
+        starts = {x: right.place(0, edge + x) for x in vectors[:: LANES // lanes]}
+        panels = {x: routine.offset(right.array, starts[x & -LANES] + x % LANES) for x in vectors}
+        pitch = right.pitch.cast(int64)
+        # Unrolled by hand and with no loop for a remainder, or clang copies the sums about.
+        unrolling = 1 if self.product.extents.depth % _UNROLLING else _UNROLLING
+        with routine.loop(0, depth, unrolling, unroll=1) as first:
+            # In 64 bits, addresses are plain increments.
+            for step in (first.cast(int64) + offset for offset in range(unrolling)):
+                factors = {x: routine.let(panels[x].load(step * pitch, lanes)) for x in vectors}
+                for row, element in enumerate(elements(step)):
+                    for column in vectors:
+                        total = totals[row, column]
+                        routine.assign(total, fma(element, factors[column], total))
+                    self._pin([totals[row, column] for column in vectors], register_bytes)
+        return totals
+
+    def _pin(self, totals: Sequence[Term], register_bytes: int) -> None:
+        """Keep clang from moving later loads before these sums, which would spill them."""
+        feature = _X86_FEATURES.get(register_bytes)
+        if feature and self.draft.target.inline_assembly and self.product.dtype is float32:
+            self.routine.preamble[_PIN.format(feature=feature)] = None
+            registers = ", ".join(f'"+v"({self.routine.text(total)})' for total in totals)
+            self.routine.emit(f"PIN({registers});")
+
+    def _keep(
+        self, totals: dict[tuple[int, int], Term], sums: Block, first: Term, continues: Term
+    ) -> None:
+        """Put a tile among the block's sums, added to those of the slabs before it."""
+        routine = self.routine
+        corner = routine.offset(sums.array, first)
+        with routine.when(continues):
+            for (row, column), total in totals.items():
+                at = sums.pitch * row + column
+                routine.store(corner, at, total + corner.load(at, total.lanes))
+        with routine.otherwise():
+            for (row, column), total in totals.items():
+                routine.store(corner, sums.pitch * row + column, total)
+
+    def _finish(self, sums: Block, batch: Bound, rows: Range, columns: Range) -> None:
+        """Compute the group's members from the sums, and store them."""
+        routine, result = self.routine, self.product.result
+        row_space, column_space = Space(routine, result.across), Space(routine, result.along)
+        aligned = cpu_packing.has_aligned_vectors(result.along)
+        walks = [(row_space, rows, 1), (column_space, columns, LANES)]
+        # Lanes that lie apart in memory are written for all the rows, while their lines are near.
+        order = -1 if self.blocking.scatters else 1
+        (outer, outer_range, outer_step), (inner, inner_range, inner_step) = walks[::order]
+        origin = inner.coordinates(inner_range.start)
+        with outer.walk(*outer_range, outer_step) as (outer_bound, first):
+            with inner.walk(*inner_range, inner_step, origin) as (inner_bound, second):
+                row, column = (first, second)[::order]
+                place = sums.place(row - rows.start, column - columns.start)
+                known = {result.term: sums.array.load(place, LANES)}
+                owned = None if aligned else columns.stop - column
+                lanes = Lanes(result.along[-1], LANES, aligned, owned)
+                point = Point(self.draft, batch | outer_bound | inner_bound, lanes, known)
+                for output in result.formula.outputs:
+                    point.write(output)

@@ -1,0 +1,160 @@
+"""Reading and writing with square brackets."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cldiff import dtypes
+from cldiff.dtypes import Shape
+from cldiff.graph.host import host_array
+from cldiff.ops.arguments import NUMBERS, require_tensor
+from cldiff.ops.indexing import positions
+from cldiff.ops.indexing.subscripts import Pick, parse
+from cldiff.ops.making.construction import value_of
+from cldiff.ops.making.conversion import beside, clone
+from cldiff.ops.options import distinct, filled, hosted
+from cldiff.tape import primitives
+from cldiff.tape.value import Value, broadcast_shapes, scalar, select
+from cldiff.tensors.aliasing import Reshape, read_through
+from cldiff.tensors.core import TensorCore, unwrap, wrap, write
+from cldiff.tensors.viewing import view
+
+if TYPE_CHECKING:
+    from cldiff.ops.tensor import Tensor
+
+
+class _Selection:
+    """A value with its picked axes merged into one, and the positions picked along that."""
+
+    def __init__(self, x: Value, picks: Sequence[Pick]) -> None:
+        picked = [axis for pick in picks for axis in pick.axes]
+        others = [axis for axis in range(len(x.shape)) if axis not in picked]
+        # Adjacent indices keep their place among the other axes; separated ones go first.
+        places = {
+            sum(axis < pick.axes[0] for axis in others) for pick in picks if pick.chooser.shape
+        }
+        self.axis = places.pop() if len(places) == 1 else 0
+        before, after = others[: self.axis], others[self.axis :]
+        self._order = (*before, *picked, *after)
+        self._arranged = _permuted(x, self._order)
+        leading, trailing = ([x.shape[axis] for axis in axes] for axes in (before, after))
+        count = math.prod(x.shape[axis] for axis in picked)
+        self.merged = primitives.reshape(self._arranged, (*leading, count, *trailing))
+        index = _combined(picks, x.shape, primitives.index_dtype(count))
+        self.index = positions.along(index, self.axis, self.merged.shape)
+        self.shape = (*leading, *index.shape, *trailing)
+
+    def read(self) -> Value:
+        return primitives.reshape(primitives.gather(self.merged, self.axis, self.index), self.shape)
+
+    def written(self, source: Value, *, add: bool) -> Value:
+        source = primitives.reshape(_broadcast(source, self.shape), self.index.shape)
+        result = primitives.scatter(self.merged, self.axis, self.index, source, add=add)
+        back = tuple(map(self._order.index, range(len(self._order))))
+        return _permuted(primitives.reshape(result, self._arranged.shape), back)
+
+
+def _permuted(x: Value, order: tuple[int, ...]) -> Value:
+    return x if list(order) == sorted(order) else primitives.permute(x, order)
+
+
+def _combined(picks: Sequence[Pick], shape: Shape, dtype: dtypes.DType) -> Value:
+    """Return the row-major position within the picked axes, or -1 where any index is bad."""
+    indices = [_of_mask(x) if x.dtype is dtypes.bool_ else x for _, x in picks]
+    try:
+        common = broadcast_shapes("index", *(index.shape for index in indices))
+    except RuntimeError as error:
+        raise IndexError(f"shape mismatch in {error}") from None
+    total = None
+    for pick, index in zip(picks, indices, strict=True):
+        size = math.prod(shape[axis] for axis in pick.axes)
+        if 0 in common:
+            return scalar(0, dtype, common)
+        if pick.chooser.dtype is not dtypes.bool_:
+            index = positions.checked("index", index, size, from_end=True)
+        index = index.cast(dtype)
+        if total is not None:
+            index = select((total < 0) | (index < 0), -1, total * scalar(size, dtype) + index)
+        total = index
+    assert total is not None
+    return total
+
+
+def _of_mask(mask: Value) -> Value:
+    known = host_array(mask)
+    if known is None:
+        return positions.true_positions(mask)
+    return hosted(np.flatnonzero(known).astype(primitives.index_dtype(mask.size).numpy))
+
+
+def _broadcast(source: Value, shape: Shape) -> Value:
+    """Broadcast what is assigned, which may have extra leading dimensions of size 1."""
+    extra = max(len(source.shape) - len(shape), 0)
+    kept = source.shape[extra:]
+    pairs = zip(reversed(kept), reversed(shape), strict=False)
+    if math.prod(source.shape[:extra]) != 1 or any(size not in (1, goal) for size, goal in pairs):
+        raise RuntimeError(
+            f"index: shape mismatch: a value of shape {source.shape} cannot be broadcast to the "
+            f"indexed shape {shape}"
+        )
+    return primitives.expand(primitives.reshape(source, kept), shape)
+
+
+def get_item(input: Tensor, key: Any) -> Tensor:
+    """Serve `tensor[key]`: a view, unless the key has index tensors or masks."""
+    steps, picks = parse(input, key)
+    if not picks:
+        return view(input, *(steps or [Reshape(input._shape)]))
+    return wrap(_Selection(read_through(unwrap(input), steps), picks).read())
+
+
+def set_item(input: Tensor, key: Any, value: Any) -> None:
+    """Serve `tensor[key] = value`. Of repeated indices, the last wins."""
+    _put(input, key, value, add=False)
+
+
+def _put(input: Tensor, key: Any, value: Any, *, add: bool) -> None:
+    steps, picks = parse(input, key)
+    if isinstance(value, TensorCore):
+        source = beside(unwrap(value), input).cast(input.dtype)
+    elif isinstance(value, NUMBERS):
+        source = filled("index", value, input.dtype)
+    else:
+        source = value_of(value, input.dtype)
+    target = view(input, *steps) if steps else input
+    if not picks:
+        source = _broadcast(source, target._shape)
+        write(target, unwrap(target) + source if add else distinct(source))
+        return
+    old, (axes, mask) = unwrap(target), picks[0]
+    trailing = old.shape[axes.stop :]
+    is_uniform = source.size == 1 or len(source.shape) <= len(trailing)
+    if len(picks) == 1 and mask.dtype is dtypes.bool_ and is_uniform:
+        # Every picked place gets the same, so there is no need to count them.
+        mask = primitives.reshape(mask, mask.shape + (1,) * len(trailing))
+        source = _broadcast(source, trailing)
+        write(target, select(mask, old + source if add else source, old))
+    else:
+        write(target, distinct(_Selection(old, picks).written(source, add=add)))
+
+
+def index_put_(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """Do `input[indices] = values`; with `accumulate`, add, once for each repeat of an index."""
+    require_tensor("index_put", values, *indices)
+    if values.dtype is not input.dtype:
+        raise RuntimeError(f"index_put: the values are {values.dtype}, not {input.dtype}")
+    _put(input, tuple(indices), values, add=accumulate)
+    return input
+
+
+def index_put(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """Return a copy with `values` written, or with `accumulate` added, at `indices`."""
+    return index_put_(clone(input), indices, values, accumulate)

@@ -1,0 +1,1 @@
+"""New tensors: from data, from a rule, or at random."""

@@ -1,0 +1,205 @@
+"""Tensors from data: numbers, nested lists, NumPy arrays and other tensors."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cldiff import dtypes
+from cldiff.dtypes import DType
+from cldiff.graph.host import Array
+from cldiff.ops.arguments import as_value, get_default_dtype
+from cldiff.ops.making import conversion
+from cldiff.ops.options import (
+    DeviceLike,
+    Options,
+    checked_shape,
+    chosen_dtype,
+    hosted,
+    inherited,
+    new_tensor,
+)
+from cldiff.tape import primitives
+from cldiff.tape.value import Value, constant, recording
+from cldiff.tensors.context import context
+from cldiff.tensors.core import TensorCore, attach, unwrap
+from cldiff.tensors.live import Live, current
+from cldiff.tensors.size import Size
+from cldiff.tensors.storage import read, submit
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from cldiff.ops.tensor import Tensor
+
+_NESTING = (list, tuple, range)
+_PYTHON_NUMBERS = {bool, int, float}
+
+
+def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
+    """Return a copy of a number, nested lists, a NumPy array or a tensor, with no history."""
+    dtype = options.get("dtype")
+    if isinstance(data, TensorCore):
+        options = inherited(data, options)
+        copy = conversion.to(data.detach(), options["device"], options["dtype"])  # type: ignore[attr-defined]
+        return new_tensor("tensor", unwrap(copy).alias(), options)
+    dtype = None if dtype is None else chosen_dtype("tensor", dtype, dtypes.float32)
+    return new_tensor("tensor", value_of(data, dtype), options)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) -> Tensor:
+    """Return a tensor itself, converted if need be, and a copy of any other data."""
+    if isinstance(data, TensorCore):
+        return conversion.to(data, device, dtype)  # type: ignore[arg-type]
+    return tensor(data, dtype=dtype, device=device)
+
+
+def from_numpy(ndarray: Array) -> Tensor:
+    """Return a copy of a NumPy array."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy: expected np.ndarray, not {type(ndarray).__name__}")
+    return tensor(ndarray)
+
+
+def new_tensor_like(input: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
+    """Return a copy of `data`, by default with this tensor's dtype and device."""
+    return tensor(data, **inherited(input, options))
+
+
+def value_of(data: Any, dtype: DType | None = None) -> Value:
+    """Return a copy of a number, nested lists or an array as a value."""
+    if isinstance(data, (*_NESTING, int, float, Live)):
+        found: set[DType] = set()
+        has_tensors = _survey(data, found, infer=dtype is None)
+        dtype = dtype or functools.reduce(dtypes.promote_types, found or [get_default_dtype()])
+        if has_tensors and context.capture is not None:
+            with recording(False):
+                return _assembled(data, dtype).alias()
+        if has_tensors:
+            submit()
+            data = _with_tensors_read(data)
+    else:
+        if not hasattr(data, "__array__") and not isinstance(data, (bytearray, memoryview)):
+            data = _as_list(data)
+            return value_of(data, dtype)
+        data = np.asarray(data)
+        if dtype is None or data.dtype.kind not in "biuf":
+            dtype = dtypes.from_numpy_dtype(data.dtype)
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return hosted(np.array(data, dtype.numpy, order="C"))
+    except OverflowError as error:
+        raise RuntimeError(f"tensor: a value would overflow {dtype.name}: {error}") from None
+    except ValueError as error:
+        raise ValueError(f"tensor: the data is not a regular array of numbers: {error}") from None
+
+
+def _as_list(data: Any) -> list[Any]:
+    if isinstance(data, (str, bytes, dict)) or not hasattr(data, "__getitem__"):
+        raise TypeError(f"tensor: could not infer the dtype of {type(data).__name__}")
+    return list(data)
+
+
+def _survey(data: Any, found: set[DType], *, infer: bool) -> bool:
+    """Collect the dtypes in nested lists; return whether they hold tensors or live numbers."""
+    if isinstance(data, _NESTING):
+        kinds = set(map(type, data))
+        items = [kind() for kind in kinds] if kinds <= _PYTHON_NUMBERS else data
+        return sum(_survey(item, found, infer=infer) for item in items) > 0
+    if isinstance(data, TensorCore):
+        found.add(data.dtype)
+    elif isinstance(data, (np.ndarray, np.generic)):
+        if infer or data.dtype.kind not in "biuf":
+            found.add(dtypes.from_numpy_dtype(data.dtype))
+    elif isinstance(number := current(data), float):
+        found.add(get_default_dtype())
+    elif isinstance(number, int):
+        found.add(dtypes.bool_ if isinstance(number, bool) else dtypes.int64)
+    else:
+        return _survey(_as_list(data), found, infer=infer)
+    return isinstance(data, (TensorCore, Live))
+
+
+def _with_tensors_read(data: Any) -> Any:
+    if isinstance(data, _NESTING):
+        return [_with_tensors_read(item) for item in data]
+    if isinstance(data, TensorCore):
+        if (value := unwrap(data)).size != 1:
+            raise ValueError(
+                f"tensor: a list may hold only one-element tensors, not shape {value.shape}; "
+                "use stack()"
+            )
+        return read(value).item()
+    return current(data)
+
+
+def _assembled(data: Any, dtype: DType) -> Value:
+    """Join numbers that change between a capture's replays, without reading them."""
+    if not isinstance(data, _NESTING):
+        return primitives.reshape(as_value(data, dtype), ())
+    items = [_assembled(item, dtype) for item in data]
+    return primitives.concatenate([primitives.reshape(x, (1, *x.shape)) for x in items], 0)
+
+
+def _from_sizes_or_data(arguments: tuple[Any, ...], dtype: DType, device: DeviceLike) -> Value:
+    first = arguments[0] if arguments else 0
+    if len(arguments) > 1 or isinstance(first, (int, np.integer, Size)):
+        shape = checked_shape("Tensor", arguments or (0,))
+        return unwrap(new_tensor("Tensor", constant(0, dtype, shape), {"device": device}))
+    if isinstance(first, float):
+        raise TypeError("Tensor: the data must be a sequence, not a float; use tensor()")
+    return unwrap(tensor(first, dtype=dtype, device=device))
+
+
+def initialize(self: Tensor, *arguments: Any, device: DeviceLike = None) -> None:
+    """Make a tensor of the default dtype from data, or of zeros from sizes."""
+    if len(arguments) == 1 and isinstance(arguments[0], TensorCore):
+        attach(self, unwrap(conversion.to(arguments[0], device, copy=True)))  # type: ignore[arg-type]
+    else:
+        attach(self, _from_sizes_or_data(arguments, get_default_dtype(), device))
+
+
+def new(input: Tensor, *arguments: Any) -> Tensor:
+    """Make a tensor with this one's dtype and device from data, or of zeros from sizes."""
+    value = _from_sizes_or_data(arguments, input.dtype, input._storage.value.device)
+    return new_tensor("new", value, {})
+
+
+class TensorType:
+    """A constructor such as `FloatTensor`, which also serves `isinstance` and `Tensor.type`."""
+
+    def __init__(self, name: str, dtype: DType) -> None:
+        self.name, self.dtype = f"cldiff.{name}", dtype
+
+    def __call__(self, *arguments: Any, device: DeviceLike = None) -> Tensor:
+        """Make a tensor from data, or of zeros from sizes."""
+        return new_tensor(self.name, _from_sizes_or_data(arguments, self.dtype, device), {})
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, TensorCore) and instance.dtype is self.dtype
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+BoolTensor = TensorType("BoolTensor", dtypes.bool_)
+ByteTensor = TensorType("ByteTensor", dtypes.uint8)
+IntTensor = TensorType("IntTensor", dtypes.int32)
+LongTensor = TensorType("LongTensor", dtypes.int64)
+FloatTensor = TensorType("FloatTensor", dtypes.float32)
+DoubleTensor = TensorType("DoubleTensor", dtypes.float64)
+_TYPES = (BoolTensor, ByteTensor, IntTensor, LongTensor, FloatTensor, DoubleTensor)
+
+
+def type_(
+    input: Tensor, dtype: DType | TensorType | str | None = None, non_blocking: bool = False
+) -> Any:
+    """Convert to a dtype or a tensor type; with no argument, return the type's name."""
+    for known in _TYPES:
+        if dtype is None and known.dtype is input.dtype:
+            return known.name
+        if dtype in (known, known.name, known.name.replace("cldiff", "torch")):
+            return conversion.to(input, known.dtype)
+    return conversion.to(input, chosen_dtype("type", dtype, input.dtype))

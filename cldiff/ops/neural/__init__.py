@@ -1,0 +1,1 @@
+"""The operations that networks spend their time in."""

@@ -1,0 +1,263 @@
+"""Convolution and its two gradients: three contractions, each the others' derivative."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cldiff.dtypes import Shape
+from cldiff.ops.arguments import require_tensor
+from cldiff.ops.neural.windows import Sliding, Slidings, affine_row, hashable, per_axis, windows
+from cldiff.ops.options import Sizes
+from cldiff.ops.products.matrix import require_same_dtype
+from cldiff.tape import primitives as p
+from cldiff.tape.value import Value, with_rule
+from cldiff.tensors.core import unwrap, wrap
+from cldiff.transforms.tracing import untaped
+
+if TYPE_CHECKING:
+    from cldiff.ops.tensor import Tensor
+
+
+class _Geometry(NamedTuple):
+    """A convolution from images of spatial shape `image`, with channels counted per group."""
+
+    batch: int
+    groups: int
+    outputs: int
+    inputs: int
+    image: Shape
+    slidings: Slidings
+
+    @property
+    def counts(self) -> Shape:
+        return tuple(sliding.count for sliding in self.slidings)
+
+    @property
+    def kernel(self) -> Shape:
+        return tuple(sliding.size for sliding in self.slidings)
+
+    def windows_of(self, x: Value) -> Value:
+        """Return the operand (batch, groups, 1, inputs, *counts, *kernel)."""
+        grouped = p.reshape(x, (self.batch, self.groups, 1, self.inputs, *self.image))
+        return windows(grouped, self.slidings)
+
+    def filters_of(self, weight: Value) -> Value:
+        """Return the weight as (groups, outputs, inputs, *kernel)."""
+        shape = (self.groups, self.outputs, self.inputs, *self.kernel)
+        if self.groups == 1 or self.inputs > 1:
+            return p.reshape(weight, shape)
+        # Depthwise vectors run along the groups, so a copy has those innermost.
+        count = math.prod(shape[1:])
+        turned = p.permute(p.reshape(weight, (self.groups, count)), (1, 0))
+        stored = p.barrier(p.reshape(turned, (turned.size,)))
+        return p.reshape(p.permute(p.reshape(stored, turned.shape), (1, 0)), shape)
+
+
+@untaped
+def _convolve_untaped(x: Value, weight: Value, g: _Geometry) -> Value:
+    axes = len(g.image)
+    shape = (1, g.groups, g.outputs, g.inputs, *[1] * axes, *g.kernel)
+    filters = p.reshape(g.filters_of(weight), shape)
+    total = p.contract(g.windows_of(x), filters, [3, *range(4 + axes, 4 + 2 * axes)])
+    return p.reshape(total, (g.batch, g.groups * g.outputs, *g.counts))
+
+
+@untaped
+def _toward_weight_untaped(x: Value, y: Value, g: _Geometry) -> Value:
+    axes = len(g.image)
+    outputs = p.reshape(y, (g.batch, g.groups, g.outputs, 1, *g.counts, *[1] * axes))
+    total = p.contract(g.windows_of(x), outputs, [0, *range(4, 4 + axes)])
+    return p.reshape(total, (g.groups * g.outputs, g.inputs, *g.kernel))
+
+
+@untaped
+def _toward_input_untaped(y: Value, weight: Value, g: _Geometry) -> Value:
+    """Spread `y` back over the image.
+
+    With stride s, image position s*q + r meets only the taps s*j + r, of the window q - j. So each
+    phase r is a small stride-1 convolution, and no multiplication is spent on inserted zeros.
+    """
+    axes = len(g.image)
+    rank = 4 + 3 * axes
+    outputs = p.reshape(y, (g.batch, g.groups, g.outputs, *g.counts))
+    filters = g.filters_of(weight)
+    output_rows = [affine_row(rank, {axis: 1}) for axis in (0, 1, 2)]
+    filter_rows = [affine_row(rank, {axis: 1}) for axis in (1, 2, 3)]
+    output_shape, filter_shape = [*outputs.shape[:3], 1], [1, *filters.shape[:3]]
+    taps, lengths, skipped = [], [], []
+    for axis, (size, sliding) in enumerate(zip(g.image, g.slidings, strict=True)):
+        count, kernel, stride, padding, dilation = sliding
+        if stride > 1 and dilation > 1:
+            outputs = p.pad(outputs, 3 + axis, 0, (count - 1) * stride + 1, stride)
+            stride = 1
+        q, r, j = 4 + 2 * axis, 5 + 2 * axis, 4 + 2 * axes + axis
+        output_rows.append(affine_row(rank, {q: 1, j: -dilation}, padding // stride))
+        filter_rows.append(affine_row(rank, {j: stride, r: 1}))
+        steps = -(-(size + padding % stride) // stride)
+        output_shape += [steps, 1]
+        filter_shape += [1, stride]
+        taps.append(-(-kernel // stride))
+        lengths.append(steps * stride)
+        skipped.append(padding % stride)
+    total = p.contract(
+        p.affine(outputs, output_rows, (*output_shape, *taps)),
+        p.affine(filters, filter_rows, (*filter_shape, *taps)),
+        [2, *range(4 + 2 * axes, rank)],
+    )
+    result = p.reshape(total, (g.batch, g.groups * g.inputs, *lengths))
+    for axis, (start, size) in enumerate(zip(skipped, g.image, strict=True), 2):
+        result = p.take_slice(result, axis, start, size)
+    return result
+
+
+def _convolve(x: Value, weight: Value, g: _Geometry) -> Value:
+    return with_rule(_convolve_untaped(x, weight, g), _convolve_rule, x, weight, arg=g)
+
+
+def _toward_weight(x: Value, y: Value, g: _Geometry) -> Value:
+    return with_rule(_toward_weight_untaped(x, y, g), _toward_weight_rule, x, y, arg=g)
+
+
+def _toward_input(y: Value, weight: Value, g: _Geometry) -> Value:
+    return with_rule(_toward_input_untaped(y, weight, g), _toward_input_rule, y, weight, arg=g)
+
+
+_Pair = tuple[Value | None, Value | None]
+
+
+def _convolve_rule(grad: Value, result: Value, x: Value, weight: Value, g: _Geometry) -> _Pair:
+    toward_weight = _toward_weight(x, grad, g) if weight.record else None
+    return _toward_input(grad, weight, g) if x.record else None, toward_weight
+
+
+def _toward_weight_rule(grad: Value, result: Value, x: Value, y: Value, g: _Geometry) -> _Pair:
+    return _toward_input(y, grad, g), _convolve(x, grad, g)
+
+
+def _toward_input_rule(grad: Value, result: Value, y: Value, weight: Value, g: _Geometry) -> _Pair:
+    return _convolve(grad, weight, g), _toward_weight(grad, y, g)
+
+
+def _convolution(
+    axes: int, input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any
+) -> Tensor:
+    """Convolve. The settings are `_geometry`'s; with an output padding, the transpose is meant."""
+    transposed = settings[-1] is not None
+    name = f"conv_transpose{axes}d" if transposed else f"conv{axes}d"
+    require_tensor(name, input, weight)
+    x, w, biases = unwrap(input), unwrap(weight), [] if bias is None else [unwrap(bias)]
+    require_same_dtype(name, x, w, *biases)
+    geometry = _geometry(name, axes, x.shape, w.shape, *map(hashable, settings))
+    unbatched = len(x.shape) == axes + 1
+    x = p.reshape(x, (1, *x.shape)) if unbatched else x
+    result = _toward_input(x, w, geometry) if transposed else _convolve(x, w, geometry)
+    for added in biases:
+        if added.shape != result.shape[1:2]:
+            raise RuntimeError(f"{name}: the bias {added.shape} needs {result.shape[1]} elements")
+        result = result + p.reshape(added, (result.shape[1], *[1] * axes))
+    return wrap(p.reshape(result, result.shape[1:]) if unbatched else result)
+
+
+@functools.lru_cache(maxsize=1024)
+def _geometry(
+    name: str,
+    axes: int,
+    shape: Shape,
+    filters: Shape,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    groups: int,
+    output_padding: Sizes | None,
+) -> _Geometry:
+    if len(shape) not in (axes + 1, axes + 2) or len(filters) != axes + 2 or 0 in filters[2:]:
+        raise RuntimeError(
+            f"{name}: expected a {axes + 1}D or {axes + 2}D input and a {axes + 2}D weight, "
+            f"but got shapes {shape} and {filters}"
+        )
+    if groups < 1 or filters[0] % groups:
+        raise RuntimeError(f"{name}: groups={groups} must divide the weight's shape {filters}")
+    channels = filters[1] * groups if output_padding is None else filters[0]
+    if shape[-axes - 1] != channels:
+        raise RuntimeError(
+            f"{name}: with groups={groups} and a weight of shape {filters}, expected the input "
+            f"{shape} to have {channels} channels, but got {shape[-axes - 1]}"
+        )
+    strides = per_axis(name, "stride", stride, axes, 1)
+    dilations = per_axis(name, "dilation", dilation, axes, 1)
+    spans = [(size - 1) * gap + 1 for size, gap in zip(filters[2:], dilations, strict=True)]
+    added = _total_padding(name, padding, spans, strides)
+    image, counts = list(shape[-axes:]), list(shape[-axes:])
+    for axis in range(axes):
+        if output_padding is None:
+            counts[axis] = (image[axis] + added[axis] - spans[axis]) // strides[axis] + 1
+        else:
+            extra = per_axis(name, "output_padding", output_padding, axes, 0)[axis]
+            if extra >= max(strides[axis], dilations[axis]):
+                raise RuntimeError(f"{name}: output_padding must be below the stride or dilation")
+            image[axis] = (counts[axis] - 1) * strides[axis] + spans[axis] - added[axis] + extra
+    if min(counts + image) < 1:
+        raise RuntimeError(
+            f"{name}: a kernel of size {filters[2:]} leaves no output for an input of shape "
+            f"{shape} with this padding"
+        )
+    before = [total // 2 for total in added]
+    slidings = tuple(map(Sliding, counts, filters[2:], strides, before, dilations))
+    batch = math.prod(shape[: -axes - 1])
+    return _Geometry(batch, groups, filters[0] // groups, filters[1], tuple(image), slidings)
+
+
+def _total_padding(
+    name: str, padding: Sizes | str, spans: Sequence[int], strides: Shape
+) -> list[int]:
+    if padding == "same" and max(strides) == 1:
+        return [span - 1 for span in spans]
+    if isinstance(padding, str) and padding != "valid":
+        raise RuntimeError(
+            f"{name}: padding can be 'valid', or 'same' at stride 1, not {padding!r}"
+        )
+    each_side = per_axis(name, "padding", 0 if isinstance(padding, str) else padding, len(spans), 0)
+    return [2 * size for size in each_side]
+
+
+def _forward(axes: int) -> Callable[..., Tensor]:
+    def convolve(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        """Slide each filter of `weight` over the input, and sum the products."""
+        return _convolution(axes, input, weight, bias, stride, padding, dilation, groups, None)
+
+    convolve.__name__ = convolve.__qualname__ = f"conv{axes}d"
+    return convolve
+
+
+def _transposed(axes: int) -> Callable[..., Tensor]:
+    def spread(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+    ) -> Tensor:
+        """Add a scaled copy of each filter to the output: a convolution's gradient."""
+        settings = (stride, padding, dilation, groups, output_padding)
+        return _convolution(axes, input, weight, bias, *settings)
+
+    spread.__name__ = spread.__qualname__ = f"conv_transpose{axes}d"
+    return spread
+
+
+conv1d, conv2d, conv3d = map(_forward, (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed, (1, 2, 3))

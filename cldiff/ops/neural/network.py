@@ -1,0 +1,173 @@
+"""The layers that training spends its time in, with gradient rules that fuse well."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from cldiff import dtypes
+from cldiff.builder.ops import Op
+from cldiff.dtypes import DType
+from cldiff.ops.arguments import as_value, assign, normalize_dim, require_tensor, wrap_like
+from cldiff.ops.products.matrix import require_same_dtype
+from cldiff.ops.reducing.reductions import Axes
+from cldiff.ops.reducing.statistics import moments
+from cldiff.tape.primitives import contract, mean, reduce, reshape
+from cldiff.tape.value import Value, recording, select, with_rule
+from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.fusing import one_node
+
+if TYPE_CHECKING:
+    from cldiff.ops.tensor import Tensor
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `input @ weight.T + bias`."""
+    require_tensor("linear", input, weight)
+    return _linear(input, weight, bias)
+
+
+@one_node
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    x, w = unwrap(input), unwrap(weight)
+    if not x.shape or len(w.shape) not in (1, 2) or x.shape[-1] != w.shape[-1]:
+        raise RuntimeError(
+            f"linear: an input of shape {x.shape} and a weight of shape {w.shape} "
+            "cannot be multiplied"
+        )
+    biases = [] if bias is None else [unwrap(bias)]
+    require_same_dtype("linear", x, w, *biases)
+    rows = reshape(x, (math.prod(x.shape[:-1]), 1, x.shape[-1]))
+    product = contract(rows, reshape(w, (1, math.prod(w.shape[:-1]), w.shape[-1])), [2])
+    result = reshape(product, x.shape[:-1] + w.shape[:-1])
+    return wrap(result + biases[0] if biases else result)
+
+
+class SelectedGradient(Value):
+    """A gradient that is zero except where `source` has its largest elements.
+
+    `where_positive` makes the same gradient for the positive maxima alone. That is all a ReLU
+    would let through, and it needs only the maxima, not the much larger `source`.
+    """
+
+    __slots__ = ("source", "where_positive")
+    source: Value
+    where_positive: Callable[[], Value]
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """Return `max(input, 0)`; with `inplace`, written into `input`."""
+    require_tensor("relu", input)
+    x = unwrap(input)
+    if x.dtype is dtypes.bool_:
+        raise RuntimeError("relu: boolean inputs are not supported")
+    result = with_rule(x.maximum(0), relu_gradient, x)
+    return assign("relu", input, result) if inplace else wrap_like(result, input)
+
+
+def relu_(input: Tensor) -> Tensor:
+    """The in-place form of `relu`."""
+    return relu(input, inplace=True)
+
+
+def relu_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
+    """The rule of `relu`."""
+    if isinstance(grad, SelectedGradient) and grad.source is result:
+        return (grad.where_positive(),)
+    return (select(result <= 0, 0, grad),)
+
+
+def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """Return the exponentials, scaled to sum to 1 along a dimension."""
+    return wrap(softmax_of(*_logits("softmax", input, dim, dtype)))
+
+
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """Return the logarithm of `softmax`, without forming it."""
+    x, axes = _logits("log_softmax", input, dim, dtype)
+    with recording(False):
+        shifted = x - reduce(Op.MAX, x, axes)
+        result = shifted - reduce(Op.ADD, shifted.apply(Op.EXP), axes).apply(Op.LOG)
+    return wrap(with_rule(result, _log_softmax_gradient, x, arg=axes))
+
+
+def softmax_of(x: Value, axes: tuple[int, ...], *, masked_rows: bool = False) -> Value:
+    """`softmax`, on a value. With `masked_rows`, a row that is all -inf gives zeros."""
+    with recording(False):
+        largest = reduce(Op.MAX, x, axes)
+        exponentials = (x - largest).apply(Op.EXP)
+        result = exponentials * (1 / reduce(Op.ADD, exponentials, axes))
+        if masked_rows:
+            result = select(largest.equals(-math.inf), 0, result)
+    return with_rule(result, _softmax_gradient, x, arg=axes)
+
+
+def _logits(
+    operation: str, input: Tensor, dim: int, dtype: DType | None
+) -> tuple[Value, tuple[int]]:
+    require_tensor(operation, input)
+    x = as_value(input, dtype or input.dtype)
+    if not x.dtype.is_floating_point:
+        raise RuntimeError(f"{operation} is not implemented for {x.dtype.name}")
+    return x, (normalize_dim(operation, dim, len(x.shape)),)
+
+
+def _softmax_gradient(grad: Value, result: Value, x: Value, axes: Sequence[int]) -> tuple[Value]:
+    return (result * (grad - reduce(Op.ADD, grad * result, axes)),)
+
+
+def _log_softmax_gradient(
+    grad: Value, result: Value, x: Value, axes: Sequence[int]
+) -> tuple[Value]:
+    return (grad - result.apply(Op.EXP) * reduce(Op.ADD, grad, axes),)
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise the last dimensions to mean 0 and variance 1, then scale and shift them."""
+    require_tensor("layer_norm", input)
+    shape = (normalized_shape,) if isinstance(normalized_shape, int) else tuple(normalized_shape)
+    return _layer_norm(input, weight, bias, shape=shape, eps=float(eps))
+
+
+@one_node
+def _layer_norm(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, *, shape: tuple[int, ...], eps: float
+) -> Tensor:
+    x, extras = unwrap(input), [unwrap(extra) for extra in (weight, bias) if extra is not None]
+    if not shape or x.shape[-len(shape) :] != shape or any(x.shape != shape for x in extras):
+        raise RuntimeError(
+            f"layer_norm: normalized_shape {shape} must be the end of the input's shape {x.shape}, "
+            "and the shape of the weight and the bias"
+        )
+    if not x.dtype.is_floating_point:
+        raise RuntimeError(f"layer_norm is not implemented for {x.dtype.name}")
+    require_same_dtype("layer_norm", x, *extras)
+    result = standardize(x, tuple(range(len(x.shape) - len(shape), len(x.shape))), eps)
+    result = result if weight is None else result * extras[0]
+    return wrap(result if bias is None else result + extras[-1])
+
+
+def standardize(x: Value, axes: Axes, eps: float) -> Value:
+    """Return `x` with mean 0 and variance 1 along some axes."""
+    with recording(False):
+        _, deviation, variance = moments(x, axes)
+        result = deviation * inverse_root(variance, eps)
+    return with_rule(result, _standardize_gradient, x, arg=(axes, eps))
+
+
+def inverse_root(variance: Value, eps: float) -> Value:
+    """Return the factor that brings a variance to 1."""
+    return 1 / (variance + eps).apply(Op.SQRT)
+
+
+def _standardize_gradient(grad: Value, result: Value, x: Value, settings: Any) -> tuple[Value]:
+    axes, eps = settings
+    scale = inverse_root(moments(x, axes)[2], eps)
+    return ((grad - mean(grad, axes) - result * mean(grad * result, axes)) * scale,)

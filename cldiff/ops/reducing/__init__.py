@@ -1,0 +1,1 @@
+"""Operations that combine or order the elements along a dimension."""

@@ -1,0 +1,163 @@
+"""Measures of spread and size: variance, standard deviation and norms."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from cldiff.builder.ops import Op
+from cldiff.dtypes import DType, Number
+from cldiff.ops.elementwise.arithmetic import power, sub
+from cldiff.ops.reducing.reductions import (
+    Axes,
+    Dims,
+    along_dims,
+    axes_of,
+    count_of,
+    finish,
+    floats_only,
+    total,
+)
+from cldiff.tape import primitives
+from cldiff.tape.primitives import reduce
+from cldiff.tape.rules import sign
+from cldiff.tape.value import Value, scalar, select, with_rule
+
+if TYPE_CHECKING:
+    from cldiff.ops.tensor import Tensor
+
+
+def _root(x: Value) -> Value:
+    """Return the square root, with a gradient of zero at zero, where a norm has its corner."""
+    return with_rule(x.apply(Op.SQRT), _root_gradient, x)
+
+
+def _root_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
+    corner = result.equals(0)
+    return (select(corner, 0, grad / (2 * select(corner, 1, result))),)
+
+
+def moments(x: Value, axes: Axes, correction: float = 0) -> tuple[Value, Value, Value]:
+    """Return the mean, `x` less the mean, and the variance. In one pass, squares would cancel."""
+    mean = primitives.mean(x, axes)
+    deviation = x - mean
+    freedom = scalar(max(count_of(x, axes) - correction, 0), x.dtype)
+    return mean, deviation, total(deviation * deviation, axes) / freedom
+
+
+def _variance_and_mean(
+    operation: str, input: Tensor, dim: Dims, unbiased: bool | None, correction: Number | None
+) -> tuple[Value, Value, Axes]:
+    """Return the variance, the mean and their axes."""
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    if correction is None:
+        correction = 1 if unbiased is None else int(unbiased)
+    elif unbiased is not None:
+        raise TypeError(f"{operation}: give either unbiased or correction, not both")
+    x = floats_only(operation, input)
+    axes = axes_of(operation, x, dim)
+    mean, _, variance = moments(x, axes, float(correction))
+    return variance, mean, axes
+
+
+@along_dims
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: Number | None = None,
+) -> Tensor:
+    """Return the variance, dividing by the count less `correction`, which is 1 by default."""
+    variance, _, axes = _variance_and_mean("var", input, dim, unbiased, correction)
+    return finish(variance, axes, keepdim)
+
+
+@along_dims
+def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: Number | None = None,
+) -> Tensor:
+    """Return the square root of `var`."""
+    variance, _, axes = _variance_and_mean("std", input, dim, unbiased, correction)
+    return finish(_root(variance), axes, keepdim)
+
+
+@along_dims
+def var_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: Number | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Return both `var` and `mean`."""
+    variance, mean, axes = _variance_and_mean("var_mean", input, dim, unbiased, correction)
+    return finish(variance, axes, keepdim), finish(mean, axes, keepdim)
+
+
+@along_dims
+def std_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: Number | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Return both `std` and `mean`."""
+    variance, mean, axes = _variance_and_mean("std_mean", input, dim, unbiased, correction)
+    return finish(_root(variance), axes, keepdim), finish(mean, axes, keepdim)
+
+
+def p_norm(operation: str, x: Value, order: float, axes: Axes) -> Value:
+    """Return the norm of any order along axes, which keep size 1."""
+    if order == 2:
+        return _root(total(x * x, axes))
+    if order == 1:
+        return total(abs(x), axes)
+    if order == 0:
+        return total(abs(x).power(0) * x.differs(0).cast(x.dtype), axes)
+    if (order < 0 or order == math.inf) and not count_of(x, axes):
+        raise RuntimeError(f"{operation}: an empty dimension has no norm of order {order}")
+    if abs(order) == math.inf:
+        return reduce(Op.MAX if order > 0 else Op.MIN, abs(x), axes)
+    result = power(total(power(abs(x), order), axes), 1 / order)
+    return with_rule(result, _p_norm_gradient, x, arg=float(order))
+
+
+def _p_norm_gradient(grad: Value, result: Value, x: Value, order: float) -> tuple[Value]:
+    corner = x.equals(0) | result.equals(0)
+    share = select(corner, 1, abs(x)) / select(corner, 1, result)
+    return (select(corner, 0, grad * sign(x) * power(share, order - 1)),)
+
+
+@along_dims
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """Return the `p`-norm of the elements along `dim`, or of all of them."""
+    if p is None or p == "fro":
+        p = 2
+    elif isinstance(p, str):
+        raise NotImplementedError(f"norm: p must be a number or 'fro'; {p!r} is not supported")
+    x = floats_only("norm", input, dtype)
+    axes = axes_of("norm", x, dim)
+    return finish(p_norm("norm", x, p, axes), axes, keepdim)
+
+
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """Return the `p`-norm of `input - other`."""
+    return norm(sub(input, other), p)

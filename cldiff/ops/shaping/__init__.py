@@ -1,0 +1,1 @@
+"""Operations that move elements by a rule that their values do not affect."""

@@ -1,0 +1,1 @@
+"""Functions of values as graphs that can be kept, differentiated and called."""

@@ -1,0 +1,22 @@
+import re
+import runpy
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def output_of(script, capsys):
+    runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+    return capsys.readouterr().out
+
+
+def test_the_diffusion_coefficient_is_recovered(capsys):
+    output = output_of("diffusion/recover.py", capsys)
+    assert "gradcheck passed: True" in output
+    assert abs(float(re.search(r"recovered (\S+);", output)[1]) - 0.18) < 0.002
+
+
+def test_the_physics_informed_network_finds_the_solution(capsys):
+    output = output_of("pinn/oscillator.py", capsys)
+    after_adam, after_lbfgs = map(float, re.findall(r"error after \S+ (\S+)", output))
+    assert after_lbfgs < min(after_adam, 0.01)
