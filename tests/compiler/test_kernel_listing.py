@@ -1,0 +1,19 @@
+"""The tool that prints generated kernels."""
+
+from child_processes import output_of, start
+
+WITHOUT_DRIVERS = """
+import pyopencl, runpy
+del pyopencl.get_platforms
+runpy.run_module("benchmarks.kernels", run_name="__main__")
+"""
+
+
+def test_kernels_are_printed_alike_in_every_process_and_with_no_driver():
+    first, second = (
+        output_of(start("-c", WITHOUT_DRIVERS, "mlp", "chain", PYTHONHASHSEED=seed))
+        for seed in (1, 2)
+    )
+    assert first == second
+    assert "==== mlp on gpu" in first
+    assert "kernel void contract_" in first
