@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from statistics import NormalDist
 from typing import Any
 
 from cldiff.autograd.modes import no_grad
+from cldiff.nn.truncation import truncated_normal
 from cldiff.ops.making.creation import eye
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.core import unwrap
@@ -80,22 +80,11 @@ def trunc_normal_(
     generator: Any = None,
 ) -> Tensor:
     """Fill with draws from the part of a normal distribution between `a` and `b`."""
-    # The ends stay inside (-1, 1), where the inverse of erf is finite.
-    edge = 1 - 2.0**-23
-    low, high = (min(max(2 * NormalDist(mean, std).cdf(x) - 1, -edge), edge) for x in (a, b))
+    if not (std > 0 and a <= b):
+        raise ValueError(f"trunc_normal_: expected std > 0 and a <= b, not {std}, {a} and {b}")
     with no_grad():
-        standard = _inverse_erf(tensor.uniform_(low, high, generator=generator)) * math.sqrt(2)
+        standard = truncated_normal(tensor, (a - mean) / std, (b - mean) / std, generator)
         return tensor.copy_((standard * std + mean).clamp(a, b))
-
-
-def _inverse_erf(y: Tensor) -> Tensor:
-    """Invert erf by Winitzki's approximation, and then two Newton steps."""
-    logarithm = ((1 - y) * (1 + y)).log()
-    middle = 2 / (math.pi * 0.147) + logarithm / 2
-    x = ((middle * middle - logarithm / 0.147).sqrt() - middle).clamp(min=0).sqrt()
-    for _ in range(2):
-        x = x + (x.erfc() - (1 - y.abs())) * (x * x).exp() * (math.sqrt(math.pi) / 2)
-    return x * y.sign()
 
 
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:

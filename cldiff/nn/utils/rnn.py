@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,17 +23,55 @@ __all__ = [
 ]
 
 
-class PackedSequence(NamedTuple):
-    """Sequences, longest first, step after step. `batch_sizes` says how many have each step."""
-
+class _Fields(NamedTuple):
     data: Tensor
     batch_sizes: Tensor
     sorted_indices: Tensor | None = None
     unsorted_indices: Tensor | None = None
 
+
+class PackedSequence(_Fields):
+    """Sequences, longest first, step after step. `batch_sizes` says how many have each step."""
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        data: Tensor,
+        batch_sizes: Tensor,
+        sorted_indices: Tensor | None = None,
+        unsorted_indices: Tensor | None = None,
+    ) -> PackedSequence:
+        """Make the tuple. The way back to the first order follows from `sorted_indices`."""
+        if unsorted_indices is None and isinstance(sorted_indices, Tensor):
+            places = _indices(np.arange(len(sorted_indices)))
+            unsorted_indices = places.scatter(0, sorted_indices, places)
+        return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
+
+    @property
+    def is_cuda(self) -> bool:
+        """Whether the data is on a GPU."""
+        return self.data.is_cuda
+
     def to(self, *arguments: Any, **keywords: Any) -> PackedSequence:
         """Move or cast the data."""
         return self._replace(data=self.data.to(*arguments, **keywords))
+
+    def cpu(self) -> PackedSequence:
+        """Move the data to the CPU."""
+        return self.to("cpu")
+
+    def cuda(self, device: Any = None) -> PackedSequence:
+        """Move the data to a GPU."""
+        return self._replace(data=self.data.cuda(device))
+
+    def float(self) -> PackedSequence:
+        """Cast the data to float32."""
+        return self.to(dtypes.float32)
+
+    def double(self) -> PackedSequence:
+        """Cast the data to float64."""
+        return self.to(dtypes.float64)
 
 
 def pad_sequence(
@@ -50,6 +89,8 @@ def pad_sequence(
     longest = max(map(len, listed))
 
     def padded(sequence: Tensor) -> Tensor:
+        # An empty list makes a float tensor, so only the first sequence says what the dtype is.
+        sequence = sequence.to(listed[0].dtype)
         filler = sequence.new_full((longest - len(sequence), *sequence.shape[1:]), padding_value)
         return cat([sequence, filler] if padding_side == "right" else [filler, sequence])
 
@@ -103,6 +144,7 @@ def pad_packed_sequence(
 ) -> tuple[Tensor, Tensor]:
     """Return packed sequences padded, in their first order, and their lengths."""
     data, sizes = sequence.data, sequence.batch_sizes.tolist()
+    total_length = None if total_length is None else operator.index(total_length)
     if total_length is not None and total_length < len(sizes):
         raise ValueError(
             f"pad_packed_sequence: total_length {total_length} is less than the longest "

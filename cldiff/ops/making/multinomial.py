@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import TYPE_CHECKING
 
 from cldiff import dtypes
@@ -29,7 +30,7 @@ def multinomial(
 ) -> Tensor:
     """Draw positions from each row of weights, which need not sum to 1."""
     require_tensor("multinomial", input)
-    shape = input._shape
+    shape, num_samples = input._shape, operator.index(num_samples)
     if len(shape) not in (1, 2) or not shape[-1] or not input.dtype.is_floating_point:
         raise RuntimeError(
             f"multinomial: expected one or more rows of float weights, not {input.dtype} {shape}"

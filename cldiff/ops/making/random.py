@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
 LOW_WORD = 2**32 - 1
+# The remainders of 63 random bits by anything larger are uneven, so the low bits are drawn apart.
+_WIDEST_REMAINDER = 2**48
+_LOW_BITS = 16
 
 
 def wide_bits(shape: Shape, generator: Generator | None) -> Value:
@@ -70,14 +73,22 @@ def _integers(operation: str, low: int, high: int, generator: Generator | None) 
     def draw(dtype: DType, shape: Shape) -> Value:
         if low >= high:
             raise RuntimeError(f"{operation}: low must be less than high, not {low} and {high}")
-        if low < dtype.lowest or high - 1 > dtype.highest or high - low > 2**63:
+        if low < dtype.lowest or high - 1 > dtype.highest or low < -(2**63) or high > 2**63:
             raise RuntimeError(f"{operation}: {low} to {high} is out of bounds for {dtype}")
-        span = scalar(min(high - low, 2**63 - 1), dtypes.int64)
-        return (binary(Op.FMOD, wide_bits(shape, generator), span) + scalar(low, span.dtype)).cast(
-            dtype
-        )
+        return (_below(high - low, shape, generator) + scalar(low, dtypes.int64)).cast(dtype)
 
     return draw
+
+
+def _below(span: int, shape: Shape, generator: Generator | None) -> Value:
+    """Return integers below `span`, which wrap around if int64 cannot hold them."""
+    if span <= _WIDEST_REMAINDER:
+        return binary(Op.FMOD, wide_bits(shape, generator), scalar(span, dtypes.int64))
+    last_high, last_low = divmod(span - 1, 1 << _LOW_BITS)
+    high = _below(last_high + 1, shape, generator)
+    low = draw_bits(shape, generator).cast(dtypes.int64) & ((1 << _LOW_BITS) - 1)
+    beyond = high.equals(scalar(last_high, high.dtype)) & (low > scalar(last_low, low.dtype))
+    return (select(beyond, 0, high) << _LOW_BITS) | low
 
 
 def _using(sampler: Any, generator: Generator | None) -> Maker:
@@ -161,12 +172,19 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
 
     def shuffled(dtype: DType, shape: Shape) -> Value:
         (count,), row = shape, (1, *shape)
+        if count - 1 > _largest_exact(dtype):
+            raise RuntimeError(f"randperm: {dtype} cannot hold all the integers below {count}")
         place_bits = scalar((1 << count.bit_length()) - 1, dtypes.int64)
         keys = (wide_bits(row, generator) & ~place_bits) | primitives.iota(row, 1, dtypes.int64)
         return primitives.reshape(primitives.smallest(keys, count) & place_bits, shape).cast(dtype)
 
     options["dtype"] = options.get("dtype") or dtypes.int64
     return create("randperm", shuffled, (n,), options)
+
+
+def _largest_exact(dtype: DType) -> int:
+    """Return the integer up to which a dtype holds them all."""
+    return int({dtypes.float32: 2**24, dtypes.float64: 2**53}.get(dtype, dtype.highest))
 
 
 def _check_deviation(std: Any) -> Any:
@@ -239,6 +257,8 @@ def uniform_(
     if low > to:
         raise RuntimeError(f"uniform_: expects a range from low to high, not {low} to {to}")
     drawn = uniform(input.dtype, input._shape, generator)
+    if not math.isfinite(input.dtype.convert(float(to) - float(low))):
+        raise RuntimeError(f"uniform_: the range from {low} to {to} is too wide for {input.dtype}")
     start, end = as_value(low, input.dtype), as_value(to, input.dtype)
     drawn = drawn * (end - start) + start
     # Rounding can reach the end, which is left out.
@@ -279,6 +299,5 @@ def random_(
 ) -> Tensor:
     """Fill with integers below `to`; by default, with any that the dtype holds exactly."""
     if low is None and to is None:
-        exact = {dtypes.float32: 2**24, dtypes.float64: 2**53}
-        to = int(exact.get(input.dtype, input.dtype.highest)) + 1
+        to = _largest_exact(input.dtype) + 1
     return _refill(input, _integers("random_", *_bounds("random_", low, to), generator))

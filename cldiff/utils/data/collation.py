@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from cldiff.utils.data.datasets import Subset, TensorDataset
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
-    """Stack samples along a new first dimension, keeping their dictionaries and tuples."""
+    """Stack samples along a new first dimension, keeping the containers that they come in."""
     first = batch[0]
     if isinstance(first, Tensor):
         return stack(batch)
@@ -32,7 +33,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, (int, float)):
         return tensor(batch, dtype=dtypes.float64 if isinstance(first, float) else None)
     if isinstance(first, Mapping):
-        return {key: default_collate([sample[key] for sample in batch]) for key in first}
+        return _like(first, {key: default_collate([x[key] for x in batch]) for key in first})
     if isinstance(first, Sequence):
         if any(len(sample) != len(first) for sample in batch):
             raise RuntimeError("default_collate: each sample in a batch should be of equal size")
@@ -48,15 +49,28 @@ def default_convert(data: Any) -> Any:
     if isinstance(data, (np.ndarray, np.generic)) and data.dtype.kind in "biuf":
         return tensor(data)
     if isinstance(data, Mapping):
-        return {key: default_convert(item) for key, item in data.items()}
-    if isinstance(data, (list, tuple)):
+        return _like(data, {key: default_convert(item) for key, item in data.items()})
+    if isinstance(data, Sequence) and not isinstance(data, (str, bytes)):
         return _like(data, [default_convert(item) for item in data])
     return data
 
 
-def _like(sample: Any, fields: list[Any]) -> Any:
-    """Return fields as the sample's kind of named tuple, or else as a list."""
-    return type(sample)(*fields) if hasattr(sample, "_fields") else fields
+def _like(sample: Any, fields: Any) -> Any:
+    """Return a dict or a list of fields in a container of the sample's type, if one can be made."""
+    if isinstance(sample, tuple):
+        return type(sample)(*fields) if hasattr(sample, "_fields") else fields
+    if type(sample) is type(fields):
+        return fields
+    try:
+        if not isinstance(sample, (MutableMapping, MutableSequence)):
+            return type(sample)(fields)
+        # A copy keeps the attributes, whatever the constructor takes.
+        container = copy.copy(sample)
+        for key, field in fields.items() if isinstance(fields, dict) else enumerate(fields):
+            container[key] = field
+    except TypeError:
+        return fields
+    return container
 
 
 def batch_reader(dataset: Any) -> Callable[[Array], list[Tensor]] | None:

@@ -73,6 +73,9 @@ class DataLoader(Generic[Sample]):
         )
 
     def __iter__(self) -> Iterator[Any]:
+        return _Pass(self._batches(), self)
+
+    def _batches(self) -> Iterator[Any]:
         if self._is_stream:
             return map(self.collate_fn, self._order())
         if self.batch_sampler is None:
@@ -94,6 +97,22 @@ class DataLoader(Generic[Sample]):
         if read_many := getattr(self.dataset, "__getitems__", None):
             return read_many(indices)
         return [self.dataset[index] for index in indices]
+
+
+class _Pass(Iterator[Any]):
+    """One pass over a loader's batches. Its length is the whole pass's, however far it has got."""
+
+    def __init__(self, batches: Iterator[Any], loader: DataLoader[Any]) -> None:
+        self._batches, self._loader = batches, loader
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __bool__(self) -> bool:
+        return True  # A stream may have no length to ask for.
 
 
 def get_worker_info() -> None:

@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence, Sized
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from cldiff.graph.host import Array
 from cldiff.ops.making.generators import Generator, host_generator
 
 Key = TypeVar("Key", covariant=True)
 
+_DRAWS_AT_ONCE = 4096
+
 
 def _positive(name: str, count: Any) -> int:
-    if not isinstance(count, (int, np.integer)) or isinstance(count, bool) or count <= 0:
+    if not hasattr(count, "__index__") or isinstance(count, bool) or operator.index(count) <= 0:
         raise ValueError(f"{name} should be a positive integer, not {count!r}")
-    return int(count)
+    return operator.index(count)
+
+
+def _as_needed(draw: Callable[[int], Array], count: int) -> Iterator[int]:
+    """Yield `count` independent draws, which may be more than memory holds."""
+    for done in range(0, count, _DRAWS_AT_ONCE):
+        yield from draw(min(count - done, _DRAWS_AT_ONCE)).tolist()
 
 
 class Sampler(Generic[Key]):
@@ -49,9 +59,9 @@ class RandomSampler(Sampler[int]):
         num_samples: int | None = None,
         generator: Generator | None = None,
     ) -> None:
-        self.data_source, self.replacement = data_source, replacement
-        self._num_samples, self.generator = num_samples, generator
-        _positive("num_samples", self.num_samples)
+        self.data_source, self.replacement, self.generator = data_source, replacement, generator
+        count = _positive("num_samples", len(data_source) if num_samples is None else num_samples)
+        self._num_samples = None if num_samples is None else count
 
     @property
     def num_samples(self) -> int:
@@ -61,7 +71,7 @@ class RandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         random, size = host_generator(self.generator), len(self.data_source)
         if self.replacement:
-            return iter(random.integers(size, size=len(self)).tolist())
+            return _as_needed(lambda count: random.integers(size, size=count), self.num_samples)
         passes = (random.permutation(size).tolist() for _ in range(-(-len(self) // size)))
         return itertools.islice(itertools.chain.from_iterable(passes), len(self))
 
@@ -76,7 +86,9 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        return iter(host_generator(self.generator).permutation(np.asarray(self.indices)).tolist())
+        keys = self.indices.tolist() if hasattr(self.indices, "tolist") else self.indices
+        order = host_generator(self.generator).permutation(len(keys))
+        return map(keys.__getitem__, order.tolist())
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -99,8 +111,18 @@ class WeightedRandomSampler(Sampler[int]):
             raise ValueError(f"the weights should be a vector, not shape {self.weights.shape}")
 
     def __iter__(self) -> Iterator[int]:
-        random, chances = host_generator(self.generator), self.weights / self.weights.sum()
-        return iter(random.choice(len(chances), len(self), self.replacement, chances).tolist())
+        random, weights = host_generator(self.generator), np.asarray(self.weights, np.float64)
+        if not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+            raise ValueError("the weights should be finite, not negative, and not all zero")
+        weights = weights / weights.max()  # Their sum could overflow.
+        if not self.replacement:
+            chosen = random.choice(len(weights), len(self), False, weights / weights.sum())
+            return iter(chosen.tolist())
+        totals = weights.cumsum()
+        bounds = totals / totals[-1]
+        return _as_needed(
+            lambda count: bounds.searchsorted(random.random(count), "right"), self.num_samples
+        )
 
     def __len__(self) -> int:
         return self.num_samples
