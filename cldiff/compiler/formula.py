@@ -14,7 +14,7 @@ from cldiff.builder.terms import Term, Type, apply, literal, maximum, post_order
 from cldiff.compiler.inlining import TRANSPARENT
 from cldiff.compiler.target import Target
 from cldiff.graph import views
-from cldiff.graph.index import ZERO, Index, Variable, flatten
+from cldiff.graph.index import NARROW_LIMIT, ZERO, Index, Variable, flatten
 from cldiff.graph.node import Node
 from cldiff.graph.views import Coordinates
 from cldiff.runtime.faults import REPORT_LENGTH
@@ -28,12 +28,13 @@ _UNSIGNED = {dtypes.int32: dtypes.uint32, dtypes.int64: dtypes.uint64}
 
 FAULT_REPORT = Node(Op.BUFFER, (), (REPORT_LENGTH,), dtypes.int64)
 
-# Loops run a little past their ends, so 32-bit indices keep some room.
-_NARROW_INDEX_LIMIT = 2**31 - 2**24
-
 
 class NeedsWideIndicesError(Exception):
     """The kernel must be written again with 64-bit indices."""
+
+
+class IndexOverflowError(OverflowError):
+    """Not even 64 bits hold a kernel's index arithmetic, so its views must be stored."""
 
 
 def row_major(node: Node) -> Layout:
@@ -84,8 +85,10 @@ class Draft:
 
     def require_range(self, magnitude: int) -> None:
         """Make sure that the routine's indices can hold this much."""
-        if magnitude >= _NARROW_INDEX_LIMIT and self.routine.index_dtype is dtypes.int32:
+        if magnitude >= NARROW_LIMIT and self.routine.index_dtype is dtypes.int32:
             raise NeedsWideIndicesError
+        if magnitude > dtypes.int64.highest:
+            raise IndexOverflowError(f"a view's positions reach {magnitude:,}, beyond 64 bits")
 
 
 class Position:
@@ -126,6 +129,7 @@ class Formula:
         self.positions: list[Position] = []
         self.outputs: list[Output] = []
         self.members: dict[Node, Term] = {}
+        self.magnitude = 0
         self._values: dict[tuple[Node, Coordinates], Term] = {}
         self._unknowns: dict[Variable, Term] = {}
         self._shifts: dict[Node, Index] = {}
@@ -147,7 +151,8 @@ class Formula:
 
     def position(self, index: Index, node: Node | None = None) -> Position:
         """Return a position that follows later changes of the variables."""
-        self.draft.require_range(max(max(-part.low, part.high) for part in index.parts()))
+        self.magnitude = max(self.magnitude, *(part.magnitude for part in index.parts()))
+        self.draft.require_range(self.magnitude)
         self.positions.append(Position(index, node))
         return self.positions[-1]
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cldiff.builder.ops import ELEMENTWISE, PRODUCTS, TRANSCENDENTAL, VIEWS, Op
+from cldiff.compiler.chains import NO_VIEWS, Chain, link
 from cldiff.dtypes import Shape
 from cldiff.graph.node import Node
 
@@ -65,6 +66,7 @@ class Expression:
     reads: dict[Node, Access] = field(default_factory=dict)
     scalars: set[int] = field(default_factory=set)
     steps: dict[Node, int] = field(default_factory=dict)
+    chain: Chain = NO_VIEWS
 
     @property
     def cost(self) -> int:
@@ -82,6 +84,16 @@ class _Use(NamedTuple):
     access: Access
     user: Node
     must_be_stored: bool
+    chain: Chain
+
+
+class _Source(NamedTuple):
+    """What lies under a node's views, how they read it, and whether a barrier is among them."""
+
+    base: Node
+    access: Access = SAME_ORDER
+    barred: bool = False
+    chain: Chain = NO_VIEWS
 
 
 def find_roots(nodes: Sequence[Node], outputs: Iterable[Node]) -> dict[Node, Expression]:
@@ -91,9 +103,9 @@ def find_roots(nodes: Sequence[Node], outputs: Iterable[Node]) -> dict[Node, Exp
     for node in nodes:
         if node.op not in TRANSPARENT:
             for position, operand in enumerate(node.inputs):
-                base, access, barred = sources[operand]
+                base, access, barred, chain = sources[operand]
                 stored = position == 0 and node.op in _NEED_BUFFER
-                uses[base].append(_Use(access, node, barred or stored))
+                uses[base].append(_Use(access, node, barred or stored, chain))
     pinned = set(outputs)
     roots: dict[Node, Expression] = {}
     inlined: dict[Node, Expression] = {}
@@ -111,15 +123,15 @@ def find_roots(nodes: Sequence[Node], outputs: Iterable[Node]) -> dict[Node, Exp
 _NEED_BUFFER = (Op.GATHER, Op.SCATTER, Op.MERGE, Op.HOST_STEP)
 
 
-def _sources(nodes: Sequence[Node]) -> dict[Node, tuple[Node, Access, bool]]:
-    """Map each node to what lies under its views, the access, and whether a barrier is between."""
-    sources: dict[Node, tuple[Node, Access, bool]] = {}
+def _sources(nodes: Sequence[Node]) -> dict[Node, _Source]:
+    sources: dict[Node, _Source] = {}
     for node in nodes:
         if node.op in TRANSPARENT:
-            base, access, barred = sources[node.inputs[0]]
-            sources[node] = base, _view_access(node).then(access), barred or node.op is Op.BARRIER
+            base, access, barred, chain = sources[node.inputs[0]]
+            access, barred = _view_access(node).then(access), barred or node.op is Op.BARRIER
+            sources[node] = _Source(base, access, barred, link(node).then(chain))
         else:
-            sources[node] = node, SAME_ORDER, False
+            sources[node] = _Source(node)
     return sources
 
 
@@ -137,15 +149,16 @@ def _view_access(view: Node) -> Access:
 
 
 def _expression(
-    node: Node, sources: dict[Node, tuple[Node, Access, bool]], inlined: dict[Node, Expression]
+    node: Node, sources: dict[Node, _Source], inlined: dict[Node, Expression]
 ) -> Expression:
     expression = Expression(steps={node: _COSTS.get(node.op, 1)})
     for position, operand in enumerate(node.inputs):
-        base, access, _ = sources[operand]
+        base, access, _, chain = sources[operand]
         if node.op not in ELEMENTWISE and (node.op, position) not in _READ_IN_ORDER:
             access = SCATTERED.then(access)
         if base in inlined:
             inner = inlined[base]
+            chain = chain.then(inner.chain)
             expression.steps |= inner.steps
             expression.scalars |= inner.scalars
             for array, inner_access in inner.reads.items():
@@ -154,6 +167,7 @@ def _expression(
             expression.scalars.add(base.arg)
         elif base.op not in (Op.CONSTANT, Op.IOTA):
             expression.read(base, access)
+        expression.chain = expression.chain.or_else(chain)
         while operand.op in TRANSPARENT:
             expression.scalars.update(shift.arg for shift in operand.inputs[1:])
             operand = operand.inputs[0]
@@ -169,6 +183,8 @@ def _inlines(expression: Expression, uses: Sequence[_Use]) -> bool:
     if cost > _MOST_INLINED_COST or len(reads) + len(expression.scalars) > _MOST_INLINED_READS:
         return False
     if any(use.must_be_stored for use in uses):
+        return False
+    if any(use.chain.views and use.chain.then(expression.chain).is_too_long for use in uses):
         return False
     multiplied = any(use.access.repeats or use.user.op in PRODUCTS for use in uses)
     # A check must see every element of its input, and nothing else.

@@ -15,6 +15,8 @@ Loops = list[Variable]
 
 # What a vector costs when its lanes lie apart in memory, against one where they are neighbours.
 _SCATTERED_COST = 10
+# With larger indices than this, the lanes past the end of a loop could overflow.
+_MOST_FOR_VECTORS = 2**56
 
 
 def variables_for(shape: Shape) -> tuple[Loops, Coordinates]:
@@ -63,6 +65,8 @@ def vector_cost(formula: Formula, variable: Variable, lanes: int) -> float:
 def lanes_for(formula: Formula, variable: Variable) -> int:
     """Return the vector width to use along a loop."""
     target = formula.draft.target
+    if formula.magnitude > _MOST_FOR_VECTORS:
+        return 1
     if not target.is_gpu:
         return target.lanes
     # A GPU's neighbouring work items already share memory transactions; only whole vectors help.

@@ -11,7 +11,7 @@ from cldiff.builder.assembly import Part
 from cldiff.builder.ops import Op
 from cldiff.compiler import memory
 from cldiff.compiler.emission import Task, emit
-from cldiff.compiler.formula import FAULT_REPORT, Layout, row_major
+from cldiff.compiler.formula import FAULT_REPORT, IndexOverflowError, Layout, row_major
 from cldiff.compiler.fusion import Group, fuse, is_plain_copy
 from cldiff.compiler.inlining import find_roots
 from cldiff.compiler.plan import Argument, HostStep, Launch, Plan, Result
@@ -43,14 +43,16 @@ def make_plan(request: Request, target: Target) -> Plan:
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return _make_plan(request, target)
+        return _make_plan(request, Rewriter(target))
+    except IndexOverflowError:
+        return _make_plan(request, Rewriter(target, stores_views=True))
     finally:
         if collecting:
             gc.enable()
 
 
-def _make_plan(request: Request, target: Target) -> Plan:
-    rewriter = Rewriter(target)
+def _make_plan(request: Request, rewriter: Rewriter) -> Plan:
+    target = rewriter.target
     copies = rewriter.copy(request.structure, request.order, {})
     wanted = {at: rewriter.stored(copies[at]) for at in (*request.results, *request.saved)}
     wanted = {at: node for at, node in wanted.items() if node.size}

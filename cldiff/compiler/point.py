@@ -201,8 +201,12 @@ class Point:
         return self.draft.target.is_gpu and first.is_multiple_of(self.count)
 
     def address(self, index: Index) -> Term:
-        """Return an index as a term. The constant is always there, so offsets share a build."""
+        """Return an index as a term. The constant is always there, so offsets share a build.
+
+        Every index and dividend of a kernel passes here in its final form, and is proved to fit.
+        """
         if index not in self._indices:
+            self.draft.require_range(index.magnitude)
             total = self.routine.size(index.constant)
             # Scalars first, so that few of the additions are vector ones.
             pieces = [self._multiple(atom, factor) for atom, factor in index.terms]
@@ -224,6 +228,7 @@ class Point:
             # C rounds toward zero, so the dividend is first made non-negative.
             borrowed = max(-(atom.dividend.low // atom.divisor), 0)
             dividend = self.address(atom.dividend + borrowed * atom.divisor)
+            self.draft.require_range(max(atom.divisor, borrowed))
             divisor = self.routine.size(atom.divisor)
             if atom.is_remainder:
                 self._atoms[atom] = dividend % divisor

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from cldiff.builder.ops import ELEMENTWISE, Op
+from cldiff.builder.ops import ELEMENTWISE, VIEWS, Op
 from cldiff.compiler import tuning
+from cldiff.compiler.chains import NO_VIEWS, Chain, link
 from cldiff.compiler.extents import classify_axes
 from cldiff.compiler.inlining import TRANSPARENT
 from cldiff.compiler.target import Target
@@ -28,10 +29,15 @@ _FEWEST_FUSED_QUERIES = 8
 
 
 class Rewriter:
-    """Builds the copy. Broadcasts become explicit, and a leaf's `arg` is its original position."""
+    """Builds the copy. Broadcasts become explicit, and a leaf's `arg` is its original position.
 
-    def __init__(self, target: Target) -> None:
+    With `stores_views`, each view that could take an index out of range gets a kernel to itself.
+    """
+
+    def __init__(self, target: Target, *, stores_views: bool = False) -> None:
         self.target = target
+        self._stores_views = stores_views
+        self._chains: dict[Node, Chain] = {}
         self._made: dict[Hashable, Node] = {}
         self._calls: dict[Node, list[Node]] = {}
 
@@ -65,7 +71,10 @@ class Rewriter:
         if op in ELEMENTWISE:
             inputs = tuple(self._broadcast(source, shape) for source in inputs)
         simpler = self._simplify(op, inputs, shape, dtype, arg)
-        return simpler or self.intern(op, inputs, shape, dtype, arg)
+        if simpler is not None:
+            return simpler
+        node = self.intern(op, inputs, shape, dtype, arg)
+        return self._bounded(node) if op in VIEWS else node
 
     def constant(self, number: Number, shape: Shape, dtype: DType) -> Node:
         """Return a node whose elements are all `number`."""
@@ -81,6 +90,26 @@ class Rewriter:
         if node is None:
             node = self._made[key] = Node(op, inputs, shape, dtype, arg)
         return node
+
+    def _bounded(self, view: Node) -> Node:
+        """Return a view, which reads a stored copy of its source if their chain is too long."""
+        source, *shift = view.inputs
+        chain = link(view).then(self._chains.get(source, NO_VIEWS))
+        alone = self._stores_views and view.op in (Op.PAD, Op.AFFINE)
+        if (chain.is_too_long or (alone and source.inputs)) and self._fits_a_buffer(source):
+            inputs = (self._kept_apart(source), *shift)
+            view = self.intern(view.op, inputs, view.shape, view.dtype, view.arg)
+            chain = link(view)
+        self._chains[view] = chain
+        return self._kept_apart(view) if alone and self._fits_a_buffer(view) else view
+
+    def _fits_a_buffer(self, node: Node) -> bool:
+        return node.size * node.dtype.itemsize <= self.target.largest_buffer
+
+    def _kept_apart(self, node: Node) -> Node:
+        """Return a copy that is stored, and computed before what reads it."""
+        copy = self.intern(Op.IDENTITY, (node,), node.shape, node.dtype)
+        return self.intern(Op.BARRIER, (copy,), node.shape, node.dtype)
 
     def _inline(self, subgraph: Subgraph, inputs: tuple[Node, ...]) -> Node:
         known = {
@@ -225,10 +254,8 @@ class Rewriter:
             rows.append(row._replace(constant=row.constant + before))
         if padded is view.inputs[0] or 3 * padded.size > 2 * view.size:
             return view
-        copy = self.intern(Op.IDENTITY, (padded,), padded.shape, view.dtype)
-        stored = self.intern(Op.BARRIER, (copy,), padded.shape, view.dtype)
         unmasked = view.arg._replace(rows=tuple(rows))
-        return self.intern(Op.AFFINE, (stored,), view.shape, view.dtype, unmasked)
+        return self.intern(Op.AFFINE, (self._kept_apart(padded),), view.shape, view.dtype, unmasked)
 
     def _in_parts(
         self, op: Op, inputs: tuple[Node, ...], shape: Shape, reduction: Reduction

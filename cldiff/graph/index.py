@@ -9,6 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 _serials = itertools.count()
 
+# Loops run a little past their ends, so 32-bit indices keep some room.
+NARROW_LIMIT = 2**31 - 2**24
+
 
 class Variable:
     """An unknown in `range(size)`: a loop counter, or a position that a kernel reads."""
@@ -128,8 +131,22 @@ class Index:
                 and atom.is_remainder
                 and atom.divisor * factor % divisor == 0
             ):
-                return (rest + (atom.dividend - Index.of(atom)) * factor) % divisor
+                # This saves a division, but each time multiplies the numbers that a kernel meets.
+                unreduced = rest + (atom.dividend - Index.of(atom)) * factor
+                if unreduced.magnitude < NARROW_LIMIT:
+                    return unreduced % divisor
         return Index.of(Division(rest, divisor, True))
+
+    @property
+    def magnitude(self) -> int:
+        """A bound on every number met in adding up the terms, in any order, after the constant."""
+        low = high = self.constant
+        largest = 0
+        for atom, factor in self.terms:
+            ends = (0, atom.low * factor, atom.high * factor)
+            low, high = low + min(ends), high + max(ends)
+            largest = max(largest, *map(abs, ends))
+        return max(largest, -low, high)
 
     def factor_of(self, atom: Atom) -> int:
         """Return the multiple of `atom` that this index holds outside any division."""

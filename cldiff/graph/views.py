@@ -10,6 +10,9 @@ from cldiff.dtypes import Number, Shape
 from cldiff.graph.index import ZERO, Index, combine, flatten, unflatten
 from cldiff.graph.node import Node
 
+# An address that strays further than this is brought back, so that it leaves room for more views.
+_FURTHEST_ADDRESS = 2**40
+
 
 class Steps(NamedTuple):
     """The positions `start`, `start + step`, ... along one axis.
@@ -75,7 +78,13 @@ def source_coordinates(
                 for row in view.arg.rows
             ]
             conditions = list(zip(mapped, source, strict=True))
-    return tuple(mapped), [(at, size) for at, size in conditions if at.low < 0 or at.high >= size]
+    conditions = [(at, size) for at, size in conditions if at.low < 0 or at.high >= size]
+    if conditions:
+        # Outside the source the element is padding, so any coordinate will do there.
+        for axis, (at, size) in enumerate(zip(mapped, source, strict=True)):
+            if max(-at.low, at.high) * (view.inputs[0].size // size) > _FURTHEST_ADDRESS:
+                mapped[axis] = at % size
+    return tuple(mapped), conditions
 
 
 def reshape(coordinates: Coordinates, shape: Shape, new_shape: Shape) -> Coordinates:
