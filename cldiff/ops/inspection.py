@@ -224,7 +224,8 @@ def describe(input: Tensor) -> str:
 
 
 def _attributes(input: Tensor) -> dict[str, Any]:
-    return {name: value for name, value in vars(input).items() if name != "_has_views"}
+    internal = ("_has_views", "_retains_grad")
+    return {name: value for name, value in vars(input).items() if name not in internal}
 
 
 def deep_copy(input: Tensor, memo: dict[int, Any]) -> Tensor:

@@ -8,7 +8,7 @@ from cldiff.builder.ops import Op
 from cldiff.graph.node import Reduction, Scattering
 from cldiff.graph.views import Affine, Steps
 from cldiff.tape import primitives as p
-from cldiff.tape.value import RULES, Value, binary, constant, rule, select
+from cldiff.tape.value import RULES, Value, binary, constant, mode, rule, select, with_rule
 
 One = tuple[Value]
 Two = tuple[Value | None, Value | None]
@@ -18,6 +18,15 @@ Three = tuple[Value | None, Value | None, Value | None]
 def sign(x: Value) -> Value:
     """Return -1, 0 or 1, and 0 for NaN."""
     return (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+
+
+def flat(grad: Value, result: Value) -> Value:
+    """Return `grad` for a piecewise linear rule: it depends on `result`, with a slope of zero."""
+    return with_rule(grad.alias(), _flat, grad, result) if mode.recording else grad
+
+
+def _flat(grad: Value, tied: Value, original: Value, result: Value) -> Two:
+    return grad, constant(0, result.dtype, result.shape)
 
 
 @rule(Op.IDENTITY)
@@ -46,7 +55,7 @@ def _negative(grad: Value, result: Value, x: Value) -> One:
 
 @rule(Op.ABS)
 def _absolute(grad: Value, result: Value, x: Value) -> One:
-    return (grad * sign(x),)
+    return (flat(grad, result) * sign(x),)
 
 
 @rule(Op.SQRT)
@@ -200,11 +209,12 @@ def _atan2(grad: Value, result: Value, y: Value, x: Value) -> Two:
 
 @rule(Op.COPYSIGN)
 def _copysign(grad: Value, result: Value, x: Value, other: Value) -> Two:
-    return grad * sign(x) * sign(result), constant(0, other.dtype, other.shape)
+    return flat(grad, result) * sign(x) * sign(result), constant(0, other.dtype, other.shape)
 
 
 @rule(Op.MAX)
 def _maximum(grad: Value, result: Value, left: Value, right: Value) -> Two:
+    grad = flat(grad, result)
     shared = select(left.equals(right), grad * 0.5, grad)
     return select(left < right, 0, shared), select(left > right, 0, shared)
 
@@ -281,7 +291,7 @@ def _reduce(grad: Value, result: Value, x: Value, reduction: Reduction) -> One:
     if op is Op.MUL:
         return (grad * _product_of_others(x, axes),)
     attains = (x.equals(result) | x.differs(x)).cast(x.dtype)
-    return (attains * (grad / p.reduce(Op.ADD, attains, axes)),)
+    return (attains * (flat(grad, result) / p.reduce(Op.ADD, attains, axes)),)
 
 
 def _product_of_others(x: Value, axes: tuple[int, ...]) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, cast
 
 from cldiff.builder.ops import Op
 from cldiff.compiler.planning import check_buffer_size
@@ -48,6 +48,8 @@ class TensorCore:
     _storage: Storage
     _strides: Strides | None
     _has_views = False
+    # The serial of the value whose gradient `retain_grad` keeps.
+    _retains_grad: int | None = None
     _public_class: ClassVar[type[Tensor]]
 
     @property
@@ -180,6 +182,15 @@ def refresh(tensor: TensorCore, stale: Value) -> Value:
                 value = value.alias()
                 value.record = (RULES[Op.IDENTITY], None, stale)
     tensor._cached, tensor._seen = value, tensor._storage.version
+    return value if base is tensor or tensor._retains_grad is None else _retain(tensor, value)
+
+
+def _retain(tensor: TensorCore, value: Value) -> Value:
+    """Move a retained gradient on to the value that a write gave the tensor, and return that."""
+    if value.record is not None:
+        with recording(True):
+            tensor._cached = value = value.apply(Op.IDENTITY)  # It may be another tensor's too.
+            cast("Tensor", tensor).retain_grad()
     return value
 
 
@@ -223,6 +234,8 @@ def write(tensor: TensorCore, new: Value) -> None:
             new = with_rule(new.alias(), _overwritten, old)
         _store(storage, root._steps, new)
         root._cached, root._seen = new, storage.version
+        if root._retains_grad is not None:
+            _retain(root, new)
     else:
         _store(storage, tensor._steps, new)
 

@@ -8,13 +8,14 @@ import warnings
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.nn.functional.formulas import formula, log_logistic, setting
-from cldiff.ops.arguments import as_value, assign, normalize_dim, require_tensor
+from cldiff.ops.arguments import as_value, assign, normalize_dim, require_tensor, wrap_like
 from cldiff.ops.elementwise.unary import logistic
 from cldiff.ops.neural import network
 from cldiff.ops.tensor import Tensor
 from cldiff.tape import primitives
-from cldiff.tape.value import Value, select
-from cldiff.tensors.core import unwrap, wrap
+from cldiff.tape.rules import flat
+from cldiff.tape.value import Value, select, with_rule
+from cldiff.tensors.core import unwrap
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -219,8 +220,17 @@ def hardtanh(
         raise ValueError(f"hardtanh: min_val {min_val} cannot be greater than max_val {max_val}")
     x = unwrap(input)
     low, high = as_value(min_val, x.dtype), as_value(max_val, x.dtype)
-    result = wrap(select(x <= low, low, select(x >= high, high, x)))
-    return delivered("hardtanh", input, result, inplace)
+    below, above = x <= low, x >= high
+    result = _replaced(x, below | above, select(below, low, high))
+    return delivered("hardtanh", input, wrap_like(result, input), inplace)
+
+
+def _replaced(x: Value, outside: Value, others: Value) -> Value:
+    return with_rule(select(outside, others, x), _replaced_rule, x, outside)
+
+
+def _replaced_rule(grad: Value, result: Value, x: Value, outside: Value) -> tuple[Value, None]:
+    return select(outside, 0, flat(grad, result)), None
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -269,5 +279,5 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     """Replace the elements that are not over the threshold by `value`."""
     require_tensor("threshold", input)
     x = unwrap(input)
-    result = wrap(select(x <= as_value(threshold, x.dtype), as_value(value, x.dtype), x))
-    return delivered("threshold", input, result, inplace)
+    result = _replaced(x, x <= as_value(threshold, x.dtype), as_value(value, x.dtype))
+    return delivered("threshold", input, wrap_like(result, input), inplace)

@@ -9,6 +9,7 @@ import numpy as np
 from cldiff import dtypes
 from cldiff.dtypes import Number
 from cldiff.ops.arguments import Operand, as_value, promote, require_tensor, wrap_like
+from cldiff.tape.rules import flat
 from cldiff.tape.value import Value, select, with_rule
 from cldiff.tensors.core import TensorCore, unwrap
 
@@ -95,6 +96,7 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
 def _clamp_gradient(
     grad: Value, result: Value, x: Value, low: Value, high: Value
 ) -> tuple[Value, Value | None, Value | None]:
+    grad = flat(grad, result)
     return (
         select((x >= low) & (x <= high), grad, 0),
         select((x < low) & (low < high), grad, 0) if low.record else None,
@@ -109,6 +111,7 @@ def clamp_min(input: Tensor, min: Operand) -> Tensor:
 
 
 def _clamp_min_gradient(grad: Value, result: Value, x: Value, low: Value) -> tuple[Value, Value]:
+    grad = flat(grad, result)
     return select(x >= low, grad, 0), select(x < low, grad, 0)
 
 
@@ -119,6 +122,7 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
 
 
 def _clamp_max_gradient(grad: Value, result: Value, x: Value, high: Value) -> tuple[Value, Value]:
+    grad = flat(grad, result)
     return select(x <= high, grad, 0), select(x > high, grad, 0)
 
 

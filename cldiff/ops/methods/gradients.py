@@ -107,12 +107,13 @@ class GradientMethods(TensorCore):
     def retain_grad(self) -> None:
         """Let `backward` fill in `grad`, though this tensor is no leaf."""
         target, owner = target_of(cast("Tensor", self)), weakref.ref(cast("Tensor", self))
+        if isinstance(target, Leaf) or self._retains_grad == target.serial:
+            return
+        self._retains_grad = serial = target.serial
 
         def keep(gradient: Value) -> Value:
-            if (tensor := owner()) is not None:
+            if (tensor := owner()) is not None and tensor._retains_grad == serial:
                 accumulate(tensor, gradient)
             return gradient
 
-        if isinstance(target, Value) and not vars(self).get("_retains_grad"):
-            vars(self)["_retains_grad"] = True
-            walk.intercept(target, keep, last=True)
+        walk.intercept(target, keep, last=True)

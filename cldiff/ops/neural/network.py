@@ -14,6 +14,7 @@ from cldiff.ops.products.matrix import require_same_dtype
 from cldiff.ops.reducing.reductions import Axes
 from cldiff.ops.reducing.statistics import moments
 from cldiff.tape.primitives import contract, mean, reduce, reshape
+from cldiff.tape.rules import flat
 from cldiff.tape.value import Value, recording, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.fusing import one_node
@@ -75,7 +76,7 @@ def relu_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
     """The rule of `relu`."""
     if isinstance(grad, SelectedGradient) and grad.source is result:
         return (grad.where_positive(),)
-    return (select(result <= 0, 0, grad),)
+    return (select(result <= 0, 0, flat(grad, result)),)
 
 
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:

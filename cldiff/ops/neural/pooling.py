@@ -24,6 +24,7 @@ from cldiff.ops.neural.windows import (
 )
 from cldiff.ops.options import Sizes
 from cldiff.tape import primitives as p
+from cldiff.tape.rules import flat
 from cldiff.tape.value import Value, constant, mode, scalar, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.transforms import tracing
@@ -92,7 +93,7 @@ def _max_pool_gradient(
     def routed(maxima: Value) -> Value:
         return tracing.call(_route, (maxima, place), (slidings, x.shape))[0]
 
-    plain = routed(grad)
+    plain = routed(flat(grad, result))
     if mode.recording or x.record is None or x.record[0] is not relu_gradient:
         return plain, None
     selected = SelectedGradient(Op.IDENTITY, (plain,), x.shape, x.dtype, None, plain.device)
@@ -111,10 +112,10 @@ def _route(values: Sequence[Value], settings: Any) -> Sequence[Value]:
 
 def _image_positions(x: Value, place: Value, slidings: Slidings) -> Value:
     numbers = windows(p.positions(x.shape[-len(slidings) :], dtypes.int64), slidings)
-    flat = p.reshape(
+    listed = p.reshape(
         numbers, (*numbers.shape[: len(slidings)], math.prod(s.size for s in slidings))
     )
-    spread = p.expand(flat, (*place.shape, flat.shape[-1]))
+    spread = p.expand(listed, (*place.shape, listed.shape[-1]))
     chosen = p.gather(spread, len(place.shape), p.reshape(place, (*place.shape, 1)))
     return p.reshape(chosen, place.shape)
 

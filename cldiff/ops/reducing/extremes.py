@@ -10,6 +10,7 @@ from cldiff.ops.elementwise.choosing import maximum, minimum
 from cldiff.ops.elementwise.unary import refuse_bool
 from cldiff.ops.reducing.reductions import Axes, Dims, along_dims, axes_of, count_of, finish
 from cldiff.tape.primitives import iota, positions, reduce
+from cldiff.tape.rules import flat
 from cldiff.tape.value import Value, constant, scalar, select, with_rule
 from cldiff.tensors.core import TensorCore, unwrap
 
@@ -53,7 +54,7 @@ def _first_place(x: Value, best: Value, axes: Axes) -> Value:
 
 
 def _to_first_place(grad: Value, result: Value, x: Value, axes: Axes) -> tuple[Value]:
-    return (select(_places(x, axes).equals(_first_place(x, result, axes)), grad, 0),)
+    return (select(_places(x, axes).equals(_first_place(x, result, axes)), flat(grad, result), 0),)
 
 
 def _select(operation: str, op: Op, input: Tensor, dim: int, keepdim: bool) -> Selected:
