@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import json
 import os
 import shutil
@@ -25,6 +27,9 @@ File = str | os.PathLike[str] | IO[bytes]
 
 _METADATA_KEY = "cldiff"
 _LENGTH_BYTES = 8
+# Some releases of safetensors write a longer header, and none reads it.
+_LONGEST_HEADER = 100_000_000
+_ENTRY_BYTES = 80  # The most that the header says of an array, beside its name and shape.
 _STORED = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
 _STORED |= {f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)}
 _WIDENED = {"float16": "f4", "int8": "i4", "int16": "i4", "uint16": "i4", "uint32": "i8"}
@@ -42,11 +47,12 @@ def save(obj: Any, f: File) -> None:
     arrays = {name: _array_of(leaf) for name, leaf in leaves.items()}
     # PyTorch's users have tools that insist on the entry "format".
     metadata = {"format": "pt", _METADATA_KEY: json.dumps(description)}
+    _check_header(arrays, metadata)
     content = safetensors.numpy.save(arrays, metadata)
     if isinstance(f, (str, os.PathLike)):
         _replace(Path(os.path.realpath(f)), content)
     else:
-        f.write(content)
+        _write(f, content)
 
 
 def load(
@@ -92,6 +98,32 @@ def _array_of(leaf: Tensor | Array) -> Array:
     return storage.read(unwrap(leaf)) if isinstance(leaf, Tensor) else np.array(leaf, order="C")
 
 
+def _check_header(arrays: dict[str, Array], metadata: dict[str, str]) -> None:
+    shapes = {name: array.shape for name, array in arrays.items()}
+    length = len(json.dumps([metadata, shapes])) + _ENTRY_BYTES * (1 + len(arrays))
+    if length > _LONGEST_HEADER:
+        raise ValueError(
+            f"save: the names and plain values take {length:,} bytes, but a file can hold only "
+            f"{_LONGEST_HEADER:,}; keep long lists, strings and bytes as arrays or tensors"
+        )
+
+
+def _write(file: IO[bytes], content: bytes) -> None:
+    """Write everything or raise: a raw file may take only a part, and a buffer hides a failure."""
+    if isinstance(file, io.RawIOBase):
+        rest = memoryview(content)
+        while rest:
+            if not (taken := file.write(rest)):
+                raise OSError(
+                    errno.EIO, f"save: the file did not take the last {len(rest):,} bytes"
+                )
+            rest = rest[taken:]
+    else:
+        file.write(content)
+    if hasattr(file, "flush"):
+        file.flush()
+
+
 def _replace(path: Path, content: bytes) -> None:
     if not path.parent.is_dir():
         raise FileNotFoundError(f"save: there is no folder {path.parent}")
@@ -103,8 +135,7 @@ def _replace(path: Path, content: bytes) -> None:
         with partial.open("xb") as file:
             if path.exists():
                 shutil.copymode(path, partial)
-            file.write(content)
-            file.flush()
+            _write(file, content)
             os.fsync(file.fileno())
         partial.replace(path)
     finally:

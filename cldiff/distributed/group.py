@@ -92,14 +92,21 @@ def init_process_group(
             "what was asked for; start the script with `mpiexec -n N python ...`, using the "
             "mpiexec of the MPI library that mpi4py loads"
         )
+    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", os.environ.get("SLURM_NTASKS", 1)))
+    if group.size == 1 < tasks and {*expected} == {-1}:
+        raise RuntimeError(
+            f"init_process_group: Slurm runs {tasks} tasks, but MPI sees this one alone; start "
+            "them with `mpiexec` or `srun --mpi=pmi2`, or pass world_size=1 to train each apart"
+        )
     machine = group.communicator.Split_type(group.mpi.COMM_TYPE_SHARED)
-    local_rank, local_size = machine.Get_rank(), machine.Get_size()
+    local_rank, allowed_cores = machine.Get_rank(), machine.allgather(_allowed_cores())
     machine.Free()
     os.environ.update(RANK=str(group.rank), WORLD_SIZE=str(group.size), LOCAL_RANK=str(local_rank))
     _group = group
     atexit.register(destroy_process_group)
-    if local_size > 1:
-        _share_machine(local_rank, local_size)
+    _leave_before_finalizing(group.mpi)
+    if len(allowed_cores) > 1:
+        _share_machine(local_rank, allowed_cores)
     if device_id is not None:
         set_default_device(device_id)
 
@@ -165,15 +172,29 @@ def _abort_on_uncaught_exceptions(group: ProcessGroup) -> None:
             sys.stderr.flush()
             time.sleep(_SECONDS_TO_FORWARD_OUTPUT)
         finally:
-            group.mpi.COMM_WORLD.Abort(1)
+            if not group.mpi.Is_finalized():
+                group.mpi.COMM_WORLD.Abort(1)
 
     if group.size > 1:
         sys.excepthook = abort
 
 
-def _share_machine(local_rank: int, local_size: int) -> None:
+def _leave_before_finalizing(mpi: Any) -> None:
+    """Serve a script that ends MPI itself: `Finalize` begins by deleting these attributes."""
+    key = mpi.Comm.Create_keyval(delete_fn=lambda *_: destroy_process_group())
+    mpi.COMM_SELF.Set_attr(key, True)
+
+
+def _allowed_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def _share_machine(local_rank: int, allowed_cores: list[set[int]]) -> None:
     """Take a share of the cores, if the CPU driver has yet to start, and one of the GPUs."""
-    cores = str(max(1, (os.cpu_count() or 1) // local_size))
+    mine = allowed_cores[local_rank]
+    cores = str(max(1, len(mine) // sum(not mine.isdisjoint(x) for x in allowed_cores)))
     for setting in ("POCL_CPU_MAX_CU_COUNT", "POCL_MAX_PTHREAD_COUNT"):
         os.environ.setdefault(setting, cores)
     best = get_default_device()

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+import numpy as np
+
 from cldiff import dtypes
 from cldiff.distributed.group import ProcessGroup
 from cldiff.graph.host import Array
@@ -42,24 +44,41 @@ class Exchange:
     group: ProcessGroup
     how: ReduceOp | int
     subject: str
+    message_bytes: int = MESSAGE_BYTES
 
     def __call__(self, message: Array) -> Array:
-        """Exchange one message in place. Its last element is the group's token."""
+        """Exchange a bucket in place, a message at a time. It ends with the group's token."""
         group, data = self.group, message[:-1]
         how = self.how.value if isinstance(self.how, ReduceOp) else f"from {self.how}"
         group.agree(f"{self.subject} ({how}, {data.size} of {data.dtype})")
-        if isinstance(self.how, ReduceOp):
-            names = _BOOLEAN_MPI_NAMES if data.dtype == bool else _MPI_NAMES
-            group.communicator.Allreduce(group.mpi.IN_PLACE, data, getattr(group.mpi, names[how]))
-        else:
-            group.communicator.Bcast(data, self.how)
+        length = max(self.message_bytes // data.itemsize, 1)
+        for start in range(0, data.size, length):
+            self._send(data[start : start + length])
         return message
 
-    def overwrite(self, tensors: Sequence[Tensor], message_bytes: int = MESSAGE_BYTES) -> None:
+    def _send(self, data: Array) -> None:
+        mpi, communicator = self.group.mpi, self.group.communicator
+        if not isinstance(self.how, ReduceOp):
+            communicator.Bcast(data, self.how)
+            return
+        names = _BOOLEAN_MPI_NAMES if data.dtype == bool else _MPI_NAMES
+        operation = getattr(mpi, names[self.how.value])
+        if data.dtype.kind != "f" or self.how not in (ReduceOp.MIN, ReduceOp.MAX):
+            communicator.Allreduce(mpi.IN_PLACE, data, operation)
+            return
+        # Whether MPI keeps a NaN depends on the rank, so it compares integers in the same order.
+        missing, bits = np.isnan(data), data.view(f"i{data.itemsize}")
+        limits = np.iinfo(bits.dtype)
+        bits[bits < 0] ^= limits.max
+        bits[missing] = limits.max if self.how is ReduceOp.MAX else limits.min
+        communicator.Allreduce(mpi.IN_PLACE, bits, operation)
+        bits[bits < 0] ^= limits.max
+
+    def overwrite(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor's elements by the exchange's result, lazily."""
         if self.group.size > 1:
             with recording(False):
-                for bucket in _buckets(tensors, message_bytes):
+                for bucket in _buckets(tensors, self.message_bytes):
                     self._overwrite_bucket(bucket)
 
     def _overwrite_bucket(self, bucket: Sequence[Tensor]) -> None:

@@ -82,8 +82,8 @@ class DistributedDataParallel(Module):
         if any(grad.requires_grad for grad in found.values()):
             raise NotImplementedError("DistributedDataParallel does not support create_graph=True")
         subject = f"the gradients of {len(found)} parameters, set {_fingerprint(list(found))}"
-        average = Exchange(self._group, ReduceOp.AVG, subject)
-        average.overwrite(list(found.values()), self._message_bytes)
+        average = Exchange(self._group, ReduceOp.AVG, subject, self._message_bytes)
+        average.overwrite(list(found.values()))
         if self.broadcast_buffers:
             Exchange(self._group, 0, "the buffers").overwrite(list(self.module.buffers()))
 

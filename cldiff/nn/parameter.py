@@ -7,6 +7,7 @@ from typing import Any
 
 from cldiff.dtypes import DType
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.copying import copy_onto
 from cldiff.ops.making.creation import empty
 from cldiff.ops.tensor import Tensor
 
@@ -31,9 +32,8 @@ class Parameter(Tensor):
         return f"Parameter containing:\n{super().__repr__()}"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        twin = super().__deepcopy__(memo)
-        twin.grad = None
-        return twin
+        # As in PyTorch, a parameter's copy has elements of its own, and no gradient.
+        return copy_onto(self.detach().clone()._storage, (), self, memo)
 
 
 class Buffer(Tensor):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TypeGuard
@@ -10,13 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 import numpy as np
 
 from cldiff.graph.host import Array
+from cldiff.ops import copying
 from cldiff.ops.arguments import get_default_dtype, normalize_dim, require_tensor
-from cldiff.ops.options import hosted
 from cldiff.ops.shaping import views
 from cldiff.runtime.devices import Device, get_default_device
 from cldiff.tape.value import mode
 from cldiff.tensors.context import context
-from cldiff.tensors.core import TensorCore, attach, unwrap
+from cldiff.tensors.core import TensorCore, unwrap
 from cldiff.tensors.size import Size
 from cldiff.tensors.storage import read
 from cldiff.tensors.viewing import strides_of
@@ -223,33 +222,8 @@ def describe(input: Tensor) -> str:
     return f"tensor({', '.join(parts)})"
 
 
-def _attributes(input: Tensor) -> dict[str, Any]:
-    internal = ("_has_views", "_retains_grad")
-    return {name: value for name, value in vars(input).items() if name not in internal}
-
-
-def deep_copy(input: Tensor, memo: dict[int, Any]) -> Tensor:
-    """Serve `copy.deepcopy`, which keeps the class, `requires_grad`, `grad` and attributes."""
-    if not input.is_leaf:
-        raise RuntimeError("deepcopy: only leaf tensors can be copied; use detach() or clone()")
-    result = memo[id(input)] = object.__new__(type(input))
-    attach(result, unwrap(input.detach().clone()), input.clone()._strides)
-    result.requires_grad = input.requires_grad
-    result.grad = copy.deepcopy(input.grad, memo)
-    vars(result).update(copy.deepcopy(_attributes(input), memo))
-    return result
-
-
-def reduce_for_pickle(input: Tensor) -> tuple[Any, ...]:
-    """Serve `pickle`, with the elements as a NumPy array."""
-    state = (type(input), read(unwrap(input)), input._storage.value.device, input.requires_grad)
-    return _unpickled, state, _attributes(input) or None
-
-
 def _unpickled(
     kind: type[Tensor], array: Array, device: Device | None, requires_grad: bool
 ) -> Tensor:
-    result = object.__new__(kind)
-    attach(result, hosted(np.array(array, order="C"), device))
-    result.requires_grad = requires_grad
-    return result
+    """Serve the pickles of earlier releases, which name this function."""
+    return copying.restored(kind, copying.stored(array, device), (), None, requires_grad)

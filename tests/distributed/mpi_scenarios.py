@@ -1,8 +1,10 @@
 """What each of two processes does for test_distributed.py. It saves its results by rank."""
 
+import math
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import cldiff
 from cldiff import distributed as dist
@@ -34,6 +36,27 @@ def collectives(rank):
     dist.broadcast(matrix[:, 0], 1)
     dist.barrier()
     return results | {"large": large.item(), "flags": flags.tolist(), "view": matrix.tolist()}
+
+
+def extremes(rank):
+    results = []
+    for op in (dist.ReduceOp.MAX, dist.ReduceOp.MIN):
+        rows = [[math.nan, 1, -3, 0.0, -math.inf], [1, math.nan, -2, -0.0, math.inf]]
+        dist.all_reduce(x := cldiff.tensor(rows[rank]), op)
+        results.append(str(x.tolist()))
+    return results
+
+
+def parts(rank):
+    """A gradient of 8 bytes goes in messages of 4."""
+    model, sizes, send = (
+        DistributedDataParallel(Affine(1.0), bucket_cap_mb=2**-18),
+        [],
+        Exchange._send,
+    )
+    with mock.patch.object(Exchange, "_send", lambda *x: sizes.append(x[1].nbytes) or send(*x)):
+        model(cldiff.tensor([1.0, 2.0 * rank]), biased=False).backward()
+        return model.module.weight.grad.tolist(), sizes
 
 
 def training(rank, wrap=lambda step: step, **settings):
@@ -100,7 +123,8 @@ if __name__ == "__main__":
     dist.init_process_group()
     rank = dist.get_rank()
     results = {
-        each.__name__: each(rank) for each in (collectives, accumulation, unused, buffers, order)
+        each.__name__: each(rank)
+        for each in (collectives, accumulation, unused, buffers, order, extremes, parts)
     }
     results["plain"] = training(rank)
     results["compiled"] = training(rank, cldiff.compile)

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -43,6 +44,8 @@ def test_steps_start_from_rank_0_and_use_the_mean_gradient(results, how, message
         ("unused", ([0.5, 0.5], None), ([0.5, 0.5], None)),
         ("buffers", (5, 6), (5, 6)),
         ("order", ([1, 1], [2, 2], [[4, 4], [6, 6]]), ([1, 1], [2, 2], [[1, 2], [2, 4]])),
+        ("extremes", *2 * [["[nan, nan, -2.0, 0.0, inf]", "[nan, nan, -3.0, -0.0, -inf]"]]),
+        ("parts", *2 * [([1, 1], [4, 4])]),
         ("share", [0, 2, 4], [1, 3, 0]),
     ],
 )
@@ -83,6 +86,37 @@ def test_the_script_in_the_manual_learns(tmp_path):
     first, _, last = map(float, run.stdout.split())
     assert last < first
     assert list(cldiff.load(tmp_path / "model.safetensors")) == ["weight", "bias"]
+
+
+@needs_mpi
+def test_a_script_may_end_mpi_itself():
+    script = (
+        "import cldiff.distributed as dist\n"
+        "from mpi4py import MPI\n"
+        "dist.init_process_group()\n"
+        "MPI.Finalize()\n"
+        "assert not dist.is_initialized()"
+    )
+    run = mpiexec("-c", script)
+    assert (run.returncode, run.stderr) == (0, "")
+
+
+@needs_mpi
+def test_slurm_tasks_that_mpi_did_not_join_are_refused():
+    command = [sys.executable, "-c", "import cldiff; cldiff.distributed.init_process_group()"]
+    environment = os.environ | {"SLURM_NTASKS": "2"}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "Slurm runs 2 tasks" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("allowed", "share"), [([{0, 1, 2, 3}] * 2, "2"), ([{0, 1, 2}, {3, 4, 5}], "3")]
+)
+def test_processes_share_the_cores_that_they_may_use(monkeypatch, allowed, share):
+    cldiff.get_default_device()
+    monkeypatch.setattr(os, "environ", {"CLDIFF_DEVICE": "gpu:0"})
+    dist.group._share_machine(0, allowed)
+    assert os.environ["POCL_MAX_PTHREAD_COUNT"] == share
 
 
 def test_mpi_is_imported_only_when_a_group_starts():

@@ -1,6 +1,6 @@
 """The methods of Tensor that describe it or hand out its elements."""
 
-from cldiff.ops import inspection, interop
+from cldiff.ops import copying, inspection, interop
 from cldiff.tensors.core import TensorCore
 
 
@@ -38,8 +38,9 @@ class ReadingMethods(TensorCore):
     __contains__ = inspection.contains
     __format__ = inspection.formatted
     __repr__ = inspection.describe
-    __deepcopy__ = inspection.deep_copy
-    __reduce__ = inspection.reduce_for_pickle
+    __copy__ = copying.shallow_copy
+    __deepcopy__ = copying.deep_copy
+    __reduce__ = copying.reduce_for_pickle
 
     compute = interop.compute
     device_buffer = interop.device_buffer

@@ -58,6 +58,8 @@ class SequentialLR(Schedule):
 class ReduceLROnPlateau(Schedule):
     """Multiplies the rate by `factor` when a metric has not improved for over `patience` epochs."""
 
+    default_min_lr: PerGroup | None = None
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -79,6 +81,7 @@ class ReduceLROnPlateau(Schedule):
         self.mode, self.factor, self.patience, self.cooldown = mode, factor, patience, cooldown
         self.threshold, self.threshold_mode, self.eps = threshold, threshold_mode, eps
         self.min_lrs = per_group("min_lr", min_lr, optimizer)
+        self.default_min_lr = None if isinstance(min_lr, (list, tuple)) else min_lr
         self.best = math.inf if mode == "min" else -math.inf
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
 
@@ -86,6 +89,14 @@ class ReduceLROnPlateau(Schedule):
         margin = -self.threshold if self.mode == "min" else self.threshold
         bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
         return metric < bar if self.mode == "min" else metric > bar
+
+    def _adopt_new_groups(self) -> None:
+        if self.default_min_lr is None:
+            raise RuntimeError(
+                f"ReduceLROnPlateau: min_lr was given for {len(self.min_lrs)} parameter groups, "
+                f"but there are now {len(self._rates())}; update `min_lrs`"
+            )
+        self.min_lrs = per_group("min_lr", self.default_min_lr, self.optimizer)
 
     def step(self, metrics: Any) -> None:
         """Note an epoch's metric."""
@@ -98,6 +109,8 @@ class ReduceLROnPlateau(Schedule):
             self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
         if self.num_bad_epochs > self.patience:
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            if len(self.min_lrs) != len(rates):
+                self._adopt_new_groups()
             for number, (rate, floor) in enumerate(zip(rates, self.min_lrs, strict=True)):
                 if rate - (lower := max(rate * self.factor, floor)) > self.eps:
                     rates[number] = lower
