@@ -16,7 +16,7 @@ import cldiff
 from benchmarks import models
 from benchmarks.workloads import NETWORKS, Training
 from cldiff import nn
-from cldiff.builder.assembly import KernelSource, assemble
+from cldiff.builder.assembly import KernelSource
 from cldiff.builder.ops import Op
 from cldiff.compiler.plan import Launch, Plan
 from cldiff.compiler.planning import Request, make_plan
@@ -137,7 +137,7 @@ def listing(plan: Plan, *, brief: bool = False) -> Iterator[str]:
     sources: dict[str, KernelSource] = {}
     for step in plan.steps:
         if isinstance(step, Launch):
-            kernel = assemble(step.label, step.parts, plan.target.attributes, specialise=False)
+            kernel = step.assembly
             sources[kernel.source.name] = kernel.source
             yield f"{kernel.source.name} {' '.join(step.work.operations)}: {kernel.groups} groups"
             yield from [] if brief else [f"    sizes {kernel.sizes}"]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from cldiff import dtypes
 from cldiff.builder.expressions import literal_text
-from cldiff.builder.routine import BARRIER, LOCAL_ALIGNMENT, Parameter, Routine
+from cldiff.builder.routine import BARRIER, LOCAL_ALIGNMENT, Code, Parameter
 from cldiff.dtypes import DType
 
 
@@ -23,13 +24,14 @@ class KernelSource:
 
 
 class Part(NamedTuple):
-    """A routine, the number of work groups that run it, and a key for each of its arguments.
+    """A routine, its sizes, how many work groups run it, and a key for each of its arguments.
 
     Equal keys are one argument of the kernel. With `in_place`, two of the routine's pointers may
     be the same buffer.
     """
 
-    routine: Routine
+    code: Code
+    sizes: Sequence[int]
     groups: int
     arguments: Sequence[Hashable]
     in_place: bool = False
@@ -66,17 +68,16 @@ class _Assembler:
         self.fence = fence
         self.specialise = specialise
         self.table: list[int] = []
-        wide = any(part.routine.index_dtype is dtypes.int64 for part in parts)
+        wide = any(part.code.index_dtype is dtypes.int64 for part in parts)
         self.size_dtype = dtypes.int64 if wide else dtypes.int32
-        self.families: dict[Hashable, list[Part]] = {}
+        self.families: dict[Code, list[Part]] = {}
         self.parameters: dict[Hashable, Parameter] = {}
         self.aliased = {key for part in parts if part.in_place for key in part.arguments}
         for part in parts:
-            text = (tuple(part.routine.lines), tuple(part.routine.parameters))
-            self.families.setdefault(text, []).append(part)
+            self.families.setdefault(part.code, []).append(part)
         self.parts = [part for family in self.families.values() for part in family]
         for part in self.parts:
-            for key, parameter in zip(part.arguments, part.routine.parameters, strict=True):
+            for key, parameter in zip(part.arguments, part.code.parameters, strict=True):
                 name = parameter.name if len(parts) == 1 else f"argument{len(self.parameters)}"
                 known = self.parameters.setdefault(key, parameter._replace(name=name))
                 self.parameters[key] = known._replace(writable=known.writable or parameter.writable)
@@ -88,16 +89,17 @@ class _Assembler:
             declared.append(f"global const {self.size_dtype.symbol} *restrict sizes")
         text = "(\n    {})\n{{\n{}\n}}".format(",\n    ".join(declared), "\n".join(_indent(body)))
         # Fusing a multiply with an add would make a value's bits depend on its neighbours.
-        pieces = (piece for part in self.parts for piece in part.routine.preamble)
+        pieces = (piece for part in self.parts for piece in part.code.preamble)
         preamble = tuple(dict.fromkeys(["#pragma OPENCL FP_CONTRACT OFF", *pieces]))
         digest = hashlib.sha256(repr((preamble, attributes, text)).encode()).hexdigest()
         name = f"{label}_{digest[:12]}"
-        source = KernelSource(name, preamble, f"{attributes}\nkernel void {name}{text}".lstrip())
+        definition = f"{attributes}\nkernel void {name}{text}".lstrip()
+        source = KernelSource(name, preamble, sys.intern(definition))
         groups = sum(part.groups for part in self.parts)
         return Assembly(source, list(self.parameters), tuple(self.table), self.size_dtype, groups)
 
     def _body(self) -> Iterator[str]:
-        if local_bytes := max(part.routine.local_bytes for part in self.parts):
+        if local_bytes := max(part.code.local_bytes for part in self.parts):
             yield f"local uchar scratch[{local_bytes}] __attribute__((aligned({LOCAL_ALIGNMENT})));"
         yield f"{self.size_dtype.symbol} group = get_group_id(0);"
         first = 0
@@ -114,25 +116,25 @@ class _Assembler:
 
     def _family(self, family: Sequence[Part], first: int) -> Iterator[str]:
         """Bind the routine's arguments and sizes for whichever part this group belongs to."""
-        routine = family[0].routine
-        symbol = routine.index_dtype.symbol
+        code, count = family[0].code, len(family[0].sizes)
+        symbol = code.index_dtype.symbol
         choices: list[dict[str, str]] = [{} for _ in family]
-        for position, parameter in enumerate(routine.parameters):
+        for position, parameter in enumerate(code.parameters):
             names = [self.parameters[part.arguments[position]].name for part in family]
             if names[0] != parameter.name:
                 yield from _bind(_declare(parameter, False), parameter.name, names, choices)
         if self.specialise:
-            for number, column in enumerate(zip(*(p.routine.sizes for p in family), strict=True)):
-                texts = [literal_text(size, routine.index_dtype) for size in column]
+            for number, column in enumerate(zip(*(p.sizes for p in family), strict=True)):
+                texts = [literal_text(size, code.index_dtype) for size in column]
                 yield from _bind(f"{symbol} size{number}", f"size{number}", texts, choices)
-        elif routine.sizes:
-            starts = [str(self._tabulate(part.routine.sizes)) for part in family]
+        elif count:
+            starts = [str(self._tabulate(part.sizes)) for part in family]
             yield from _bind("int table", "table", starts, choices)
         yield from self._choose(family, first, choices)
         if not self.specialise:
-            for number in range(len(routine.sizes)):
+            for number in range(count):
                 yield f"const {symbol} size{number} = sizes[table + {number}];"
-        yield from routine.lines
+        yield code.text
 
     def _choose(
         self, family: Sequence[Part], first: int, choices: Sequence[Mapping[str, str]]
@@ -183,4 +185,4 @@ def _declare(parameter: Parameter, restrict: bool) -> str:
 
 
 def _indent(lines: Sequence[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
+    return ["    " + line.replace("\n", "\n    ") for line in lines]

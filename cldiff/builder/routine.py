@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
@@ -56,6 +57,16 @@ class Function(NamedTuple):
     def __call__(self, *operands: Term) -> Term:
         """Return the term that calls this function."""
         return Term(Op.CALL, self.result, operands, self)
+
+
+class Code(NamedTuple):
+    """A finished routine, without the values of its sizes."""
+
+    text: str
+    parameters: tuple[Parameter, ...]
+    preamble: tuple[str, ...]
+    local_bytes: int
+    index_dtype: DType
 
 
 class Routine:
@@ -207,6 +218,11 @@ class Routine:
         for term in post_order(root, self._names):
             self._names[term] = self._name(term)
         return self._names[root]
+
+    def finish(self) -> Code:
+        """Return what has been written."""
+        text, preamble = sys.intern("\n".join(self.lines)), tuple(self.preamble)
+        return Code(text, tuple(self.parameters), preamble, int(self.local_bytes), self.index_dtype)
 
     def _name(self, term: Term) -> str:
         if term.op is Op.CONSTANT:

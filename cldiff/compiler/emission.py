@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
-from cldiff.builder.routine import Routine
+from cldiff.builder.routine import Code, Routine
 from cldiff.compiler.formula import FAULT_REPORT, Draft, Layout, NeedsWideIndicesError
 from cldiff.compiler.fusion import Group
 from cldiff.compiler.target import Target
@@ -34,7 +34,8 @@ class Task(NamedTuple):
     """
 
     group: Group
-    routine: Routine
+    code: Code
+    sizes: list[int]
     arguments: list[Node]
     outputs: list[Node]
     overwritable: list[tuple[Node, Node]]
@@ -45,7 +46,8 @@ class Task(NamedTuple):
 class _Written(NamedTuple):
     """A routine, with positions in a group's walk in place of the group's nodes."""
 
-    routine: Routine
+    code: Code
+    sizes: list[int]
     arguments: list[int]
     layouts: list[Layout]
     overwritable: list[tuple[int, int]]
@@ -80,9 +82,8 @@ def emit(
     layouts.update(zip(outputs, written.layouts, strict=True))
     arguments = [nodes[position] for position in written.arguments]
     pairs = [(nodes[output], nodes[read]) for output, read in written.overwritable]
-    return Task(
-        group, written.routine, arguments, outputs, pairs, written.work_groups, written.work
-    )
+    code, sizes, *_, work_groups, work = written
+    return Task(group, code, sizes, arguments, outputs, pairs, work_groups, work)
 
 
 def _write(
@@ -108,7 +109,8 @@ def _write(
         draft, work_groups = attempt(dtypes.int64)
     position = {node: at for at, node in enumerate(nodes)}
     return _Written(
-        draft.routine,
+        draft.routine.finish(),
+        draft.routine.sizes,
         [position[node] for node in draft.arguments],
         [draft.layouts[node] for node in outputs],
         [(position[output], position[read]) for output, read in draft.overwritable],

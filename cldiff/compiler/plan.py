@@ -37,6 +37,7 @@ class Launch(NamedTuple):
     """One kernel's tasks. `copied` has the two places of a launch that only copies.
 
     `in_place` pairs an input's place with that of the output from which the kernel reads it.
+    `assembly` is the parts as a kernel that takes its sizes from a table.
     """
 
     label: str
@@ -45,6 +46,7 @@ class Launch(NamedTuple):
     copied: tuple[int, int] | None
     reports_faults: bool
     in_place: list[tuple[int, int]]
+    assembly: Assembly
 
 
 class HostStep(NamedTuple):
@@ -123,7 +125,7 @@ class Plan:
             for at, step in enumerate(self.steps)
             if isinstance(step, Launch) and not (step.copied and len(set(step.copied)) == 1)
         }
-        assemblies = {at: self._assemble(step, False) for at, step in launches.items()}
+        assemblies = {at: step.assembly for at, step in launches.items()}
         if specialise:
             # An unrolled loop can use one kernel with a great many sizes; it stays as it is.
             uses = Counter(
@@ -131,7 +133,7 @@ class Plan:
             )
             for at, generic in assemblies.items():
                 if uses[generic.source.name] <= _MOST_SPECIALISATIONS:
-                    assemblies[at] = self._assemble(launches[at], True)
+                    assemblies[at] = self._specialised(launches[at])
         kernels = queue.programs.kernels(assembly.source for assembly in assemblies.values())
         if any(kernel.group_limit < self.target.group_size for kernel in kernels.values()):
             raise GroupTooLargeError
@@ -148,9 +150,9 @@ class Plan:
                 built.append(self._bind(step, assembly, kernel, tables.get(sizes)))
         return built
 
-    def _assemble(self, launch: Launch, specialise: bool) -> Assembly:
+    def _specialised(self, launch: Launch) -> Assembly:
         attributes, fence = self.target.attributes, self.target.needs_fenced_branches
-        return assemble(launch.label, launch.parts, attributes, specialise=specialise, fence=fence)
+        return assemble(launch.label, launch.parts, attributes, specialise=True, fence=fence)
 
     def run(self, queue: Queue, buffers: Sequence[Buffer], nodes: Sequence[Node]) -> None:
         """Enqueue every step, after `prepare`. `nodes` supplies the scalars."""

@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from cldiff import dtypes, errors
-from cldiff.builder.assembly import Part
+from cldiff.builder.assembly import Part, assemble
 from cldiff.builder.ops import Op
 from cldiff.compiler import memory
 from cldiff.compiler.emission import Task, emit
@@ -89,7 +89,7 @@ def _make_plan(request: Request, rewriter: Rewriter) -> Plan:
     }
     if any(node.op is Op.HOST_STEP for node in nodes):
         donors.clear()
-    steps = [_step(launch, tasks, places, donors) for launch in launches]
+    steps = [_step(launch, tasks, places, donors, target) for launch in launches]
     results = [
         _result(at, wanted.get(at), places, layouts) for at in (*request.results, *request.saved)
     ]
@@ -124,6 +124,7 @@ def _step(
     tasks: Mapping[Group, Task],
     places: Mapping[Node, int],
     donors: Mapping[int, Node],
+    target: Target,
 ) -> Launch | HostStep:
     first = launch[0].members[0]
     if first.op is Op.HOST_STEP:
@@ -146,8 +147,8 @@ def _step(
         return Argument(places[node], None, node.serial)
 
     parts = [
-        Part(task.routine, task.work_groups, [*map(key, task.arguments)], bool(task.overwritable))
-        for task in chosen
+        Part(x.code, x.sizes, x.work_groups, [*map(key, x.arguments)], bool(x.overwritable))
+        for x in chosen
     ]
     works = [task.work for task in chosen]
     operations = tuple(dict.fromkeys(name for work in works for name in work.operations))
@@ -161,7 +162,9 @@ def _step(
         copied = (places[memory.buffer_under(first.inputs[0])], places[first])
     reports = any(FAULT_REPORT in task.arguments for task in chosen)
     in_place = [(places[read], places[output]) for read, output in successors.items()]
-    return Launch(label, parts, work, copied, reports, in_place)
+    fence = target.needs_fenced_branches
+    assembly = assemble(label, parts, target.attributes, specialise=False, fence=fence)
+    return Launch(label, parts, work, copied, reports, in_place, assembly)
 
 
 def _result(

@@ -48,7 +48,7 @@ def schedule(
         launch = _fill(candidates, tasks, target, shared_bytes)
         # On a fragile compiler only replays, whose time is their launch count, take the risk.
         cautious = target.fragile_barriers and not replayed and len(launch) > 1
-        if cautious and any(tasks[group].routine.local_bytes for group in launch):
+        if cautious and any(tasks[group].code.local_bytes for group in launch):
             del launch[1:]
         launches.append(launch)
         for group in launch:
@@ -77,7 +77,7 @@ def _fill(
         if task is None or not _can_share(task) or _is_update(task) != updating:
             continue
         keys = arguments.union(map(argument_key, task.arguments))
-        texts = routines | {tuple(task.routine.lines)}
+        texts = routines | {task.code.text}
         fits = (len(keys) + 1) * _POINTER_BYTES <= target.argument_bytes
         small = updating or traffic + task.work.bytes <= shared_bytes
         if not launch or (fits and small and len(texts) <= _MOST_ROUTINES):

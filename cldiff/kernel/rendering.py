@@ -57,7 +57,7 @@ def render(
                 )
         for destination, output in zip(destinations, outputs, strict=True):
             routine.store(destination, position, bound[output])
-    part = Part(routine, 1, range(len(routine.parameters)))
+    part = Part(routine.finish(), routine.sizes, 1, range(len(routine.parameters)))
     return program_text([assemble("elementwise", [part], specialise=True).source])
 
 
