@@ -176,6 +176,9 @@ class Rewriter:
                 return self.add(op, (source,), shape, dtype, fixed)
             case Op.SLICE | Op.PAD if source.shape == shape and (arg.start, arg.step) == (0, 1):
                 return source
+            case Op.PAD if source.op is Op.PAD and _only_widens(source, arg):
+                moved = arg._replace(start=arg.start + source.arg.start)
+                return self.add(op, source.inputs, shape, dtype, moved)
             case Op.MUL:
                 others = [node for node in inputs if node.op is not Op.CONSTANT or node.arg != 1]
                 return others[0] if len(others) == 1 else None
@@ -268,3 +271,10 @@ class Rewriter:
             Op.REDUCE, (partial,), (1, *shape), dtype, Reduction(reduction.op, (0,))
         )
         return self._reshape(total, shape)
+
+
+def _only_widens(pad: Node, outer: Steps) -> bool:
+    """Whether a pad cuts nothing off, and adds what a pad around it would add anyway."""
+    axis, start, step, padding = pad.arg
+    alike = (axis, step, repr(padding)) == (outer.axis, outer.step, repr(outer.padding))
+    return alike and step == 1 and 0 <= start <= pad.shape[axis] - pad.inputs[0].shape[axis]

@@ -15,6 +15,7 @@ from cldiff.tape.value import Value, broadcast_shapes, constant, make, scalar, s
 
 _SCAN_CHUNK = 256
 _MOST_FUSED_PIECES = 8
+_MOST_VIEWS_SEARCHED = 64
 # Up to here, testing every position against every row is quicker than a scatter.
 _DENSE_SCATTER_ROWS = 4
 _DENSE_WRITE_ROWS = 128
@@ -79,7 +80,9 @@ def take_slice(x: Value, axis: int, start: int, length: int, step: int = 1) -> V
 
 
 def _is_stored(x: Value) -> bool:
-    while x.op in VIEWS or x.op is Op.IDENTITY:
+    for _ in range(_MOST_VIEWS_SEARCHED):
+        if x.op not in VIEWS and x.op is not Op.IDENTITY:
+            break
         x = x.inputs[0]
     return x.op in (Op.BUFFER, Op.HOST) and x.data is not None
 

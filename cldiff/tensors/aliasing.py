@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from cldiff.dtypes import Shape
@@ -102,6 +102,17 @@ class Linear(NamedTuple):
         axes = range(len(self.shape))
         return tuple(sum(row.factors[axis] * stride for row, stride in pairs) for axis in axes)
 
+    @property
+    def may_overlap(self) -> bool:
+        """Whether two elements could be the same one of the source."""
+        told_apart = {axis for axis, size in enumerate(self.shape) if size == 1}
+        for row in self.rows:
+            moves = sorted((abs(x), axis) for axis, x in enumerate(row.factors) if x)
+            spans = accumulate((x * (self.shape[axis] - 1) for x, axis in moves), initial=0)
+            if all(x > span for (x, _), span in zip(moves, spans, strict=False)):
+                told_apart.update(axis for _, axis in moves)
+        return len(told_apart) < len(self.shape)
+
 
 Step = Reshape | Permute | Expand | Slice | Linear
 
@@ -120,9 +131,11 @@ def write_through(source: Value, steps: Sequence[Step], new: Value) -> Value:
         index = primitives.reshape(
             read_through(primitives.positions(source.shape), steps), (new.size,)
         )
-        written = primitives.scatter(
-            flat, 0, index, primitives.reshape(new, index.shape), add=False
+        unique = not any(
+            isinstance(x, Expand) or (isinstance(x, Linear) and x.may_overlap) for x in steps
         )
+        new = primitives.reshape(new, index.shape)
+        written = primitives.scatter(flat, 0, index, new, add=False, unique=unique)
         return primitives.reshape(written, source.shape)
     views = [source]
     for step in steps[:-1]:

@@ -150,7 +150,7 @@ def attach(tensor: TensorCore, value: Value, strides: Strides | None = None) -> 
     tensor._shape = shape
     tensor._steps = ()
     tensor._strides = strides
-    tensor._storage = Storage(value)
+    tensor._storage = Storage(value, strides)
 
 
 def unwrap(tensor: TensorCore) -> Value:

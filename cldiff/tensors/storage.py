@@ -29,13 +29,13 @@ class Storage:
     """The current value behind a tensor and its aliases.
 
     `version` counts the writes. `generation` counts the changes that outdate a capture: a tensor
-    leaves this storage, or its `requires_grad` changes.
+    leaves this storage, or its `requires_grad` changes. `strides` are its first tensor's.
     """
 
-    __slots__ = ("__weakref__", "generation", "value", "version")
+    __slots__ = ("__weakref__", "generation", "strides", "value", "version")
 
-    def __init__(self, value: Value) -> None:
-        self.version, self.generation = -1, 0
+    def __init__(self, value: Value, strides: tuple[int, ...] | None = None) -> None:
+        self.version, self.generation, self.strides = -1, 0, strides
         self.replace(value)
         if value.op is Op.BUFFER and value.data is not None:
             _note_arrival(value.data.size)

@@ -9,6 +9,7 @@ from cldiff.dtypes import Shape
 from cldiff.graph.index import row_major_strides
 from cldiff.tape.value import Value, mode, recording
 from cldiff.tensors.aliasing import Reshape, Step, Strides, is_contiguous, read_through
+from cldiff.tensors.collapsing import collapsed
 from cldiff.tensors.context import context
 from cldiff.tensors.core import MOST_DIMENSIONS, TensorCore, refresh, refuse_dimensions, unwrap
 from cldiff.tensors.storage import Storage
@@ -44,11 +45,33 @@ def view(tensor: Tensor, *steps: Step) -> Tensor:
         value = value.apply(Op.IDENTITY)  # Its gradient is only a part of its base's.
     if len(value.shape) > MOST_DIMENSIONS:
         refuse_dimensions(value.shape)
-    alias = _alias_of(tensor, value, tensor._steps + steps, strides)
+    if tensor._steps:
+        value, steps = _shortened(tensor, value, steps)
+    alias = _alias_of(tensor, value, steps, strides)
     if mode.recording:
         alias._base = tensor if tensor._base is None else tensor._base
         alias._base._has_views = True
     return alias
+
+
+def _shortened(
+    tensor: TensorCore, value: Value, steps: tuple[Step, ...]
+) -> tuple[Value, tuple[Step, ...]]:
+    """Return the value and all the steps of a view of a view, by a shorter way if there is one."""
+    storage, base = tensor._storage, tensor if tensor._base is None else tensor._base
+    taken = len(tensor._steps) + len(steps)
+    if base is tensor and not tensor._has_views:
+        tensor._steps = collapsed(storage, tensor._steps)
+    # A view that follows its base's history must begin with its base's steps.
+    steps = collapsed(storage, tensor._steps + steps, len(base._steps) if mode.recording else 0)
+    if len(steps) == taken:
+        return value, steps
+    shorter = read_through(storage.value.detached(), steps)
+    if value.record is not None:
+        # The gradient still passes through each view, any of which may have a hook.
+        shorter = shorter.alias()
+        shorter.record = value.record
+    return shorter, steps
 
 
 def detach(tensor: Tensor) -> Tensor:

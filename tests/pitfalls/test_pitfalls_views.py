@@ -81,3 +81,39 @@ def test_a_chain_with_arithmetic_between_its_views_takes_small_kernels():
     with cldiff.profile() as profile:
         assert_array_equal(repeated(step, 60, computed(array)).numpy(), repeated(step, 60, array))
     assert_small_and_few(profile, 4)
+
+
+@pytest.mark.parametrize("times", [500, 5000])
+def test_a_write_through_the_rest_of_the_rest_is_one_write(times):
+    array = numbered(times + 20)
+    x = computed(array)
+    with cldiff.profile() as profile:
+        repeated(lambda rest: rest[1:], times, x).fill_(-1)
+        assert_array_equal(x.numpy(), np.where(array < times, array, -1))
+    assert profile.launches <= 3
+
+
+def test_gradients_reach_each_view_of_a_long_chain():
+    x = cldiff.ones(3020, requires_grad=True)
+    middle = repeated(lambda rest: rest[1:], 1500, x)
+    middle.retain_grad()
+    with cldiff.profile() as profile:
+        repeated(lambda rest: rest[1:], 1500, middle).sum().backward()
+        assert x.grad.tolist() == [0] * 3000 + [1] * 20
+        assert middle.grad.tolist() == [0] * 1500 + [1] * 20
+    assert profile.launches <= 3
+
+
+def test_a_write_through_many_kinds_of_view_reaches_the_base_and_its_gradient():
+    array = numbered(130, 130) + 1
+    x = cldiff.tensor(array, requires_grad=True)
+    y, scale = x.relu(), np.ones_like(array)
+    corner = repeated(lambda rest: rest[1:, 1:].unfold(0, 2, 1)[..., 1].t(), 50, y)
+    scale_corner = repeated(lambda rest: rest[2:, 1:].T, 50, scale)
+    with cldiff.profile() as profile:
+        corner[::2].zero_()
+        scale_corner[::2] = 0
+        y.sum().backward()
+        assert_array_equal(y.detach().numpy(), array * scale)
+        assert_array_equal(x.grad.numpy(), scale)
+    assert_small_and_few(profile, 6)
