@@ -10,7 +10,7 @@ from glob import glob
 from typing import Any
 
 from cldiff import errors
-from cldiff.runtime import pocl_folder
+from cldiff.runtime import pocl_cpu, pocl_folder
 from cldiff.runtime.driver import DriverError, cl, platforms
 
 # An embedded profile may offer less than the kernels are written for.
@@ -34,6 +34,7 @@ def working_handles() -> list[Any]:
     working, problems = [], []
     for handle in handles:
         try:
+            pocl_cpu.correct_name(handle)
             if problem := _problem(handle):
                 problems.append(f"{handle.name.strip()}: {problem}.")
             else:

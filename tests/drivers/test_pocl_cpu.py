@@ -1,0 +1,67 @@
+"""pip's PoCL on processors that its LLVM takes for others."""
+
+import pytest
+from child_processes import ROOT, output_of, start
+
+import cldiff
+from cldiff.runtime import pocl_cpu
+
+pytestmark = pytest.mark.skipif(
+    "PoCL 3.0" not in cldiff.get_default_device().handle.platform.version,
+    reason="the default driver is not the PoCL that pip installs",
+)
+
+# The driver's own `atan` takes whole vectors, so it shows a library that does not fit the kernel.
+COMPUTE = """
+import math, cldiff
+values = cldiff.tensor([at / 10 for at in range(64)]).atan().tolist()
+assert all(math.isclose(y, math.atan(at / 10), rel_tol=1e-6) for at, y in enumerate(values))
+"""
+PRINT_NAME = """
+import cldiff
+from cldiff.runtime import pocl_cpu
+print(pocl_cpu.name_field(cldiff.devices()[0].handle).value.decode())
+"""
+WITHOUT_THE_REMEDY = "import cldiff.runtime.pocl_cpu as p; p.correct_name = id"
+
+
+def start_as(name, script, cache):
+    folder = ROOT / "tests" / "drivers" / "forced_cpu"
+    return start(
+        "-c", script, PYTHONPATH=f"{folder}:{ROOT}", CLDIFF_TEST_CPU=name, CLDIFF_CACHE_DIR=cache
+    )
+
+
+def suitable_names():
+    lanes = cldiff.get_default_device().handle.native_vector_width_float
+    return [name.decode() for name in pocl_cpu.suitable_names(lanes)]
+
+
+# Zen 5, Zen 4, Raptor Lake, and a virtual machine's made-up processor.
+@pytest.mark.parametrize("name", ["generic", "znver3", "goldmont", "nocona"])
+def test_a_misnamed_processor_computes(name, tmp_path):
+    expected = name if name in suitable_names() else suitable_names()[0]
+    assert output_of(start_as(name, COMPUTE + PRINT_NAME, tmp_path)).strip() == expected
+
+
+def test_a_suitable_name_is_kept(tmp_path):
+    name = suitable_names()[1]
+    assert output_of(start_as(name, PRINT_NAME, tmp_path)).strip() == name
+
+
+def test_the_forced_name_does_harm_without_the_remedy(tmp_path):
+    output = output_of(start_as("generic", WITHOUT_THE_REMEDY + COMPUTE, tmp_path), status=1)
+    assert "unknown target CPU" in output
+
+
+def test_build_workers_correct_the_name_too(tmp_path):
+    script = """
+import cldiff
+from cldiff.runtime import build_workers, disk_cache
+identity = cldiff.get_default_device().queue.programs.identity
+text = "kernel void angle(global float16 *x) { x[0] = atan(x[0]); }"
+with build_workers.building(identity, [text]):
+    pass
+assert disk_cache.load(identity + text)
+"""
+    output_of(start_as("generic", script, tmp_path))
