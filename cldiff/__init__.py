@@ -4,6 +4,7 @@
 # ruff: noqa: I001, RUF022
 # fmt: off
 
+import typing as _typing
 from math import e, inf, nan, pi
 
 from cldiff import (
@@ -110,6 +111,7 @@ from cldiff.ops.shaping.views import (
     unsqueeze,
 )
 from cldiff.ops.tensor import Tensor
+from cldiff.paths import install as _install_paths
 from cldiff.renamed import answer_to_old_names as _answer_to_old_names
 from cldiff.runtime.devices import Device as device, devices, get_default_device, set_default_device
 from cldiff.runtime.exchange import DeviceBuffer, command_queue
@@ -120,7 +122,11 @@ from cldiff.runtime.profiling import profile
 from cldiff.tensors.size import Size
 from cldiff.tensors.storage import synchronize
 
+if _typing.TYPE_CHECKING:  # `paths` imports these at their first use.
+    from cldiff.runner import stand_in_for_torch
+
 _answer_to_old_names()
+_install_paths()
 
 contiguous_format = _MemoryFormat.contiguous_format
 preserve_format = _MemoryFormat.preserve_format
@@ -206,10 +212,10 @@ __all__ = [
     "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
     "set_printoptions", "set_rng_state", "sgn", "short", "sigmoid", "sign", "signbit", "sin",
     "sinc", "sinh", "slice_scatter", "softmax", "sort", "split", "split_with_sizes", "sqrt",
-    "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "swapaxes", "swapdims",
-    "synchronize", "t", "take", "take_along_dim", "tan", "tanh", "tensor", "tensor_split",
-    "tensordot", "testing", "tile", "topk", "trace", "translate", "transpose", "tril",
-    "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8", "unbind", "unflatten",
-    "unique", "unravel_index", "unsqueeze", "use_deterministic_algorithms", "utils", "var",
-    "var_mean", "vsplit", "vstack", "where", "xlogy", "zeros", "zeros_like",
+    "square", "squeeze", "stack", "stand_in_for_torch", "std", "std_mean", "sub", "subtract",
+    "swapaxes", "swapdims", "synchronize", "t", "take", "take_along_dim", "tan", "tanh", "tensor",
+    "tensor_split", "tensordot", "testing", "tile", "topk", "trace", "translate", "transpose",
+    "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8", "unbind",
+    "unflatten", "unique", "unravel_index", "unsqueeze", "use_deterministic_algorithms", "utils",
+    "var", "var_mean", "vsplit", "vstack", "where", "xlogy", "zeros", "zeros_like",
 ]

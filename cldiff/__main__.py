@@ -1,4 +1,4 @@
-"""`python -m cldiff` lists the devices, and `python -m cldiff check` tests them."""
+"""`python -m cldiff` lists the devices, `check` tests them, and `run` runs a PyTorch script."""
 
 from __future__ import annotations
 
@@ -35,8 +35,14 @@ def _device_table() -> str:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    if arguments[:1] == ["run"]:  # The rest is the script's, and must not be parsed here.
+        from cldiff.runner import scripts
+
+        return scripts.main(arguments[1:])
     parser = argparse.ArgumentParser("python -m cldiff", description="List the OpenCL devices.")
     commands = parser.add_subparsers(dest="command")
+    commands.add_parser("run", help="run a PyTorch script unedited: run SCRIPT, or run -m MODULE")
     commands.add_parser("check", help="try each kernel template on each device, and report")
     if parser.parse_args(arguments).command == "check":
         return selfcheck.main()
