@@ -25,7 +25,14 @@ _LATE = {
 }
 
 # PyTorch's modules that cldiff has no file for, and the modules whose names each offers.
-_PATHS: dict[str, tuple[str, ...]] = {}
+_LAYER_FILES = """
+    activation adaptive batchnorm container conv distance dropout flatten fold instancenorm lazy
+    linear loss module normalization padding pixelshuffle pooling rnn sparse transformer upsampling
+"""
+_PATHS: dict[str, tuple[str, ...]] = {
+    "nn.modules": ("nn",),
+    **{f"nn.modules.{name}": ("nn",) for name in _LAYER_FILES.split()},
+}
 # PyTorch gives each class of these packages a module, such as `distributions.one_hot_categorical`.
 _A_MODULE_FOR_EACH_CLASS = ("distributions", "optim")
 

@@ -19,6 +19,7 @@ MODULES = """
     cldiff.backends cldiff.cuda cldiff.distributed cldiff.distributions cldiff.errors cldiff.kernel
     cldiff.linalg cldiff.nn cldiff.nn.functional cldiff.nn.init cldiff.nn.parallel cldiff.nn.utils
     cldiff.nn.utils.rnn cldiff.optim cldiff.optim.lr_scheduler cldiff.testing cldiff.utils.data
+    cldiff.serialization cldiff.utils.dlpack
 """
 CLASSES = ("cldiff.Tensor", "cldiff.nn.Module", "cldiff.optim.Optimizer")
 INTRODUCTION = """\

@@ -1,4 +1,4 @@
-"""Saving and loading tensors and plain values, as safetensors files."""
+"""Saving and loading tensors and plain values, as safetensors files or as PyTorch's."""
 
 from cldiff.checkpoints.files import load, save
 

@@ -1,4 +1,4 @@
-"""Writing a safetensors file so that a crash loses nothing, and reading one that may be bad."""
+"""Writing a checkpoint so that a crash loses nothing, and reading one that may be bad."""
 
 from __future__ import annotations
 
@@ -9,17 +9,18 @@ import os
 import shutil
 import uuid
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from cldiff.checkpoints import outline
+from cldiff.checkpoints.placing import MapLocation, placer
+from cldiff.checkpoints.widening import from_bfloat16, widened
 from cldiff.graph.host import Array
-from cldiff.ops.options import DeviceLike, hosted
+from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
-from cldiff.runtime.devices import Device
 from cldiff.tensors import storage
 from cldiff.tensors.core import unwrap, wrap
 
@@ -32,23 +33,35 @@ _LONGEST_HEADER = 100_000_000
 _ENTRY_BYTES = 80  # The most that the header says of an array, beside its name and shape.
 _STORED = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
 _STORED |= {f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)}
-_WIDENED = {"float16": "f4", "int8": "i4", "int16": "i4", "uint16": "i4", "uint32": "i8"}
+_TAR_MARK = slice(257, 262)
 _PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
+default_format: Literal["safetensors", "torch"] = "safetensors"
 
-def save(obj: Any, f: File) -> None:
+
+def save(
+    obj: Any,
+    f: File,
+    *,
+    format: Literal["safetensors", "torch"] | None = None,
+    pickle_protocol: int = 2,
+    _use_new_zipfile_serialization: bool = True,
+) -> None:
     """Write tensors and plain values, nested in dicts, lists and tuples, to a path or a file.
 
+    The format is safetensors, except under `python -m cldiff run`. `"torch"` writes what
+    `torch.load` reads, and takes whatever can be pickled. The last two arguments are only hints.
     A file that is already at the path stays whole until the new one is complete.
     """
-    leaves: dict[str, Tensor | Array] = {}
-    description = {"version": outline.VERSION, "outline": outline.flatten(obj, leaves)}
-    storage.submit()
-    arrays = {name: _array_of(leaf) for name, leaf in leaves.items()}
-    # PyTorch's users have tools that insist on the entry "format".
-    metadata = {"format": "pt", _METADATA_KEY: json.dumps(description)}
-    _check_header(arrays, metadata)
-    content = safetensors.numpy.save(arrays, metadata)
+    format = default_format if format is None else format
+    if format == "torch":
+        from cldiff.checkpoints import torch_writing
+
+        content = torch_writing.archived(obj)
+    elif format == "safetensors":
+        content = _as_safetensors(obj)
+    else:
+        raise ValueError(f"save: the format must be 'safetensors' or 'torch', not {format!r}")
     if isinstance(f, (str, os.PathLike)):
         _replace(Path(os.path.realpath(f)), content)
     else:
@@ -56,29 +69,35 @@ def save(obj: Any, f: File) -> None:
 
 
 def load(
-    f: File, map_location: DeviceLike = None, *, weights_only: bool = True, mmap: bool = False
+    f: File,
+    map_location: MapLocation = None,
+    *,
+    weights_only: bool | None = True,
+    mmap: bool | None = False,
+    encoding: str = "utf-8",
 ) -> Any:
-    """Return what `save` wrote, or the tensors of any safetensors file by name.
+    """Return what `save` or `torch.save` wrote, or the tensors of any safetensors file by name.
 
-    The tensors name no device unless `map_location` does. No code is ever run, whatever
-    `weights_only` says; `mmap` is only a hint.
+    The tensors name no device unless `map_location` does. No code from a file is run unless
+    `weights_only` is False. `encoding` is for Python 2's strings, and `mmap` is only a hint.
     """
-    if not (map_location is None or isinstance(map_location, (Device, str, int))):
-        raise TypeError(f"load: map_location must be a device, not {type(map_location).__name__}")
-    device = None if map_location is None else Device(map_location)
+    place = placer(map_location)
     if isinstance(f, (str, os.PathLike)):
-        name = os.fspath(f)
-        arrays, metadata = _parse(name, Path(f).read_bytes())
+        name, content = os.fspath(f), Path(f).read_bytes()
     else:
-        name = getattr(f, "name", "the file")
-        arrays, metadata = _parse(name, f.read())
+        name, content = getattr(f, "name", "the file"), f.read()
+    if content.startswith(_PICKLE_STARTS) and not _starts_as_safetensors(content):
+        from cldiff.checkpoints import torch_reading
+
+        return torch_reading.read(name, content, place, weights_only is False, encoding)
+    arrays, metadata = _parse(name, content)
 
     def to_tensor(key: str) -> Tensor:
         array = arrays[key]
         if array.dtype == np.uint64:
             raise RuntimeError(f"load: {name} holds {key!r} as uint64, which no tensor can hold")
-        native = _WIDENED.get(array.dtype.name, array.dtype.name)
-        return wrap(hosted(array.astype(native, copy=False), device))
+        array = widened(array)
+        return wrap(hosted(array, place(array, "cpu")))
 
     if _METADATA_KEY not in metadata:
         return {key: to_tensor(key) for key in sorted(arrays)}
@@ -92,6 +111,17 @@ def load(
         return outline.rebuild(description["outline"], arrays, to_tensor)
     except (KeyError, RecursionError, TypeError, ValueError) as error:
         raise RuntimeError(f"load: {name} has a damaged outline ({error!r})") from None
+
+
+def _as_safetensors(obj: Any) -> bytes:
+    leaves: dict[str, Tensor | Array] = {}
+    description = {"version": outline.VERSION, "outline": outline.flatten(obj, leaves)}
+    storage.submit()
+    arrays = {name: _array_of(leaf) for name, leaf in leaves.items()}
+    # PyTorch's users have tools that insist on the entry "format".
+    metadata = {"format": "pt", _METADATA_KEY: json.dumps(description)}
+    _check_header(arrays, metadata)
+    return safetensors.numpy.save(arrays, metadata)
 
 
 def _array_of(leaf: Tensor | Array) -> Array:
@@ -156,8 +186,7 @@ def _parse(name: str, content: bytes) -> tuple[dict[str, Array], dict[str, str]]
 
 def _decode(name: str, key: str, entry: dict[str, Any]) -> Array:
     if entry["dtype"] == "BF16":
-        # A bfloat16 is the upper half of a float32.
-        array = (np.frombuffer(entry["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
+        array = from_bfloat16(np.frombuffer(entry["data"], "<u2"))
     elif entry["dtype"] in _STORED:
         array = np.frombuffer(entry["data"], _STORED[entry["dtype"]])
     else:
@@ -167,15 +196,15 @@ def _decode(name: str, key: str, entry: dict[str, Any]) -> Array:
     return array.reshape(entry["shape"])
 
 
+def _starts_as_safetensors(content: bytes) -> bool:
+    return len(content) <= _LENGTH_BYTES or content[_LENGTH_BYTES] == ord("{")
+
+
 def _diagnosis(content: bytes, error: Exception) -> str:
-    if len(content) <= _LENGTH_BYTES or content[_LENGTH_BYTES] == ord("{"):
+    if _starts_as_safetensors(content):
         return f"is truncated or damaged: it has {len(content):,} bytes ({error})"
-    if content.startswith(_PICKLE_STARTS):
-        return (
-            "is a pickle or a zip archive, as torch.save writes. A pickle can run code, so it is "
-            "not opened. Convert its state dict where PyTorch is installed: "
-            'safetensors.torch.save_file(torch.load(PATH, weights_only=True), "model.safetensors")'
-        )
+    if content[_TAR_MARK].startswith(b"ustar"):
+        return "is a tar archive; unpack it, or if PyTorch 0.1 wrote it, save it again in PyTorch"
     if content.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer, not the weights; run `git lfs pull`"
-    return f"is not a safetensors file ({error})"
+    return f"is not a safetensors file, nor one of PyTorch's ({error})"

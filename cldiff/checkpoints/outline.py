@@ -55,7 +55,7 @@ def flatten(item: Any, leaves: dict[str, Tensor | Array], path: tuple[Any, ...] 
     advice = "its state_dict()" if hasattr(item, "state_dict") else "tensors and plain values"
     raise TypeError(
         f"save: obj{place} is a {type(item).__name__}, and a checkpoint holds no code; "
-        f"save {advice} instead"
+        f"save {advice} instead, or pass format='torch'"
     )
 
 

@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 import cldiff
+from cldiff.checkpoints import files
 
 # The release whose behaviour cldiff follows. Scripts compare `torch.__version__` with it.
 PYTORCH_VERSION = "2.13.0"
@@ -31,6 +32,7 @@ def stand_in_for_torch() -> None:
     sys.meta_path.insert(0, _Aliases())
     sys.modules["torch"] = cldiff
     cldiff.__version__ = _Version(f"{PYTORCH_VERSION}+cldiff.{cldiff.__version__}")
+    files.default_format = "torch"
     _reach_spawned_processes()
 
 

@@ -142,9 +142,9 @@ def test_a_pickle_is_not_run(path, zipped):
     path.write_bytes(content)
     if zipped:
         with zipfile.ZipFile(path, "w") as archive:
-            archive.writestr("data.pkl", content)
-    with pytest.raises(RuntimeError, match=r"run.safetensors is a pickle.*torch\.save_file"):
-        cldiff.load(path, weights_only=False)
+            archive.writestr("archive/data.pkl", content)
+    with pytest.raises(RuntimeError, match=r"run.safetensors holds a \w+\.mkdir.*weights_only"):
+        cldiff.load(path)
     assert not (path.parent / "sprung").exists()
 
 

@@ -51,7 +51,7 @@ def test_numpy_input_and_output_are_copies():
     "call",
     [
         lambda: tensor(np.zeros(2, np.float16)),
-        lambda: cldiff.from_numpy(np.zeros(2, np.int8)),
+        lambda: cldiff.from_numpy(np.zeros(2, np.uint64)),
         lambda: cldiff.zeros(2, dtype=cldiff.int16),
         lambda: tensor([1.0]).half(),
         lambda: tensor([1.0]).to(cldiff.bfloat16),

@@ -86,7 +86,7 @@ def value_of(data: Any, dtype: DType | None = None) -> Value:
             return value_of(data, dtype)
         data = np.asarray(data)
         if dtype is None or data.dtype.kind not in "biuf":
-            dtype = dtypes.from_numpy_dtype(data.dtype)
+            dtype = _dtype_for(data)
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             return hosted(np.array(data, dtype.numpy, order="C"))
@@ -94,6 +94,12 @@ def value_of(data: Any, dtype: DType | None = None) -> Value:
         raise RuntimeError(f"tensor: a value would overflow {dtype.name}: {error}") from None
     except ValueError as error:
         raise ValueError(f"tensor: the data is not a regular array of numbers: {error}") from None
+
+
+def _dtype_for(array: Array | np.generic) -> DType:
+    """Return an array's dtype, or int32 for the narrow integers that no tensor holds."""
+    is_narrow = array.dtype.char in "bhH"
+    return dtypes.int32 if is_narrow else dtypes.from_numpy_dtype(array.dtype)
 
 
 def _as_list(data: Any) -> list[Any]:
@@ -112,7 +118,7 @@ def _survey(data: Any, found: set[DType], *, infer: bool) -> bool:
         found.add(data.dtype)
     elif isinstance(data, (np.ndarray, np.generic)):
         if infer or data.dtype.kind not in "biuf":
-            found.add(dtypes.from_numpy_dtype(data.dtype))
+            found.add(_dtype_for(data))
     elif isinstance(number := current(data), float):
         found.add(get_default_dtype())
     elif isinstance(number, int):

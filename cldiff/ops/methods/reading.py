@@ -1,6 +1,7 @@
 """The methods of Tensor that describe it or hand out its elements."""
 
 from cldiff.ops import copying, inspection, interop
+from cldiff.ops.making import dlpack
 from cldiff.tensors.core import TensorCore
 
 
@@ -29,6 +30,8 @@ class ReadingMethods(TensorCore):
     tolist = inspection.tolist
     item = inspection.item
     __array__ = inspection.as_array
+    __dlpack__ = dlpack.export
+    __dlpack_device__ = dlpack.exported_device
     __bool__ = inspection.is_nonzero
     __float__ = inspection.as_float
     __int__ = inspection.as_int
