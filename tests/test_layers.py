@@ -12,7 +12,15 @@ import cldiff
 PACKAGE = Path(cldiff.__file__).parent
 # Whatever is not listed comes after all of these.
 LAYERS = [
-    *(["errors"], ["dtypes"], ["runtime"], ["builder"], ["graph"], ["compiler"], ["execution"]),
+    *(
+        ["errors", "caching"],
+        ["dtypes"],
+        ["runtime"],
+        ["builder"],
+        ["graph"],
+        ["compiler"],
+        ["execution"],
+    ),
     *(["tape"], ["transforms"], ["tensors"], ["ops"], ["kernel", "autograd"], ["capture"]),
 ]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names}

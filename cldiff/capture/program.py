@@ -1,22 +1,22 @@
-"""A captured graph, compiled with its sizes built in, and the buffers that each run needs."""
+"""A captured graph, compiled with its sizes built in, and where each run's inputs come from."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import NamedTuple
 
 from cldiff.builder.ops import Op
-from cldiff.capture.launches import BoundLaunches
-from cldiff.compiler.plan import GroupTooLargeError, Plan
-from cldiff.compiler.planning import Request, make_plan
-from cldiff.compiler.target import avoid_work_groups, target_for
+from cldiff.compiler.planning import Request
 from cldiff.dtypes import DType, Shape
 from cldiff.execution import submission
-from cldiff.graph.node import Node
+from cldiff.execution.executor import Executor
 from cldiff.graph.structure import creation_order
 from cldiff.runtime.buffers import Buffer, Pool
 from cldiff.runtime.devices import Device
 from cldiff.tape.value import Value
+
+_DATA = attrgetter("data")
 
 
 class Made(NamedTuple):
@@ -27,18 +27,16 @@ class Made(NamedTuple):
     dtype: DType
     device: Device | None
 
-    def value(self, buffers: Sequence[Buffer] | Mapping[int, Buffer], pool: Pool) -> Value:
+    def value(self, buffers: Sequence[Buffer], pool: Pool) -> Value:
         """Return this run's value."""
         buffer = pool.allocate(0) if self.place is None else buffers[self.place]
         return Value(Op.BUFFER, (), self.shape, self.dtype, None, self.device, buffer)
 
 
 class Program:
-    """Launches that compute `wanted` from `leaves`; `written` has the successors of some leaves.
+    """An executor that computes `wanted` from `leaves`; `written` has some leaves' successors.
 
-    In `buffers`, constants and temporaries are filled in. Each run supplies the `inputs`, pairs of
-    a place and a leaf's number, and the `outputs`, pairs of a place and a size. `in_place` pairs a
-    leaf's number with the place of a successor that may be written over it.
+    `in_place` pairs a leaf's number with the place of a successor that may be written over it.
     """
 
     def __init__(
@@ -53,36 +51,22 @@ class Program:
         position = {node: at for at, node in enumerate(nodes)}
         numbers = {position[leaf]: at for at, leaf in enumerate(leaves) if leaf in position}
         replacing = {position[written[at]]: leaf for leaf, at in numbers.items() if at in written}
-        results = range(len(set(wanted)))
-        request = Request(structure, creation_order(nodes), results, (), replacing)
-        try:
-            plan = self._build(request, nodes)
-        except GroupTooLargeError:
-            avoid_work_groups(device)
-            plan = self._build(request, nodes)
-        self.target, self.calls_host = plan.target, plan.calls_host
-        places = {result.position: result.place for result in plan.results}
+        request = Request(structure, creation_order(nodes), range(len(set(wanted))), (), replacing)
+        self.executor = executor = Executor(request, device)
+        places = {result.position: result.place for result in executor.results}
         self.made = [Made(places[position[x]], x.shape, x.dtype, x.device) for x in wanted]
-        self.inputs = [(place, numbers[x]) for place, x in enumerate(plan.inputs) if x in numbers]
-        slots, fresh = dict(enumerate(plan.slots, len(plan.inputs))), set(places.values())
-        self.outputs = [(place, slot.size) for place, slot in slots.items() if place in fresh]
-        self.buffers: list[Any] = [
-            *(None if x in numbers else nodes[x].data for x in plan.inputs),
-            *(None if at in fresh else self.pool.take(slot.size) for at, slot in slots.items()),
-            device.queue.fault_report,
-        ]
-        # A host step can fail halfway, when it would be too late to keep an overwritten input.
         self.in_place = [
             (numbers[leaf], place)
-            for result, leaf in ({} if plan.calls_host else replacing).items()
-            if (place := places[result]) is not None and place in slots
-            if slots[place].donor == leaf
+            for result, leaf in replacing.items()
+            if (place := places[result]) is not None and executor.donors.get(place) == leaf
         ]
-
-    def _build(self, request: Request, nodes: Sequence[Node]) -> Plan:
-        plan = make_plan(request, target_for(self.device))
-        self.launches = BoundLaunches(plan, self.device.queue, nodes)
-        return plan
+        fixed = [at for at in executor.inputs if at not in numbers]
+        self._constants = [nodes[at].data for at in fixed]
+        numbers |= {at: number for number, at in enumerate(fixed, len(leaves))}
+        self._inputs = [numbers[at] for at in executor.inputs]
+        scalars = [nodes[at] for at in executor.scalars]
+        self._numbers = [scalar.data for scalar in scalars]
+        self._lives = [(at, x.arg, x.dtype.convert) for at, x in enumerate(scalars) if x.arg]
 
     def ready(self, values: list[Value]) -> list[Value]:
         """Make each value a buffer on this program's device, and return them."""
@@ -90,6 +74,13 @@ class Program:
         if late := [x for x in values if x.op is not buffer or x.data.pool is not pool]:
             submission.compute([x for x in late if x.op is not Op.HOST], self.device)
             for value in late:
-                if value.op is Op.HOST or value.data.pool is not pool:
-                    submission.bring_to(self.device, value)
+                submission.bring_to(self.device, value)
         return values
+
+    def run(self, leaves: Sequence[Value], spare: Mapping[int, Buffer]) -> list[Buffer]:
+        """Run on leaves that are `ready`, and on the live numbers' present values."""
+        for at, read, convert in self._lives:
+            self._numbers[at] = convert(read())
+        given = [*map(_DATA, leaves), *self._constants]
+        self.executor.prepare()
+        return self.executor.run([*map(given.__getitem__, self._inputs)], self._numbers, spare)

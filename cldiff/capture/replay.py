@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
-from cldiff.capture import ownership, trees
+from cldiff.builder.ops import Op
+from cldiff.capture import trees
 from cldiff.capture.program import Program
 from cldiff.capture.recorder import Recorder
 from cldiff.compiler.target import target_for
+from cldiff.execution import ownership
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.devices import Device
-from cldiff.runtime.exclusion import Uninterrupted
 from cldiff.tape.value import Value, recording
 from cldiff.tensors.core import TensorCore, unwrap, wrap, write
 from cldiff.tensors.live import current
@@ -21,7 +24,12 @@ from cldiff.tensors.storage import Storage
 
 Arguments = Sequence[Any]
 # Storages that a run overwrites in place, by the place of their buffer.
-_Kept = dict[int | None, Storage]
+_Kept = dict[Any, Storage]
+
+_VALUE, _BUFFER = attrgetter("value"), attrgetter("value.data")
+_GRAD_PATHS = [
+    attrgetter(f"_grad{x}") for x in ("", "._storage", "._storage.value", "._storage.value.data")
+]
 
 
 class Replay:
@@ -55,16 +63,19 @@ class Replay:
             (next(made), None) if isinstance(x, TensorCore) else (None, x) for x in results
         ]
         first = self._state_count
-        self._in_place = [(number, place) for number, place in program.in_place if number < first]
-        self._argument_inputs = [(place, at - first) for place, at in program.inputs if at >= first]
-        self._result_places = {made.place for made, _ in self._results if made is not None}
-        self._returned = [pair for pair in program.outputs if pair[0] in self._result_places]
+        self._in_place = {place: number for number, place in program.in_place if number < first}
+        # A buffer that two tensors end up in must be new.
+        places = Counter(made.place for made in program.made)
+        self._grads_in_place = [
+            (find, made.place, program.executor.sizes[made.place])
+            for find, made in self._new_grads
+            if made is not None and places[made.place] == 1 and made.place in program.executor.sizes
+            if made.place not in program.executor.donors
+        ]
         self._changes_arguments = max(written, default=-1) >= first
         self._changes_arguments |= not recorder.stand_ins.keys().isdisjoint(owners)
         named = enumerate(storages[: len(self._named)])
         self._exclusive = {id(x) for at, x in named if at in written or self._changes_arguments}
-        # The fingerprint of the state after a call that overwrote all of it in place.
-        self._settled: list[Any] | None = None
 
     def _find_state(self, recorder: Recorder) -> list[Storage]:
         """Note how to find each used storage at a later call, and return them in that order."""
@@ -93,7 +104,10 @@ class Replay:
     def match(self, arguments: Arguments) -> list[Storage] | None:
         """Return the state's storages if this capture fits the call, after reading its numbers."""
         storages = self._named_storages()
-        if storages is None or target_for(self._program.device) is not self._program.target:
+        if (
+            storages is None
+            or target_for(self._program.device) is not self._program.executor.target
+        ):
             return None
         for find in self._grad_owners:
             grad = getattr(find(arguments), "_grad", None)
@@ -124,75 +138,43 @@ class Replay:
 
     def run(self, storages: list[Storage], arguments: Arguments) -> Any:
         """Launch the kernels on this state and these arguments, and return the results."""
-        seen = self._fingerprint(storages, arguments) if self._settled else None
-        if seen is not None and seen[0] == self._settled:
-            results = self._run_settled(seen[1], arguments)
-        else:
-            seen = self._settled = None
-            results, settled = self._run_anew(storages, arguments)
-            if settled:
-                self._settled = self._fingerprint(storages, arguments)[0]
+        program = self._program
+        program.ready([*map(_VALUE, storages)])
+        kept = self._overwritable(storages, arguments)
+        leaves = [*map(_VALUE, storages)]
+        leaves += program.ready([data_of(arguments[at]) for at in self._positions])
+        with program.executor.guarded():
+            buffers = program.run(leaves, dict(zip(kept, map(_BUFFER, kept.values()), strict=True)))
+            for storage in kept.values():
+                storage.version += 1
+            if len(kept) < len(self._written) + len(self._new_grads):
+                self._replace_state(buffers, storages, arguments, kept)
+            for counts, key, added in self._counts:
+                counts[key] += added
+        results = [
+            current(other) if made is None else wrap(made.value(buffers, program.pool))
+            for made, other in self._results
+        ]
         return trees.rebuild(self._outline, iter(results))
 
-    def _fingerprint(self, storages: list[Storage], arguments: Arguments) -> Any:
-        overwritten = [storages[number] for number, _ in self._in_place]
-        owners = [find(arguments) for find, made in self._new_grads if made is not None]
-        cleared = [find(arguments) for find, made in self._new_grads if made is None]
-        return ownership.fingerprint(storages, overwritten, owners, cleared)
-
-    def _run_settled(self, overwritten: list[Storage], arguments: Arguments) -> list[Any]:
-        """Run with the state just where the last call left it, so only the rest is bound anew."""
-        program = self._program
-        values = program.ready([data_of(arguments[at]) for at in self._positions])
-        buffers = {place: values[number].data for place, number in self._argument_inputs}
-        for place, size in self._returned:
-            buffers[place] = program.pool.take(size)
-        program.launches.bind(buffers.items())
-        with Uninterrupted():
-            program.launches.launch()
-            self._note_call(overwritten)
-        return self._make_results(buffers)
-
-    def _run_anew(self, storages: list[Storage], arguments: Arguments) -> tuple[list[Any], bool]:
-        """Find every buffer and run. Also say whether all state was overwritten where it was."""
-        program = self._program
-        buffers = self._with_inputs(storages, arguments)
-        kept = self._reuse_buffers(buffers, storages, arguments)
-        fresh = {place: size for place, size in program.outputs if buffers[place] is None}
-        for place, size in fresh.items():
-            buffers[place] = program.pool.take(size)
-        program.launches.bind(enumerate(buffers))
-        with contextlib.nullcontext() if program.calls_host else Uninterrupted():
-            program.launches.launch(buffers)
-            self._replace_state(buffers, storages, arguments, kept)
-            self._note_call(kept.values())
-        changed = len(self._written) + sum(made is not None for _, made in self._new_grads)
-        settled = len(kept) == changed and fresh.keys() == self._result_places
-        return self._make_results(buffers), settled and not program.calls_host
-
-    def _with_inputs(self, storages: list[Storage], arguments: Arguments) -> list[Any]:
-        buffers, values = self._program.buffers.copy(), [storage.value for storage in storages]
-        values += [data_of(arguments[at]) for at in self._positions]
-        self._program.ready(values)
-        for place, number in self._program.inputs:
-            buffers[place] = values[number].data
-        return buffers
-
-    def _reuse_buffers(
-        self, buffers: list[Any], storages: list[Storage], arguments: Arguments
-    ) -> _Kept:
-        """Let results take the buffers of the old values that nothing else refers to."""
-        kept: _Kept = {}
-        pool = self._program.pool
-        for number, place in self._in_place:
-            # The buffer's other reference is its place among the inputs.
-            if ownership.is_sole_holder(storage := storages[number], pool, other_references=1):
-                buffers[place], kept[place] = storage.value.data, storage
-        for find, made in self._new_grads:
-            if made is not None and made.place is not None and buffers[made.place] is None:
-                old = ownership.private_grad(find(arguments))
-                if old is not None and ownership.is_sole_holder(old, pool):
-                    buffers[made.place], kept[made.place] = old.value.data, old
+    def _overwritable(self, storages: list[Storage], arguments: Arguments) -> _Kept:
+        """Find the state and the old gradients whose buffers nothing else refers to."""
+        state = [*map(storages.__getitem__, self._in_place.values())]
+        alone = compress(
+            zip(self._in_place, state, strict=True), ownership.alone(state, _VALUE, _BUFFER)
+        )
+        kept = {place: storage for place, storage in alone if storage.value.data.size}
+        found = [(find(arguments), place, size) for find, place, size in self._grads_in_place]
+        found = [x for x in found if x[0] is not None and x[0]._grad is not None]
+        pool, buffer = self._program.pool, Op.BUFFER
+        for owner, place, size in compress(
+            found, ownership.alone([x[0] for x in found], *_GRAD_PATHS)
+        ):
+            grad = owner._grad
+            if grad._cached is grad._leaf is grad._strides is None:
+                value = grad._storage.value
+                if value.op is buffer and value.data.pool is pool and value.data.size == size:
+                    kept[place] = grad._storage
         return kept
 
     def _replace_state(
@@ -213,18 +195,6 @@ class Replay:
                 owner._grad = None
             elif owner._grad is None or kept.get(grad.place) is not owner._grad._storage:
                 owner._grad = wrap(grad.value(buffers, pool))
-
-    def _note_call(self, overwritten: Iterable[Storage]) -> None:
-        for storage in overwritten:
-            storage.version += 1
-        for counts, key, added in self._counts:
-            counts[key] += added
-
-    def _make_results(self, buffers: Any) -> list[Any]:
-        return [
-            current(other) if made is None else wrap(made.value(buffers, self._program.pool))
-            for made, other in self._results
-        ]
 
 
 def data_of(tensor: TensorCore) -> Value:

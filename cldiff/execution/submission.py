@@ -1,8 +1,7 @@
-"""Computing nodes: find the plan for their graph, run it, and hand them their buffers."""
+"""Computing nodes: find the executor for their graph, run it, and hand them their buffers."""
 
 from __future__ import annotations
 
-import contextlib
 import operator
 import sys
 from collections import Counter
@@ -12,67 +11,75 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cldiff.builder.ops import COSTLY, Op
-from cldiff.compiler.plan import GroupTooLargeError, Plan, Result
-from cldiff.compiler.planning import Request, check_buffer_size, make_plan
-from cldiff.compiler.target import Target, avoid_work_groups, target_for
+from cldiff.caching import Cache
+from cldiff.compiler.plan import Result
+from cldiff.compiler.planning import Request, check_buffer_size
+from cldiff.compiler.target import target_for
+from cldiff.execution import ownership
+from cldiff.execution.executor import Executor
 from cldiff.graph.host import host_array
-from cldiff.graph.node import Node, next_serial
+from cldiff.graph.node import Node
 from cldiff.graph.structure import Structure, creation_order, describe, walk
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.devices import Device, get_default_device, open_queues
-from cldiff.runtime.exclusion import Uninterrupted, lock
+from cldiff.runtime.exclusion import lock
 from cldiff.runtime.queue import Queue
 
-_NODES_KEPT = 60_000
-_GRAPHS_KEPT = 96
+# In kilobytes, roughly.
+_CACHE_CAPACITY = 48_000
+_GRAPH_WEIGHT, _NODES_PER_WEIGHT, _LAUNCH_WEIGHT = 12, 4, 3
 _VARIANTS_KEPT = 16
 
 
-def _references(objects: Sequence[object]) -> list[int]:
-    return list(map(sys.getrefcount, objects))
-
-
-# What `_references` counts for an object that only its list refers to.
-_UNSHARED = _references([object()])[0]
-
-
 class _Variant(NamedTuple):
-    """A plan, and the nodes that stay pending after it, or that those need."""
+    """An executor, and the inputs that it may overwrite if nothing else refers to them.
 
-    plan: Plan
-    surviving: set[int]
+    A donor is the place that takes the buffer, the input's position and the input's own place.
+    """
+
+    executor: Executor
+    donors: list[tuple[int, int, int]]
 
 
 class _Graph:
-    """The plans for one structure. They differ in which inner values are wanted afterwards."""
+    """The executors for one structure. They differ in which inner values are wanted afterwards."""
 
-    def __init__(self, structure: Structure, nodes: Sequence[Node], results: int) -> None:
-        self.structure = structure
-        self.results = results
-        self.order = creation_order(nodes)
-        self.last_use = next_serial()
-        uses = Counter(structure.links)
-        self.unshared = [_UNSHARED + uses[position] for position in range(len(nodes))]
-        self.limits = [
-            count if node.inputs and position >= results else sys.maxsize
-            for position, (node, count) in enumerate(zip(nodes, self.unshared, strict=True))
-        ]
+    def __init__(self, key: tuple[Structure, int, Device, int], nodes: Sequence[Node]) -> None:
+        self.key = key
+        self.structure, self.results = structure, results = key[:2]
+        self.executors: dict[tuple[int, ...], Executor] = {}
         self._variants: dict[bytes, _Variant] = {}
-        self._plans: dict[tuple[int, ...], Plan] = {}
+        self.order = creation_order(nodes)
+        uses = Counter(structure.links)
+        self.unshared = [ownership.ONE_HOLDER + uses[at] for at in range(len(nodes))]
+        self.limits = [
+            count if node.inputs and at >= results else sys.maxsize
+            for at, (node, count) in enumerate(zip(nodes, self.unshared, strict=True))
+        ]
 
-    def variant(self, references: Sequence[int], target: Target) -> _Variant:
-        """Return the plan for this graph, given what refers to its nodes from outside."""
+    def variant(self, references: Sequence[int], device: Device) -> _Variant:
+        """Return how to run this graph, given what refers to its nodes from outside."""
         shared = bytes(map(operator.gt, references, self.limits))
         if shared not in self._variants:
             if len(self._variants) >= _VARIANTS_KEPT:
                 self._variants.clear()
-                self._plans.clear()
+                self.executors.clear()
             saved, surviving = self._survivors(shared)
-            if saved not in self._plans:
+            if saved not in self.executors:
                 request = Request(self.structure, self.order, range(self.results), saved)
-                self._plans[saved] = make_plan(request, target)
-            self._variants[shared] = _Variant(self._plans[saved], surviving)
+                self.executors[saved] = Executor(request, device)
+            executor = self.executors[saved]
+            own = {position: place for place, position in enumerate(executor.inputs)}
+            donors = [
+                (to, at, own[at]) for to, at in executor.donors.items() if at not in surviving
+            ]
+            self._variants[shared] = _Variant(executor, donors)
+            _graphs.weigh(self.key, self._weight())
         return self._variants[shared]
+
+    def _weight(self) -> int:
+        launches = sum(executor.launch_count for executor in self.executors.values())
+        return _GRAPH_WEIGHT + len(self.order) // _NODES_PER_WEIGHT + launches * _LAUNCH_WEIGHT
 
     def _survivors(self, shared: bytes) -> tuple[tuple[int, ...], set[int]]:
         """Of what is wanted afterwards, costly values are saved and cheap ones computed again."""
@@ -91,7 +98,7 @@ class _Graph:
         return tuple(sorted(saved)), surviving
 
 
-_graphs: dict[tuple[Structure, int, Device, Target], _Graph] = {}
+_graphs: Cache[_Graph] = Cache(_CACHE_CAPACITY)
 
 
 def compute(nodes: Iterable[Node], default: Device | None = None) -> None:
@@ -100,25 +107,23 @@ def compute(nodes: Iterable[Node], default: Device | None = None) -> None:
     Nodes that name no device compute on `default`.
     """
     with lock:
-        by_device: dict[Device, list[Node]] = {}
+        by_device: dict[Device, dict[Node, None]] = {}
+        buffer = Op.BUFFER
         for node in nodes:
-            if node.op is not Op.BUFFER:
+            if node.op is not buffer:
                 device = node.device or default or (default := get_default_device())
-                by_device.setdefault(device, []).append(node)
+                by_device.setdefault(device, {})[node] = None
         for device, results in by_device.items():
-            try:
-                _compute_on(device, results)
-            except GroupTooLargeError:
-                avoid_work_groups(device)
-                _compute_on(device, results)
+            _compute_on(device, results)
 
 
 def read(node: Node) -> np.ndarray[Any, Any]:
     """Return a new array with a node's value."""
     with lock:
-        if (array := host_array(node)) is not None:
-            return np.array(array, order="C")
-        compute([node])
+        if node.op is not Op.BUFFER:
+            if (array := host_array(node)) is not None:
+                return np.array(array, order="C")
+            compute([node])
         return queue_of(node.data).read(node.data, node.shape, node.dtype.numpy)
 
 
@@ -134,15 +139,15 @@ def queue_of(buffer: Buffer) -> Queue:
 
 def bring_to(device: Device, node: Node) -> None:
     """Make a HOST node, or a BUFFER that follows the operands it meets, a buffer on `device`."""
-    check_buffer_size(node, device.queue.pool.largest_buffer)
+    queue = device.queue
+    check_buffer_size(node, queue.pool.largest_buffer)
     if node.op is Op.HOST:
-        node.settle(device.queue.upload(node.data))
-    else:
-        array = queue_of(node.data).read(node.data, node.shape, node.dtype.numpy)
-        node.settle(device.queue.upload(array))
+        node.settle(queue.upload(node.data))
+    elif node.data.pool is not queue.pool:
+        node.settle(queue.upload(queue_of(node.data).read(node.data, node.shape, node.dtype.numpy)))
 
 
-def gather_graph(device: Device, results: Sequence[Node]) -> tuple[list[Node], Structure]:
+def gather_graph(device: Device, results: Iterable[Node]) -> tuple[list[Node], Structure]:
     """Return the nodes that `results` need, with their data on `device`, and their structure."""
     nodes, links = walk(results)
     pool, host, buffer = device.queue.pool, Op.HOST, Op.BUFFER
@@ -152,52 +157,44 @@ def gather_graph(device: Device, results: Sequence[Node]) -> tuple[list[Node], S
     return nodes, describe(nodes, links)
 
 
-def _compute_on(device: Device, results: Sequence[Node]) -> None:
-    queue, target = device.queue, target_for(device)
+def _compute_on(device: Device, results: dict[Node, None]) -> None:
     nodes, structure = gather_graph(device, results)
-    graph = _find_graph((structure, len(set(results)), device, target), nodes)
-    references = _references(nodes)
-    plan, surviving = graph.variant(references, target)
-    plan.prepare(queue)
-    buffers = [nodes[position].data for position in plan.inputs]
-    # A host step can fail halfway, when it would be too late to keep an overwritten input.
-    spare = {} if plan.calls_host else dict(zip(plan.inputs, _references(buffers), strict=True))
-    for size, donor in plan.slots:
-        if (
-            donor is not None
-            and spare.get(donor) == _UNSHARED + 1
-            and references[donor] == graph.unshared[donor]
-            and donor not in surviving
-            and nodes[donor].data.size
-        ):
-            buffers.append(nodes[donor].data)
-        else:
-            buffers.append(queue.pool.take(size))
-    buffers.append(queue.fault_report)
-    with contextlib.nullcontext() if plan.calls_host else Uninterrupted():
-        plan.run(queue, buffers, nodes)
-        for result in plan.results:
-            settle(nodes[result.position], result, buffers, queue)
+    key = (structure, len(results), device, id(target_for(device)))
+    graph = _graphs.get(key) or _graphs.add(key, _Graph(key, nodes), _GRAPH_WEIGHT)
+    references = ownership.references(nodes)
+    executor, donors = graph.variant(references, device)
+    executor.prepare()
+    inputs = [nodes[position].data for position in executor.inputs]
+    spare = {}
+    if donors and ownership.may_overwrite():
+        # A buffer's holders are its node and the list.
+        holders, two, unshared = (
+            ownership.references(inputs),
+            ownership.ONE_HOLDER + 1,
+            graph.unshared,
+        )
+        spare = {
+            place: inputs[own]
+            for place, at, own in donors
+            if holders[own] == two and references[at] == unshared[at] and inputs[own].size
+        }
+    numbers = [nodes[position].data for position in executor.scalars]
+    with executor.guarded():
+        buffers = executor.run(inputs, numbers, spare)
+        for result in executor.results:
+            if result.layout is None and result.place is not None:
+                nodes[result.position].settle(buffers[result.place])
+            else:
+                _settle_specially(nodes[result.position], result, buffers, device.queue)
 
 
-def settle(node: Node, result: Result, buffers: Sequence[Buffer], queue: Queue) -> None:
-    """Give a node the buffer that a plan computed for it."""
-    buffer = queue.pool.allocate(0) if result.place is None else buffers[result.place]
-    if result.layout is None:
-        node.settle(buffer)
+def _settle_specially(node: Node, result: Result, buffers: Sequence[Buffer], queue: Queue) -> None:
+    """Settle a node that is empty, or whose buffer has its axes in another order."""
+    if result.place is None or result.layout is None:
+        node.settle(queue.pool.allocate(0))
         return
     shape = tuple(node.shape[axis] for axis in result.layout)
-    node.inputs = (Node(Op.BUFFER, (), shape, node.dtype, None, node.device, buffer),)
+    node.inputs = (
+        Node(Op.BUFFER, (), shape, node.dtype, None, node.device, buffers[result.place]),
+    )
     node.op, node.arg = Op.PERMUTE, tuple(map(result.layout.index, range(len(shape))))
-
-
-def _find_graph(key: tuple[Structure, int, Device, Target], nodes: Sequence[Node]) -> _Graph:
-    graph = _graphs.get(key)
-    if graph is None:
-        graph = _graphs[key] = _Graph(key[0], nodes, key[1])
-        kept = sum(len(other.order) for other in _graphs.values())
-        while len(_graphs) > _GRAPHS_KEPT or (kept > _NODES_KEPT and len(_graphs) > 8):
-            oldest = min(_graphs, key=lambda other: _graphs[other].last_use)
-            kept -= len(_graphs.pop(oldest).order)
-    graph.last_use = next_serial()
-    return graph

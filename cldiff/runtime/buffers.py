@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from cldiff import errors
 from cldiff.runtime.driver import DriverError, cl, translate
+from cldiff.runtime.exclusion import lock
 
 _SMALLEST_BUFFER = 256
 _IDLE_ALLOWANCE = 4 << 20
@@ -18,25 +21,37 @@ _MARGIN = 128
 # Drivers disagree on which of these a full device gives.
 OUT_OF_MEMORY = (errors.MemObjectAllocationFailure, errors.OutOfResources, errors.OutOfHostMemory)
 
+# A handle, its identity and its size.
+_Block = tuple[Any, object, int]
+_SIZE = attrgetter("size")
+
 
 class Buffer:
-    """A block of device memory, which returns to its pool when the last reference is dropped.
+    """A block of device memory. `identity` stands for the handle, without keeping it alive.
 
-    A buffer of `size` 0 is borrowed from other OpenCL code: it is never recycled or overwritten.
+    A buffer of `size` 0 is outside the pool: it is never recycled or overwritten.
     """
 
-    __slots__ = ("handle", "pool", "size")
+    __slots__ = ("handle", "identity", "pool", "size")
 
-    def __init__(self, handle: Any, pool: Pool, size: int) -> None:
-        self.handle = handle
+    def __init__(self, handle: Any, pool: Pool, size: int = 0) -> None:
+        self.handle, self.pool, self.size = handle, pool, size
+        self.identity = object()
+
+
+class _PooledBuffer(Buffer):
+    """A buffer that returns to its pool when the last reference is dropped.
+
+    Python drops a Ctrl-C that arrives in a finalizer's code, so this one's is a built-in call.
+    Commands run in order, so the next owner's writes follow this one's reads.
+    """
+
+    __slots__ = ("__del__",)
+
+    def __init__(self, block: _Block, pool: Pool) -> None:
+        self.handle, self.identity, self.size = block
         self.pool = pool
-        self.size = size
-
-    def __del__(self) -> None:
-        # Commands run in order, so the next owner's writes follow this one's reads.
-        if self.size:
-            self.pool.in_use -= self.size
-            self.pool.idle[self.size].append(self.handle)
+        self.__del__ = partial(pool.returned.append, block)
 
 
 class BorrowedBuffer(Buffer):
@@ -45,7 +60,7 @@ class BorrowedBuffer(Buffer):
     __slots__ = ("offset", "whole")
 
     def __init__(self, handle: Any, pool: Pool, whole: Any, offset: int) -> None:
-        super().__init__(handle, pool, 0)
+        super().__init__(handle, pool)
         self.whole, self.offset = whole, offset
 
     def __del__(self) -> None:
@@ -71,11 +86,27 @@ class Pool:
         self.capacity: int = device.global_mem_size
         self._commands = commands
         self._released = 0
-        self.idle: dict[int, list[Any]] = {}
-        self.in_use = 0
+        self.returned: list[_Block] = []
+        self._idle: dict[int, list[_Block]] = {}
+        self._parked: dict[object, tuple[list[Buffer], int]] = {}
+        self._lent = 0
         self.peak = 0
+        # All bytes ever handed out.
+        self.turnover = 0
         self._reserved = 0
         self.has_foreign_buffers = False
+
+    @property
+    def idle(self) -> dict[int, list[_Block]]:
+        """The buffers that nothing holds, by size."""
+        self._collect()
+        return self._idle
+
+    @property
+    def in_use(self) -> int:
+        """The bytes of the buffers that something holds."""
+        self._collect()
+        return self._lent
 
     def allocate(self, byte_count: int) -> Buffer:
         """Return a buffer of at least this many bytes, with unspecified contents."""
@@ -83,18 +114,38 @@ class Pool:
 
     def take(self, size: int) -> Buffer:
         """Like `allocate`, for a size that `rounded_size` returned."""
-        try:
-            handle = self.idle[size].pop()
-        except LookupError:
-            handle = self._create(size)
-        self.in_use += size
-        if self.in_use > self.peak:
-            self.peak = self.in_use
-        return Buffer(handle, self, size)
+        if self.returned:
+            self._collect()
+        blocks = self._idle.get(size)
+        buffer = _PooledBuffer(blocks.pop() if blocks else self._find(size), self)
+        self.turnover += size
+        self._lent += size
+        if self._lent > self.peak:
+            self.peak = self._lent
+        return buffer
+
+    def temporaries(self, owner: object, sizes: Sequence[int]) -> list[Buffer]:
+        """Return the buffers that `owner` parked, if they are still there, or else new ones."""
+        if owner not in self._parked:
+            turnover, buffers = self.turnover, [self.take(size) for size in sizes]
+            self.turnover = turnover
+            return buffers
+        buffers, total = self._parked.pop(owner)
+        self._lent += total
+        self.peak = max(self.peak, self.in_use)
+        return buffers
+
+    def park(self, owner: object, buffers: list[Buffer]) -> None:
+        """Set idle buffers aside for their last user, for as long as memory is plentiful."""
+        total = sum(map(_SIZE, buffers))
+        self._parked[owner] = buffers, total
+        self._lent -= total
 
     def disown(self, buffer: Buffer) -> None:
         """Take a buffer out of the pool for good."""
-        self.in_use -= buffer.size
+        if isinstance(buffer, _PooledBuffer):
+            buffer.__del__ = partial(int)
+        self._lent -= buffer.size
         self._reserved -= buffer.size
         buffer.size = 0
 
@@ -105,15 +156,37 @@ class Pool:
 
     def trim(self, limit: int = 0) -> None:
         """Return idle buffers to the driver, oldest sizes first, until `limit` bytes remain."""
-        for size, handles in list(self.idle.items()):
-            while handles and self._reserved > limit:
-                handles.pop()
+        if self._reserved > limit:
+            self._clear_parked()
+        for size, blocks in list(self.idle.items()):
+            while blocks and self._reserved > limit:
+                blocks.pop()
                 self._reserved -= size
                 self._released += size
 
-    def _create(self, size: int) -> Any:
+    def _collect(self) -> None:
+        with lock:
+            while self.returned:
+                block = self.returned.pop()
+                self._lent -= block[2]
+                self._idle[block[2]].append(block)
+
+    def _clear_parked(self) -> None:
+        self._lent += sum(total for _, total in self._parked.values())
+        self._parked.clear()
+
+    def _find(self, size: int) -> _Block:
+        """Return a parked block if memory is short, and else a new one."""
         wanted = max(self.peak, self.in_use + size) * 3 // 2 + _IDLE_ALLOWANCE
-        self.trim(min(wanted, self.capacity) - size)
+        limit = min(wanted, self.capacity) - size
+        if self._reserved > limit:
+            self._clear_parked()
+            if blocks := self.idle.get(size):
+                return blocks.pop()
+            self.trim(limit)
+        return self._create(size), object(), size
+
+    def _create(self, size: int) -> Any:
         if self._released > self.peak // 2 + _IDLE_ALLOWANCE:
             self.await_releases()
         try:
@@ -124,7 +197,7 @@ class Pool:
             self.await_releases()
             handle = self._ask_driver(size)
         self._reserved += size
-        self.idle.setdefault(size, [])
+        self._idle.setdefault(size, [])
         return handle
 
     def await_releases(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from cldiff import errors
 from cldiff.runtime import build_workers, disk_cache, profiling
 from cldiff.runtime.driver import DriverError, check_process, cl, translate, translating
+from cldiff.runtime.kernel_objects import bare_kernel
 
 KERNELS_KEPT = 2048
 
@@ -48,7 +49,7 @@ class Kernel:
         self.source = source
         info = cl.kernel_work_group_info
         with translating():
-            self.handle = cl.Kernel(program, source.name)
+            self.handle = bare_kernel(program, source.name)
             group_limit = self.handle.get_work_group_info(info.WORK_GROUP_SIZE, device)
             # A driver may add local memory of its own, and refuse the kernel only at its launch.
             local_bytes = self.handle.get_work_group_info(info.LOCAL_MEM_SIZE, device)

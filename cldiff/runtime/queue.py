@@ -152,7 +152,7 @@ class Queue:
         """Return a small buffer, outside the pool, that holds `array`."""
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         try:
-            return Buffer(cl.Buffer(self.context, flags, hostbuf=array), self.pool, 0)
+            return Buffer(cl.Buffer(self.context, flags, hostbuf=array), self.pool)
         except DriverError as error:
             raise translate(error) from None
 

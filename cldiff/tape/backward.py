@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from operator import attrgetter
@@ -10,6 +9,7 @@ from typing import Any, NoReturn
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
+from cldiff.execution.ownership import ONE_HOLDER, references
 from cldiff.tape import primitives
 from cldiff.tape.rules import LINEAR_RULES
 from cldiff.tape.value import Rule, Value, mode, recording
@@ -20,8 +20,6 @@ _SMALL_SLICE = 1 / 8
 # values for history to drop.
 _OPERATIONS_SEARCHED = 6
 _GENERATIONS_SEARCHED = 3
-# What `getrefcount`, mapped over a list, gives for an object that nothing else refers to.
-_UNSHARED = max(map(sys.getrefcount, [object()]))
 
 
 class Leaf:
@@ -220,8 +218,8 @@ def _recent_history(totals: Sequence[Value]) -> list[Value]:
 def _referred_to_only_within(values: list[Value]) -> set[Value]:
     holders = {id(held): held for x in values for held in (x.inputs, x.record or ())}
     uses = Counter(id(item) for held in holders.values() for item in held)
-    counts = list(map(sys.getrefcount, values))
-    return {x for x, count in zip(values, counts, strict=True) if count == _UNSHARED + uses[id(x)]}
+    counts = references(values)
+    return {x for x, count in zip(values, counts, strict=True) if count == ONE_HOLDER + uses[id(x)]}
 
 
 class _Bundle(dict[int, Value]):

@@ -17,9 +17,8 @@ def expose_every_buffer(margin):
 
     No buffer is released either: Oclgrind would keep its state for the next at that address.
     """
-    kept = []
     buffers.rounded_size = memory.rounded_size = lambda byte_count: max(byte_count, 1)
-    buffers.Buffer.__del__ = lambda buffer: kept.append(buffer.handle)
+    buffers.Pool._collect = lambda pool: None
     if not margin:
         buffers._MARGIN = 0
         cldiff.get_default_device().queue.pool.has_foreign_buffers = True

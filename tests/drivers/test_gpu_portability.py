@@ -10,9 +10,9 @@ from training import compiled_step
 import cldiff
 from benchmarks.workloads import NETWORKS
 from cldiff import nn
-from cldiff.capture import program, replay
+from cldiff.capture import replay
 from cldiff.compiler import target
-from cldiff.execution import submission
+from cldiff.execution import executor, submission
 from cldiff.runtime.uploads import SideQueue
 
 LOCAL_BYTES, ARGUMENT_BYTES = 32 << 10, 1024
@@ -31,7 +31,7 @@ def portable(monkeypatch):
         trusted_functions=False,
         divides_zero_slowly=False,
     )
-    for module in (submission, program, replay):
+    for module in (submission, executor, replay):
         monkeypatch.setattr(module, "target_for", lambda device: least)
 
 

@@ -138,8 +138,8 @@ def test_ctrl_c_between_launches_leaves_whole_updates(compiled, queue, monkeypat
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="the system has no interval timer")
 @pytest.mark.parametrize("compiled", [False, True], ids=["plain", "compiled"])
-# Python reports, and drops, an interrupt that lands in a finalizer.
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+# Python would report, and drop, an interrupt that landed in a finalizer.
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_at_any_moment_leaves_whole_updates(compiled):
     weights, step = training(compiled)
     x = tensor(np.ones((4, 2), np.float32))

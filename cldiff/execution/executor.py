@@ -1,0 +1,203 @@
+"""The one place where plans run, for plain and for compiled code."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import compress, count
+from operator import attrgetter, is_not, ne
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cldiff.builder.assembly import Assembly
+from cldiff.compiler.plan import Argument, HostStep, Launch, Plan
+from cldiff.compiler.planning import Request, make_plan
+from cldiff.compiler.target import Target, avoid_work_groups, target_for
+from cldiff.dtypes import DType, Number
+from cldiff.runtime.buffers import Buffer
+from cldiff.runtime.devices import Device
+from cldiff.runtime.driver import DriverError, translate
+from cldiff.runtime.exclusion import Uninterrupted
+from cldiff.runtime.queue import Command
+
+# Sizes are built into a plan's kernels once it has run for about this long for each of them.
+_SECONDS_WORTH_A_BUILD = 0.4
+_IDENTITY = attrgetter("identity")
+
+_Users = list[tuple[Callable[[int, Any], None], int]]
+
+
+class GroupTooLargeError(Exception):
+    """A built kernel cannot run with the group size that it was written for."""
+
+
+class _Copy(NamedTuple):
+    """A launch that is left out when its two places hold the same buffer."""
+
+    command: Command
+    source: int
+    destination: int
+
+
+class Executor:
+    """A request, planned and built for a device. Its kernels keep their arguments between runs.
+
+    `inputs` and `scalars` are the graph positions that each run supplies. `donors` has, for each
+    place that may take over an input's buffer, that input's position.
+    """
+
+    def __init__(self, request: Request, device: Device) -> None:
+        self._request, self._queue = request, device.queue
+        self._runs = 0
+        is_replayed = request.replacing is not None
+        plan = make_plan(request, target_for(device))
+        try:
+            self._build(plan, specialise=is_replayed)
+        except GroupTooLargeError:
+            avoid_work_groups(device)
+            plan = make_plan(request, target_for(device))
+            self._build(plan, specialise=is_replayed)
+        launches = [step for step in plan.steps if isinstance(step, Launch)]
+        self.target, self.inputs, self.results = plan.target, plan.inputs, plan.results
+        self.launch_count = len(launches)
+        self._calls_host = len(launches) < len(plan.steps)
+        self._reports_faults = any(launch.reports_faults for launch in launches)
+        self._in_place = [pair for launch in launches for pair in launch.in_place]
+        self._specialised_after = 0 if is_replayed else _runs_worth_a_build(launches, plan.target)
+        self._lay_out(plan)
+
+    def _lay_out(self, plan: Plan) -> None:
+        """Sort the slots into those that each run finds a buffer for, and mere temporaries."""
+        slots = dict(enumerate(plan.slots, len(plan.inputs)))
+        # A host step can fail halfway, when it would be too late to keep an overwritten input.
+        self.donors = {
+            place: slot.donor
+            for place, slot in slots.items()
+            if slot.donor is not None and not self._calls_host
+        }
+        lasting = {result.place for result in plan.results} | self.donors.keys()
+        self.sizes = {place: slot.size for place, slot in slots.items() if place in lasting}
+        self._temporary_sizes = [x.size for place, x in slots.items() if place not in lasting]
+        self._temporary_places = [place for place in slots if place not in lasting]
+        self._blank = [*[None] * len(slots), self._queue.fault_report]
+        self._token = object()
+
+    def guarded(self) -> contextlib.AbstractContextManager[None]:
+        """Return a block for a run and its consequences, which Ctrl-C cannot part."""
+        return contextlib.nullcontext() if self._calls_host else Uninterrupted()
+
+    def prepare(self) -> None:
+        """Count a run, and build the sizes in once that is worth it."""
+        self._runs += 1
+        if self._runs == self._specialised_after:
+            with contextlib.suppress(GroupTooLargeError):
+                self._build(make_plan(self._request, self.target), specialise=True)
+
+    def run(
+        self, inputs: Sequence[Buffer], numbers: Sequence[Number], spare: Mapping[int, Buffer]
+    ) -> list[Buffer]:
+        """Enqueue every step, and return each place's buffer. `spare` ones are written over.
+
+        If memory runs out, nothing has been enqueued.
+        """
+        queue = self._queue
+        pool, buffers = queue.pool, [*inputs, *self._blank]
+        temporaries = pool.temporaries(self._token, self._temporary_sizes)
+        for place, buffer in zip(self._temporary_places, temporaries, strict=True):
+            buffers[place] = buffer
+        for place, size in self.sizes.items():
+            buffers[place] = spare[place] if place in spare else pool.take(size)
+        ready: list[Any] = buffers
+        self._bind(ready, numbers)
+        for source, destination in self._in_place:
+            if ready[source] is not ready[destination]:
+                queue.copy(ready[source], ready[destination])
+        queue.launch(self._commands or self._needed_commands(ready))
+        queue.may_have_faulted |= self._reports_faults
+        if self._runs > 1 and temporaries:
+            pool.park(self._token, temporaries)
+        return ready
+
+    def _bind(self, buffers: Sequence[Buffer], numbers: Sequence[Number]) -> None:
+        """Set the arguments that differ from the last run's."""
+        identities = list(map(_IDENTITY, buffers))
+        packed = [pack(number) for pack, number in zip(self._packers, numbers, strict=True)]
+        # Unknown until every kernel has its own, in case Ctrl-C comes in between.
+        (old_identities, old_packed), self._bound = self._bound, self._unbound
+        try:
+            for place in compress(count(), map(is_not, identities, old_identities)):
+                handle = buffers[place].handle
+                for set_buffer, index in self._buffer_users[place]:
+                    set_buffer(index, handle)
+            for at in compress(count(), map(ne, packed, old_packed)):
+                for set_bytes, index in self._scalar_users[at]:
+                    set_bytes(index, packed[at])
+        except DriverError as error:
+            raise translate(error) from None
+        self._bound = identities, packed
+
+    def _needed_commands(self, buffers: Sequence[Buffer]) -> Iterator[Command]:
+        for step in self._steps:
+            if isinstance(step, Command):
+                yield step
+            elif isinstance(step, HostStep):
+                self._call_host(step, buffers)
+            elif buffers[step.source] is not buffers[step.destination]:
+                yield step.command
+
+    def _call_host(self, step: HostStep, buffers: Sequence[Buffer]) -> None:
+        node, (operand,) = step.node, step.node.inputs
+        array = self._queue.read(buffers[step.source], operand.shape, operand.dtype.numpy)
+        result = np.asarray(node.arg(array), node.dtype.numpy).reshape(node.shape)
+        self._queue.write(buffers[step.destination], result)
+
+    def _build(self, plan: Plan, *, specialise: bool) -> None:
+        """Give each launch a kernel object of its own, and note who takes which argument."""
+        assemblies, size = plan.kernels(specialise=specialise), plan.target.group_size
+        kernels = self._queue.programs.kernels(x.source for x in assemblies.values())
+        if any(kernel.group_limit < size for kernel in kernels.values()):
+            raise GroupTooLargeError
+        buffer_users: list[_Users] = [[] for _ in range(len(plan.inputs) + len(plan.slots) + 1)]
+        scalar_users: dict[tuple[int, DType], _Users] = defaultdict(list)
+        tables: dict[tuple[DType, tuple[int, ...]], Buffer] = {}
+        steps: list[Command | _Copy | HostStep] = []
+        for at, step in enumerate(plan.steps):
+            if isinstance(step, HostStep):
+                steps.append(step)
+            elif assembly := assemblies.get(at):
+                kernel = kernels[assembly.source.name].copy()
+                for index, key in enumerate(assembly.arguments):
+                    assert isinstance(key, Argument)
+                    if key.dtype is None:
+                        buffer_users[key.place].append((kernel.set_buffer, index))
+                    else:
+                        scalar_users[key.place, key.dtype].append((kernel.set_bytes, index))
+                if assembly.sizes:
+                    kernel.set_buffer(len(assembly.arguments), self._table(assembly, tables).handle)
+                command = Command(kernel, assembly.groups * size, size, step.work)
+                steps.append(_Copy(command, *step.copied) if step.copied else command)
+        commands = [step for step in steps if isinstance(step, Command)]
+        scalars = sorted(scalar_users, key=lambda key: key[0])
+        with Uninterrupted():
+            self.scalars = [position for position, _ in scalars]
+            self._packers = [dtype.pack for _, dtype in scalars]
+            self._scalar_users = [scalar_users[key] for key in scalars]
+            self._buffer_users, self._tables, self._steps = buffer_users, tables, steps
+            self._commands = commands if len(commands) == len(steps) else None
+            self._unbound: tuple[list[Any], list[Any]] = [0] * len(buffer_users), [0] * len(scalars)
+            self._bound = self._unbound
+
+    def _table(self, assembly: Assembly, tables: dict[Any, Buffer]) -> Buffer:
+        key = (assembly.size_dtype, assembly.sizes)
+        if key not in tables:
+            tables[key] = self._queue.table(np.array(assembly.sizes, assembly.size_dtype.numpy))
+        return tables[key]
+
+
+def _runs_worth_a_build(launches: Sequence[Launch], target: Target) -> int:
+    flops, bandwidth = (2e11, 2e10) if target.is_gpu else (6e10, 8e9)
+    seconds = sum(x.work.flops / flops + x.work.bytes / bandwidth for x in launches)
+    seconds = max(seconds / target.compute_units, 1e-12)
+    return int(len(launches) * _SECONDS_WORTH_A_BUILD / seconds) + 100
