@@ -86,6 +86,7 @@ class Op(IntEnum):
     GATHER = auto()
     REDUCE = auto()
     CONTRACT = auto()
+    LOOP = auto()
     ATTEND = auto()
     SCAN = auto()
     MERGE = auto()

@@ -16,10 +16,13 @@ from cldiff.compiler.target import Target
 from cldiff.compiler.templates import serial
 from cldiff.compiler.templates.cpu.attention import attend_on_cpu
 from cldiff.compiler.templates.cpu.contraction import contract_on_cpu
+from cldiff.compiler.templates.cpu.loop import loop_on_cpu
 from cldiff.compiler.templates.gpu.attention import attend_on_gpu
 from cldiff.compiler.templates.gpu.contraction import contract_on_gpu
+from cldiff.compiler.templates.gpu.loop import loop_on_gpu
 from cldiff.compiler.templates.sweep import sweep
 from cldiff.graph.attention import attention_flops
+from cldiff.graph.loop import LoopSizes
 from cldiff.graph.node import Node
 from cldiff.graph.structure import walk
 from cldiff.runtime.profiling import Work
@@ -125,6 +128,8 @@ def _template(group: Group, target: Target) -> Callable[[Draft], int]:
             return contract_on_gpu if target.is_gpu else contract_on_cpu
         case Op.ATTEND:
             return attend_on_gpu if target.is_gpu else attend_on_cpu
+        case Op.LOOP:
+            return loop_on_gpu if target.is_gpu else loop_on_cpu
         case Op.SCAN:
             return serial.scan
         case Op.MERGE:
@@ -143,5 +148,7 @@ def _work(group: Group, outputs: list[Node]) -> Work:
         flops = 2 * math.prod(map(max, left.shape, right.shape))
     elif group.anchor is not None and group.anchor.op is Op.ATTEND:
         flops = attention_flops(group.members)
+    elif group.anchor is not None and group.anchor.op is Op.LOOP:
+        flops = LoopSizes.of(group.anchor).flops
     traffic = sum(node.size * node.dtype.itemsize for node in (*group.reads, *outputs))
     return Work(tuple(dict.fromkeys(names)), flops, traffic)

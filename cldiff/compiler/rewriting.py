@@ -10,6 +10,7 @@ from cldiff.compiler import tuning
 from cldiff.compiler.chains import NO_VIEWS, Chain, link
 from cldiff.compiler.extents import classify_axes
 from cldiff.compiler.inlining import TRANSPARENT
+from cldiff.compiler.loop_layout import with_packed_weight
 from cldiff.compiler.target import Target
 from cldiff.compiler.templates.cpu.blocking import (
     CONFLICTING_STRIDE,
@@ -190,6 +191,8 @@ class Rewriter:
                 return self.intern(op, (self.copy_of(source),), shape, dtype)
             case Op.BARRIER if len(shape) == 1:
                 return self.intern(op, (self.stored(source),), shape, dtype)
+            case Op.LOOP:
+                return with_packed_weight(self, Node(op, inputs, shape, dtype, arg))
             case Op.SCATTER:
                 # A scatter writes into its first input, so it gets one of its own.
                 return Node(op, (self.copy_of(source), *inputs[1:]), shape, dtype, arg)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import add
 from typing import Any
 
 from cldiff.builder.ops import Op
@@ -12,9 +13,11 @@ from cldiff.nn.layers.linear import reset_uniformly
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import blank
 from cldiff.ops.elementwise.unary import logistic
+from cldiff.ops.neural.network import relu_gradient
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.primitives import take_slice
-from cldiff.tape.value import Value
+from cldiff.tape.value import Value, with_rule
+from cldiff.transforms.steps import Bundle
 
 State = tuple[Tensor, ...]
 
@@ -28,34 +31,44 @@ def plain_mode(nonlinearity: str) -> str:
     return f"RNN_{nonlinearity.upper()}"
 
 
-def advanced(mode: str, projected: Tensor, recurrent: Tensor, state: State) -> State:
-    """Return the next state, from the linear maps of the input and of the hidden state."""
-    if mode == "LSTM":
-        return _lstm(projected, recurrent, state[1])
-    if mode == "GRU":
-        return (_gru(projected, recurrent, state[0]),)
-    total = projected + recurrent
-    return (total.tanh() if mode == "RNN_TANH" else total.relu(),)
+def _tanh(recurrent: Bundle, projected: Bundle, state: Bundle) -> Bundle:
+    return ((projected[0] + recurrent[0]).apply(Op.TANH),)
 
 
-def _gates(x: Value, count: int) -> list[Value]:
-    axis, size = len(x.shape) - 1, x.shape[-1] // count
-    return [take_slice(x, axis, at * size, size) for at in range(count)]
+def _relu(recurrent: Bundle, projected: Bundle, state: Bundle) -> Bundle:
+    total = projected[0] + recurrent[0]
+    return (with_rule(total.maximum(0), relu_gradient, total),)
 
 
-@formula
-def _lstm(projected: Value, recurrent: Value, cell: Value) -> tuple[Value, Value]:
-    remember, keep, candidate, show = _gates(projected + recurrent, 4)
-    cell = logistic(keep) * cell + logistic(remember) * candidate.apply(Op.TANH)
+def _gru(recurrent: Bundle, projected: Bundle, state: Bundle) -> Bundle:
+    reset, keep = (logistic(projected[at] + recurrent[at]) for at in (0, 1))
+    candidate = (projected[2] + reset * recurrent[2]).apply(Op.TANH)
+    return (candidate + keep * (state[0] - candidate),)
+
+
+def _lstm(recurrent: Bundle, projected: Bundle, state: Bundle) -> Bundle:
+    remember, keep, candidate, show = map(add, projected, recurrent)
+    cell = logistic(keep) * state[1] + logistic(remember) * candidate.apply(Op.TANH)
     return logistic(show) * cell.apply(Op.TANH), cell
 
 
+# The next state, from each gate's linear maps of the hidden state and of the input.
+UPDATES = {"RNN_TANH": _tanh, "RNN_RELU": _relu, "GRU": _gru, "LSTM": _lstm}
+
+
+def advanced(mode: str, projected: Tensor, recurrent: Tensor, state: State) -> State:
+    """Return the next state, from the linear maps of the input and of the hidden state."""
+    new = _cell(projected, recurrent, *state, mode=mode)
+    return new if mode == "LSTM" else (new,)
+
+
 @formula
-def _gru(projected: Value, recurrent: Value, hidden: Value) -> Value:
-    from_input, from_state = _gates(projected, 3), _gates(recurrent, 3)
-    reset, keep = (logistic(from_input[at] + from_state[at]) for at in (0, 1))
-    candidate = (from_input[2] + reset * from_state[2]).apply(Op.TANH)
-    return candidate + keep * (hidden - candidate)
+def _cell(projected: Value, recurrent: Value, *state: Value, mode: str) -> Bundle:
+    def gates(x: Value) -> Bundle:
+        axis, size = len(x.shape) - 1, x.shape[-1] // GATES[mode]
+        return tuple(take_slice(x, axis, at * size, size) for at in range(GATES[mode]))
+
+    return UPDATES[mode](gates(recurrent), gates(projected), state)
 
 
 def first_state(layer: Module, input: Tensor, given: Any, shapes: list[Shape]) -> State:

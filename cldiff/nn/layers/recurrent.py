@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from cldiff.dtypes import DType, Shape
 from cldiff.nn import functional as F
 from cldiff.nn.functional.dropouts import check_probability
-from cldiff.nn.layers.cells import GATES, State, advanced, first_state, plain_mode
+from cldiff.nn.layers.cells import GATES, State, first_state, plain_mode
 from cldiff.nn.layers.linear import reset_uniformly
+from cldiff.nn.layers.sweeps import Weights, packed, sweep, unpacked
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import blank
 from cldiff.nn.utils.rnn import PackedSequence
@@ -72,10 +75,12 @@ class RNNBase(Module):
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         """Return the last layer's output at each step, and every layer's final state."""
         if isinstance(input, PackedSequence):
-            sizes = input.batch_sizes.tolist()
-            state = self._first_state(input.data, hx, sizes[:1])
-            data, state = self._run(input.data, sizes, _reordered(state, input.sorted_indices))
-            output, state = input._replace(data=data), _reordered(state, input.unsorted_indices)
+            present = np.arange(int(input.batch_sizes[0])) < input.batch_sizes.numpy()[:, None]
+            state = self._first_state(input.data, hx, [present.shape[1]])
+            state = _reordered(state, input.sorted_indices)
+            data, state = self._run(*unpacked(input.data, present), state)
+            output = input._replace(data=packed(data, present))
+            state = _reordered(state, input.unsorted_indices)
             return output, state if self.mode == "LSTM" else state[0]
         if input.ndim not in (2, 3):
             raise ValueError(
@@ -88,11 +93,10 @@ class RNNBase(Module):
             raise RuntimeError(f"{type(self).__name__}: the sequence has no steps")
         state = self._first_state(input, hx, batch)
         if batch:
-            data, state = self._run(steps.flatten(0, 1), batch * length, state)
-            data = data.unflatten(0, (length, *batch))
+            data, state = self._run(steps, None, state)
         else:
-            data, state = self._run(steps, [1] * length, tuple(x.unsqueeze(1) for x in state))
-            state = tuple(x.squeeze(1) for x in state)
+            data, state = self._run(steps.unsqueeze(1), None, tuple(x.unsqueeze(1) for x in state))
+            data, state = data.squeeze(1), tuple(x.squeeze(1) for x in state)
         return data.transpose(0, 1) if swapped else data, state if self.mode == "LSTM" else state[0]
 
     def _first_state(self, input: Tensor, given: Any, batch: list[int]) -> State:
@@ -100,49 +104,21 @@ class RNNBase(Module):
         widths = [self.proj_size or self.hidden_size] + [self.hidden_size] * (self.mode == "LSTM")
         return first_state(self, input, given, [(count, *batch, width) for width in widths])
 
-    def _run(self, data: Tensor, sizes: list[int], state: State) -> tuple[Tensor, State]:
-        """Run every layer on rows that hold `sizes[t]` sequences at step t."""
+    def _run(self, data: Tensor, present: Tensor | None, state: State) -> tuple[Tensor, State]:
+        """Run every layer on (steps, rows, features). `present` marks what is not padding."""
         finals: list[State] = []
         for layer in range(self.num_layers):
             if layer:
                 data = F.dropout(data, self.dropout, self.training)
             outputs = []
-            for suffix in self._suffixes(layer):
-                output, final = self._sweep(
-                    suffix, data, sizes, tuple(x[len(finals)] for x in state)
-                )
+            for reverse, suffix in enumerate(self._suffixes(layer)):
+                weights = Weights(*(getattr(self, stem + suffix, None) for stem in Weights._fields))
+                initial = tuple(x[len(finals)] for x in state)
+                output, final = sweep(self.mode, weights, data, present, initial, bool(reverse))
                 outputs.append(output)
                 finals.append(final)
-            data = cat(outputs, 1) if self.bidirectional else outputs[0]
+            data = cat(outputs, 2) if self.bidirectional else outputs[0]
         return data, tuple(stack(parts) for parts in zip(*finals, strict=True))
-
-    def _sweep(
-        self, suffix: str, data: Tensor, sizes: list[int], state: State
-    ) -> tuple[Tensor, State]:
-        """Run one layer in one direction."""
-        input_weight, state_weight, input_bias, state_bias, projection = (
-            getattr(self, stem + suffix, None)
-            for stem in ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
-        )
-        assert input_weight is not None and state_weight is not None
-        if state_bias is not None and self.mode != "GRU":
-            # Added once for all steps, a bias also needs only one sum for its gradient.
-            input_bias, state_bias = input_bias + state_bias, None
-        direction = -1 if suffix.endswith("reverse") else 1
-        outputs = []
-        for projected in F.linear(data, input_weight, input_bias).split(sizes)[::direction]:
-            count = projected._shape[0]
-            active = state if count == sizes[0] else tuple(x[:count] for x in state)
-            new = advanced(
-                self.mode, projected, F.linear(active[0], state_weight, state_bias), active
-            )
-            if projection is not None:
-                new = F.linear(new[0], projection), new[1]
-            outputs.append(new[0])
-            if active is not state:
-                new = tuple(cat([x, old[count:]]) for x, old in zip(new, state, strict=True))
-            state = new
-        return cat(outputs[::direction]), state
 
 
 def _reordered(state: State, order: Tensor | None) -> State:

@@ -32,6 +32,16 @@ def contract_on_cpu(draft: Draft) -> int:
     return _Contraction(draft).write()
 
 
+def pin(draft: Draft, totals: Sequence[Term]) -> None:
+    """Keep clang from moving later loads before these sums, which would spill them."""
+    routine, (dtype, lanes) = draft.routine, totals[0].type
+    feature = _X86_FEATURES.get(lanes * dtype.itemsize)
+    if feature and draft.target.inline_assembly and dtype is float32:
+        routine.preamble[_PIN.format(feature=feature)] = None
+        registers = ", ".join(f'"+v"({routine.text(total)})' for total in totals)
+        routine.emit(f"PIN({registers});")
+
+
 class _Contraction:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
@@ -120,16 +130,8 @@ class _Contraction:
                     for column in vectors:
                         total = totals[row, column]
                         routine.assign(total, fma(element, factors[column], total))
-                    self._pin([totals[row, column] for column in vectors], register_bytes)
+                    pin(self.draft, [totals[row, column] for column in vectors])
         return totals
-
-    def _pin(self, totals: Sequence[Term], register_bytes: int) -> None:
-        """Keep clang from moving later loads before these sums, which would spill them."""
-        feature = _X86_FEATURES.get(register_bytes)
-        if feature and self.draft.target.inline_assembly and self.product.dtype is float32:
-            self.routine.preamble[_PIN.format(feature=feature)] = None
-            registers = ", ".join(f'"+v"({self.routine.text(total)})' for total in totals)
-            self.routine.emit(f"PIN({registers});")
 
     def _keep(
         self, totals: dict[tuple[int, int], Term], sums: Block, first: Term, continues: Term
