@@ -144,4 +144,7 @@ def render() -> str:
 
 
 if __name__ == "__main__":
+    from docs import make_operations
+
     PAGE.write_text(render(), encoding="utf-8")
+    make_operations.PAGE.write_text(make_operations.render(), encoding="utf-8")

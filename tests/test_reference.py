@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import cldiff
+from docs import make_operations
 
 SCRIPT = Path(__file__).parents[1] / "docs" / "make_reference.py"
 specification = importlib.util.spec_from_file_location(SCRIPT.stem, SCRIPT)
@@ -26,6 +27,11 @@ def test_every_public_name_has_a_docstring():
 
 def test_the_reference_is_current():
     is_current = reference.PAGE.read_text(encoding="utf-8") == reference.render()
+    assert is_current, "run `python -m docs.make_reference`"
+
+
+def test_the_page_of_operations_is_current():
+    is_current = make_operations.PAGE.read_text(encoding="utf-8") == make_operations.render()
     assert is_current, "run `python -m docs.make_reference`"
 
 

@@ -1,4 +1,4 @@
-"""Judge every offered entry of PyTorch's operator database, and write docs/operations.md.
+"""Judge every offered entry of PyTorch's operator database.
 
     python tests/pytorch/run_op_db.py --jobs 4 --record verdicts.jsonl
 
@@ -18,8 +18,6 @@ from pathlib import Path
 
 import torch
 from op_db_judge import (
-    ABSOLUTE_TOLERANCE,
-    RELATIVE_TOLERANCE,
     SAMPLES_PER_PART,
     Verdict,
     judge,
@@ -27,33 +25,7 @@ from op_db_judge import (
     samples_of,
 )
 
-import cldiff
-
-TABLE = Path(__file__).parents[2] / "docs" / "operations.md"
 MOST_REFUSED = 0.05
-
-PAGE = """\
-# Operations
-
-These operations take PyTorch's names, arguments and defaults. Most are both functions and methods
-of `Tensor`. Random and uninitialised operations, such as `randn`, `dropout` and `empty`, exist
-too, but cannot be compared and are not listed. Nor are conversions to dtypes that cldiff lacks.
-
-Each row is an entry of the operator database that PyTorch {version} tests itself with, run on all
-of its sample inputs in float32 (in int64 if it takes no floats) on `{device}`. A sample agrees if
-its results, and its gradients for a random incoming gradient, have PyTorch's shapes and dtypes,
-and its values within {relative:g} of each element plus {absolute:g} of the median magnitude, taken
-as at least 10. A refused sample raises an error that names the cause.
-
-**{summary}**
-
-To write this page again, install PyTorch and `expecttest`, and run
-`python tests/pytorch/run_op_db.py`.
-
-| Operation | Samples | Agree | Of those, with gradients | Refused | Wrong | First refusal |
-|---|--:|--:|--:|--:|--:|---|
-{rows}
-"""
 
 
 def parse_arguments():
@@ -101,13 +73,6 @@ def recorded(path, settings):
     return {name: verdict for name, verdict in latest.items() if not verdict.wrong}
 
 
-def row(verdict):
-    counts = (verdict.samples, verdict.agreed, verdict.with_gradients)
-    reason = verdict.refused[0].partition("Error: ")[2] if verdict.refused else ""
-    cells = (f"`{verdict.name}`", *counts, len(verdict.refused), len(verdict.wrong), reason)
-    return f"| {' | '.join(str(cell).replace('|', '/') for cell in cells)} |"
-
-
 def main():
     options = parse_arguments()
     patterns, settings = options.patterns or ["*"], [options.dtype, options.most]
@@ -133,16 +98,6 @@ def main():
         f"{refused} are refused ({refused / max(samples, 1):.1%}), and {wrong} are wrong."
     )
     print(summary)
-    if not options.patterns and settings == ["float32", None]:
-        page = PAGE.format(
-            version=torch.__version__.partition("+")[0],
-            device=cldiff.get_default_device(),
-            relative=RELATIVE_TOLERANCE,
-            absolute=ABSOLUTE_TOLERANCE,
-            summary=summary,
-            rows="\n".join(map(row, verdicts)),
-        )
-        TABLE.write_text(page)
     return int(wrong > 0 or refused >= MOST_REFUSED * samples)
 
 
