@@ -132,6 +132,7 @@ _install_paths()
 contiguous_format = _MemoryFormat.contiguous_format
 preserve_format = _MemoryFormat.preserve_format
 channels_last = _MemoryFormat.channels_last
+channels_last_3d = _MemoryFormat.channels_last_3d
 
 # PyTorch's other spellings.
 bool = _bool
@@ -180,7 +181,8 @@ __all__ = [
     "backends", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift",
     "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm",
     "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cartesian_prod", "cat",
-    "cdist", "ceil", "channels_last", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone",
+    "cdist", "ceil", "channels_last", "channels_last_3d",
+    "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone",
     "column_stack", "command_queue", "concat", "concatenate", "contiguous_format", "conv1d",
     "conv2d", "conv_transpose1d", "conv_transpose2d", "copysign", "cos", "cosh", "count_nonzero",
     "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum", "debug_mode", "default_generator",

@@ -84,6 +84,11 @@ def _candidates(
         if not access.repeats:
             siblings = reversed(readers[read][-_SIBLINGS_TRIED:])
             yield from (g for g in siblings if g.anchor is None or g.anchor.op is Op.REDUCE)
+    # Long sums that began in one loop nest end in one.
+    for producer in producers:
+        for member in producer.members:
+            if member.op is Op.REDUCE and member.arg.parts > 1:
+                yield from (g for g in readers[member] if g.anchor and g.anchor.op is Op.REDUCE)
 
 
 def _has_room(group: Group, expression: Expression) -> bool:

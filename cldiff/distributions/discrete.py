@@ -8,6 +8,7 @@ from functools import cached_property
 
 from cldiff.autograd.modes import enable_grad
 from cldiff.distributions.distribution import Distribution, as_parameters
+from cldiff.ops.arguments import integers
 from cldiff.ops.limits import finfo
 from cldiff.ops.making.multinomial import multinomial
 from cldiff.ops.making.random import bernoulli
@@ -68,7 +69,7 @@ class Categorical(Distribution):
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draw categories."""
         rows = self.probs.reshape(self.batch_shape.numel(), self.probs.size(-1))
-        drawn = multinomial(rows, math.prod(sample_shape), replacement=True)
+        drawn = multinomial(rows, math.prod(integers(list(sample_shape))), replacement=True)
         return drawn.t().reshape(self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cldiff.autograd.modes import no_grad
-from cldiff.ops.arguments import get_default_dtype
+from cldiff.ops.arguments import get_default_dtype, integers
 from cldiff.ops.making.creation import full
 from cldiff.ops.shaping.views import broadcast_tensors
 from cldiff.ops.tensor import Tensor
@@ -82,7 +82,7 @@ class Distribution:
         return self.entropy().exp()
 
     def _extended_shape(self, sample_shape: Sequence[int] = ()) -> Size:
-        return Size((*sample_shape, *self.batch_shape, *self.event_shape))
+        return Size((*integers(list(sample_shape)), *self.batch_shape, *self.event_shape))
 
     def _check(self, holds: Callable[[], Tensor], expectation: str) -> None:
         if self._validate_args and not holds().all():

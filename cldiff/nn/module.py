@@ -80,12 +80,15 @@ class Module(State, Hooks):
             if isinstance(dtype, dtypes.DType) and not dtype.is_floating_point:
                 raise TypeError(f"Module.to only accepts floating point dtypes, not {dtype}")
 
+        memory_format = keywords.pop("memory_format", None)
+
         def convert(tensor: Tensor) -> Tensor:
-            moved = tensor.to(*arguments, **keywords)
+            order = memory_format if tensor.ndim in (4, 5) else None
+            moved = tensor.to(*arguments, **keywords, memory_format=order)
             if tensor.dtype.is_floating_point or moved.dtype is tensor.dtype:
                 return moved
             device = unwrap(moved).device
-            return tensor if device is None else tensor.to(device)
+            return tensor.to(device, memory_format=order)
 
         return self._apply(convert)
 
@@ -104,7 +107,8 @@ class Module(State, Hooks):
         with no_grad():
             converted = [convert(tensor) for tensor in tensors]
             for tensor, new in zip(tensors, converted, strict=True):
-                if new.dtype is not tensor.dtype or unwrap(new).device is not unwrap(tensor).device:
+                moves = unwrap(new).device is not unwrap(tensor).device
+                if moves or new.dtype is not tensor.dtype or new._strides != tensor._strides:
                     tensor.data = new
         return self
 

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from cldiff.ops.arguments import as_list
+from cldiff.ops.arguments import as_list, wrap_like
 from cldiff.tape import backward as walk
 from cldiff.tape.backward import Leaf, Target
 from cldiff.tape.value import Value, constant, mode, recording
@@ -137,8 +137,8 @@ def accumulate(tensor: Tensor, gradient: Value) -> None:
         gradient = gradient.alias()
         gradient.device = tensor._storage.value.device or gradient.device
     if earlier is None:
-        tensor.grad = wrap(gradient)
+        tensor.grad = wrap_like(gradient, tensor)
     elif mode.recording:
-        tensor.grad = wrap(unwrap(earlier) + gradient)
+        tensor.grad = wrap_like(unwrap(earlier) + gradient, earlier)
     else:
         write(earlier, unwrap(earlier) + gradient)

@@ -32,6 +32,10 @@ class MemoryFormat(enum.Enum):
     contiguous_format = enum.auto()
     preserve_format = enum.auto()
     channels_last = enum.auto()
+    channels_last_3d = enum.auto()
+
+
+CHANNELS_LAST_RANKS = {MemoryFormat.channels_last: 4, MemoryFormat.channels_last_3d: 5}
 
 
 class UnsupportedDType:
@@ -150,12 +154,19 @@ def strides_in(memory_format: MemoryFormat | None, tensor: TensorCore) -> Stride
         return tensor._strides and dense_strides(shape, tensor._strides)
     if memory_format is MemoryFormat.contiguous_format:
         return None
-    if memory_format is not MemoryFormat.channels_last:
+    if (rank := CHANNELS_LAST_RANKS.get(memory_format)) is None:
         raise TypeError(f"unknown memory format {memory_format!r}")
-    if len(shape) != 4:
-        raise RuntimeError(f"the channels_last format needs 4 dimensions, not shape {shape}")
-    batch, height, width, channel = row_major_strides((shape[0], *shape[2:], shape[1]))
-    strides = (batch, channel, height, width)
+    if len(shape) != rank:
+        raise RuntimeError(
+            f"the {memory_format.name} format needs {rank} dimensions, not shape {shape}"
+        )
+    return channels_last_strides(shape)
+
+
+def channels_last_strides(shape: Shape) -> Strides | None:
+    """Return the strides that put the second axis innermost, or None if they are row-major."""
+    batch, *image, channel = row_major_strides((shape[0], *shape[2:], shape[1]))
+    strides = (batch, channel, *image)
     return None if is_contiguous(shape, strides) else strides
 
 

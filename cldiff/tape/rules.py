@@ -8,7 +8,7 @@ from cldiff.builder.ops import Op
 from cldiff.graph.node import Reduction, Scattering
 from cldiff.graph.views import Affine, Steps
 from cldiff.tape import primitives as p
-from cldiff.tape.value import RULES, Value, binary, constant, mode, rule, select, with_rule
+from cldiff.tape.value import RULES, Value, binary, constant, mode, rule, scalar, select, with_rule
 
 One = tuple[Value]
 Two = tuple[Value | None, Value | None]
@@ -313,9 +313,11 @@ def _scan(grad: Value, result: Value, x: Value, reduction: Reduction) -> One:
         return (_flip(p.scan(Op.ADD, _flip(grad, axis), axis), axis),)
     if op is Op.MUL:
         # Solves total[i] = grad[i] + x[i + 1] * total[i + 1] by doubling, with no division.
-        total, factor = grad, p.pad(x, axis, -1, length)
+        total, factor, place = grad, p.pad(x, axis, -1, length), p.iota(x.shape, axis)
         for distance in (1 << level for level in range((length - 1).bit_length())):
-            total = total + factor * p.pad(total, axis, -distance, length)
+            # Past the end, an infinite factor would meet a zero.
+            reaching = select(place < scalar(length - distance, place.dtype), factor, 0)
+            total = total + reaching * p.pad(total, axis, -distance, length)
             factor = factor * p.pad(factor, axis, -distance, length)
         return (total * p.pad(result, axis, 1, length, padding=1),)
     place = p.iota(x.shape, axis)

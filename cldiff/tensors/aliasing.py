@@ -157,12 +157,12 @@ def is_contiguous(shape: Shape, strides: Strides) -> bool:
     return 0 in shape or all(size == 1 or stride == plain for size, stride, plain in axes)
 
 
+@functools.lru_cache(maxsize=4096)
 def dense_strides(shape: Shape, strides: Strides) -> Strides | None:
     """Return gapless strides in the same order of axes, or None if that order is row-major."""
-    moving = [axis for axis, stride in enumerate(strides) if stride and shape[axis] != 1]
-    ranked = iter(sorted(moving, key=lambda axis: -strides[axis]))
+    moving = [axis for axis, stride in enumerate(strides) if stride]
+    ranked = iter(sorted(moving, key=lambda axis: (-strides[axis], -shape[axis])))
     order = [next(ranked) if axis in moving else axis for axis in range(len(shape))]
     dense = row_major_strides([shape[axis] for axis in order])
-    return (
-        None if order == sorted(order) else tuple(dense[order.index(x)] for x in range(len(order)))
-    )
+    result = tuple(dense[order.index(axis)] for axis in range(len(order)))
+    return None if is_contiguous(shape, result) else result

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 import warnings
 
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
-from cldiff.nn.functional.formulas import formula, log_logistic, setting
+from cldiff.nn.functional.formulas import elementwise, log_logistic, setting
 from cldiff.ops.arguments import as_value, assign, normalize_dim, require_tensor, wrap_like
 from cldiff.ops.elementwise.unary import logistic
 from cldiff.ops.neural import network
@@ -83,7 +84,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return _gelu(input, approximate=approximate)
 
 
-@formula
+@elementwise
 def _gelu(x: Value, *, approximate: str) -> Value:
     if approximate == "none":
         return x * 0.5 * (1 + (x * math.sqrt(0.5)).apply(Op.ERF))
@@ -99,7 +100,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return delivered("silu", input, _silu(input), inplace)
 
 
-@formula
+@elementwise
 def _silu(x: Value) -> Value:
     return x * logistic(x)
 
@@ -109,7 +110,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return delivered("mish", input, _mish(input), inplace)
 
 
-@formula
+@elementwise
 def _mish(x: Value) -> Value:
     return x * (-log_logistic(-x)).apply(Op.TANH)
 
@@ -119,7 +120,7 @@ def logsigmoid(input: Tensor) -> Tensor:
     return _logsigmoid(input)
 
 
-@formula
+@elementwise
 def _logsigmoid(x: Value) -> Value:
     return log_logistic(x)
 
@@ -129,17 +130,17 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return _softplus(input, setting(beta, input), setting(threshold, input))
 
 
-@formula
+@elementwise
 def _softplus(x: Value, beta: Value, threshold: Value) -> Value:
     return select(x * beta > threshold, x, -log_logistic(-x * beta) / beta)
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """Return the first half along a dimension, times the sigmoid of the second."""
-    return _glu(input, dim=dim)
+    return _glu(input, dim=operator.index(dim))
 
 
-@formula
+@elementwise
 def _glu(x: Value, *, dim: int) -> Value:
     axis = normalize_dim("glu", dim, len(x.shape))
     if not x.shape or x.shape[axis] % 2:
@@ -155,7 +156,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return delivered("leaky_relu", input, result, inplace)
 
 
-@formula
+@elementwise
 def _leaky_relu(x: Value, slope: Value) -> Value:
     return select(x > 0, x, x * slope)
 
@@ -165,13 +166,13 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return _prelu(input, weight)
 
 
-@formula
+@elementwise
 def _prelu(x: Value, slopes: Value) -> Value:
     channels = x.shape[1] if len(x.shape) > 1 else 1
     if len(slopes.shape) > 1 or slopes.size not in (1, channels):
         raise RuntimeError(f"prelu: {channels} channels cannot use slopes of shape {slopes.shape}")
     lined_up = () if slopes.size == 1 else (channels,) + (1,) * (len(x.shape) - 2)
-    return select(x > 0, x, x * primitives.reshape(slopes.cast(x.dtype), lined_up))
+    return select(x > 0, x, _below_zero(x) * primitives.reshape(slopes.cast(x.dtype), lined_up))
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -179,7 +180,7 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return delivered("elu", input, _elu(input, setting(alpha, input)), inplace)
 
 
-@formula
+@elementwise
 def _elu(x: Value, alpha: Value) -> Value:
     return select(x > 0, x, alpha * _below_zero(x).apply(Op.EXPM1))
 
@@ -191,7 +192,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return delivered("celu", input, _celu(input, setting(alpha, input)), inplace)
 
 
-@formula
+@elementwise
 def _celu(x: Value, alpha: Value) -> Value:
     return select(x > 0, x, alpha * (_below_zero(x) / alpha).apply(Op.EXPM1))
 
@@ -201,7 +202,7 @@ def selu(input: Tensor, inplace: bool = False) -> Tensor:
     return delivered("selu", input, _selu(input), inplace)
 
 
-@formula
+@elementwise
 def _selu(x: Value) -> Value:
     return _SELU_SCALE * select(x > 0, x, _SELU_ALPHA * _below_zero(x).apply(Op.EXPM1))
 
@@ -243,7 +244,7 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     return delivered("hardsigmoid", input, _hardsigmoid(input), inplace)
 
 
-@formula
+@elementwise
 def _hardsigmoid(x: Value) -> Value:
     return select(x <= -3, 0, select(x >= 3, 1, (x + 3) / 6))
 
@@ -258,7 +259,7 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return _hardshrink(input, setting(lambd, input))
 
 
-@formula
+@elementwise
 def _hardshrink(x: Value, limit: Value) -> Value:
     return select(abs(x) <= limit, 0, x)
 
@@ -270,7 +271,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return _softshrink(input, setting(lambd, input))
 
 
-@formula
+@elementwise
 def _softshrink(x: Value, limit: Value) -> Value:
     return select(abs(x) <= limit, 0, select(x > 0, x - limit, x + limit))
 

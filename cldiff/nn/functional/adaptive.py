@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
 from cldiff.nn.functional.formulas import formula, require_floating, spread, take
+from cldiff.ops.ordering import like_images
 from cldiff.ops.tensor import Tensor
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, scalar, select
@@ -25,7 +27,8 @@ def adaptive_avg_pool1d(input: Tensor, output_size: Sizes) -> Tensor:
 
 def adaptive_avg_pool2d(input: Tensor, output_size: Sizes) -> Tensor:
     """Average windows of the last two dimensions, so that they get the sizes asked for."""
-    return averaged(input, sizes=_output_sizes("adaptive_avg_pool2d", input, output_size, 2))
+    sizes = _output_sizes("adaptive_avg_pool2d", input, output_size, 2)
+    return like_images(averaged(input, sizes=sizes), input)
 
 
 def adaptive_max_pool1d(input: Tensor, output_size: Sizes, return_indices: bool = False) -> Any:
@@ -48,7 +51,7 @@ def _output_sizes(operation: str, input: Tensor, wanted: Sizes, rank: int) -> Sh
             f"not empty, but got shape {input._shape}"
         )
     pairs = zip(spread(operation, "output_size", wanted, rank), input._shape[-rank:], strict=True)
-    sizes = tuple(old if new is None else new for new, old in pairs)
+    sizes = tuple(old if new is None else operator.index(new) for new, old in pairs)
     if min(sizes) < 0:
         raise RuntimeError(f"{operation}: output_size must not be negative, but is {wanted}")
     return sizes
@@ -111,7 +114,8 @@ def _flat_windows(x: Value, sizes: Shape) -> Tensor:
 def _largest(input: Tensor, sizes: Shape, return_indices: bool) -> Any:
     values, places = _flat_windows(unwrap(input), sizes).max(-1)
     if not return_indices:
-        return values
+        return like_images(values, input)
     positions = primitives.positions(input._shape[-len(sizes) :], dtypes.int64)
     windows = _flat_windows(primitives.expand(positions, input._shape), sizes)
-    return values, windows.gather(-1, places.unsqueeze(-1)).squeeze(-1)
+    indices = windows.gather(-1, places.unsqueeze(-1)).squeeze(-1)
+    return like_images(values, input), like_images(wrap(unwrap(indices)), input)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cldiff.nn.functional.formulas import reduced, reduction_of
+from cldiff.ops.arguments import wrap_like
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import broadcast_shapes
-from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.core import unwrap
 
 
 def normalize(
@@ -119,4 +120,5 @@ def _require_same_rank(operation: str, *tensors: Tensor) -> None:
 def _reduced(
     operation: str, losses: Tensor, size_average: bool | None, reduce: bool | None, reduction: str
 ) -> Tensor:
-    return wrap(reduced(operation, unwrap(losses), reduction_of(size_average, reduce, reduction)))
+    reduction = reduction_of(size_average, reduce, reduction)
+    return wrap_like(reduced(operation, unwrap(losses), reduction), losses)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from cldiff.dtypes import Shape, float32
 from cldiff.nn.functional.activations import delivered
 from cldiff.nn.functional.formulas import require_floating
-from cldiff.ops.arguments import as_value, require_tensor
+from cldiff.ops.arguments import as_value, require_tensor, wrap_like
 from cldiff.ops.making.random import uniform
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import select
-from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.core import unwrap
 
 
 def check_probability(operation: str, p: float) -> None:
@@ -55,4 +55,4 @@ def _dropped(
     x, drawn = unwrap(input), uniform(float32, draws, None)
     scale = as_value(1 / (1 - p) if p < 1 else 0, x.dtype)
     mask = select(drawn < as_value(p, float32), 0, scale)
-    return delivered(operation, input, wrap(x * mask), inplace)
+    return delivered(operation, input, wrap_like(x * mask, input), inplace)

@@ -9,6 +9,7 @@ from typing import Any
 from cldiff.builder.ops import Op
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.elementwise.unary import logistic
+from cldiff.ops.ordering import like_operands
 from cldiff.ops.tensor import Tensor
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, scalar, with_rule
@@ -41,6 +42,18 @@ def formula(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def elementwise(function: Callable[..., Value]) -> Callable[..., Tensor]:
+    """Like `formula`, for a result whose axes lie in the order of the first operand's."""
+    node = formula(function)
+
+    @functools.wraps(function)
+    def call(input: Tensor, *others: Any, **settings: Any) -> Tensor:
+        result = node(input, *others, **settings)
+        return like_operands(result, input) if input._strides else result
+
+    return call
+
+
 def require_floating(operation: str, input: Tensor) -> None:
     """Refuse anything but a floating tensor."""
     require_tensor(operation, input)
@@ -57,11 +70,12 @@ def setting(number: Any, input: Tensor) -> Tensor:
 
 
 def spread(operation: str, name: str, sizes: Any, count: int) -> tuple[Any, ...]:
-    """Return a setting that is given once, or for each of `count` dimensions, as a tuple."""
+    """Return a setting that is given once, or for each of `count` dimensions, as plain numbers."""
+    sizes = sizes.tolist() if hasattr(sizes, "tolist") else sizes
     listed = tuple(sizes) if isinstance(sizes, Sequence) else (sizes,) * count
     if len(listed) != count:
         raise ValueError(f"{operation}: {name} must be one number or {count}, not {sizes}")
-    return listed
+    return tuple(x.item() if hasattr(x, "item") else x for x in listed)
 
 
 def total(x: Value) -> Value:

@@ -10,7 +10,8 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
 from cldiff.nn.functional.adaptive import averaged
 from cldiff.nn.functional.formulas import require_floating, spread, take
-from cldiff.ops.arguments import require_tensor
+from cldiff.ops.arguments import integers, require_tensor
+from cldiff.ops.ordering import like_images
 from cldiff.ops.tensor import Tensor
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, scalar
@@ -36,14 +37,15 @@ def interpolate(
     _check_mode(input, mode, align_corners, antialias)
     sizes, steps = _geometry(input._shape[2:], size, scale_factor, bool(recompute_scale_factor))
     if mode == "area":
-        return averaged(input, sizes=sizes)
+        result = averaged(input, sizes=sizes)
+        return like_images(result, input) if input.ndim == 4 else result
     x = unwrap(input)
     for axis, (count, step) in enumerate(zip(sizes, steps, strict=True), 2):
         if mode in _SMOOTH_RANKS:
             x = _blended(x, axis, count, step, bool(align_corners), cubic=mode == "bicubic")
         else:
             x = _nearest(x, axis, count, step, centered=mode == "nearest-exact")
-    return wrap(x)
+    return like_images(wrap(x), input)
 
 
 def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
@@ -78,7 +80,7 @@ def _geometry(
         ]
         sizes = tuple(math.floor(old * x) for old, x in zip(lengths, factors, strict=True))
     else:
-        sizes = spread("interpolate", "size", size, len(lengths))
+        sizes = integers(spread("interpolate", "size", size, len(lengths)))
     if min(*sizes, *lengths) < 1:
         raise RuntimeError(
             f"interpolate: sizes must be positive, but they go from {lengths} to {sizes}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 from cldiff import dtypes
 from cldiff.autograd.modes import no_grad
 from cldiff.ops.arguments import require_tensor
@@ -50,6 +52,7 @@ def embedding(
 
 def padding_row(padding_idx: int, count: int) -> int:
     """Return a table's padding row, counted from the front."""
+    padding_idx = operator.index(padding_idx)
     if not -count <= padding_idx < count:
         raise AssertionError(f"embedding: padding_idx {padding_idx} is not among {count} rows")
     return padding_idx % count

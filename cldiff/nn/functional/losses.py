@@ -7,6 +7,7 @@ import warnings
 
 from cldiff.builder.ops import Op
 from cldiff.nn.functional.formulas import (
+    elementwise,
     formula,
     log_logistic,
     reduced,
@@ -15,7 +16,7 @@ from cldiff.nn.functional.formulas import (
     setting,
     total,
 )
-from cldiff.ops.arguments import promote, require_tensor
+from cldiff.ops.arguments import promote, require_tensor, wrap_like
 from cldiff.ops.tensor import Tensor
 from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives
@@ -40,15 +41,15 @@ def _difference(operation: str, input: Tensor, target: Tensor) -> Value:
     return x - y
 
 
-def _weighted(operation: str, losses: Value, weight: Tensor | None, reduction: str) -> Tensor:
+def _weighted(operation: str, losses: Value, weight: Tensor | None, reduction: str) -> Value:
     if weight is None:
-        return wrap(reduced(operation, losses, reduction))
+        return reduced(operation, losses, reduction)
     if weight._shape != losses.shape:
         raise ValueError(f"{operation}: weight has shape {weight._shape}, not {losses.shape}")
     shares = unwrap(weight).cast(losses.dtype)
     if reduction == "mean" and operation != "huber_loss":
-        return wrap(total(losses * shares) / total(shares))
-    return wrap(reduced(operation, losses * shares, reduction))
+        return total(losses * shares) / total(shares)
+    return reduced(operation, losses * shares, reduction)
 
 
 def mse_loss(
@@ -62,7 +63,7 @@ def mse_loss(
     """Return the squared error."""
     error = _difference("mse_loss", input, target)
     reduction = reduction_of(size_average, reduce, reduction)
-    return _weighted("mse_loss", error * error, weight, reduction)
+    return wrap_like(_weighted("mse_loss", error * error, weight, reduction), input, target)
 
 
 def l1_loss(
@@ -75,7 +76,8 @@ def l1_loss(
 ) -> Tensor:
     """Return the absolute error."""
     error = _difference("l1_loss", input, target)
-    return _weighted("l1_loss", abs(error), weight, reduction_of(size_average, reduce, reduction))
+    reduction = reduction_of(size_average, reduce, reduction)
+    return wrap_like(_weighted("l1_loss", abs(error), weight, reduction), input, target)
 
 
 def smooth_l1_loss(
@@ -92,7 +94,7 @@ def smooth_l1_loss(
     error = wrap(_difference("smooth_l1_loss", input, target))
     losses = _huber(error, setting(beta, error)) / beta if beta else error.abs()
     reduction = reduction_of(size_average, reduce, reduction)
-    return wrap(reduced("smooth_l1_loss", unwrap(losses), reduction))
+    return wrap_like(reduced("smooth_l1_loss", unwrap(losses), reduction), input, target)
 
 
 def huber_loss(
@@ -106,12 +108,15 @@ def huber_loss(
     if delta <= 0:
         raise RuntimeError(f"huber_loss: delta must be positive, not {delta}")
     error = wrap(_difference("huber_loss", input, target))
-    return _weighted("huber_loss", unwrap(_huber(error, setting(delta, error))), weight, reduction)
+    losses = unwrap(_huber(error, setting(delta, error)))
+    return wrap_like(_weighted("huber_loss", losses, weight, reduction), input, target)
 
 
 @formula
 def _huber(error: Value, delta: Value) -> Value:
-    return select(abs(error) < delta, error * error * 0.5, delta * (abs(error) - delta * 0.5))
+    near = abs(error) < delta
+    small = select(near, error, 0)  # An infinite square would make the line's gradient NaN.
+    return select(near, small * small * 0.5, delta * (abs(error) - delta * 0.5))
 
 
 def binary_cross_entropy(
@@ -127,7 +132,7 @@ def binary_cross_entropy(
     return _binary_cross_entropy(input, target, weight, reduction=reduction)
 
 
-@formula
+@elementwise
 def _binary_cross_entropy(x: Value, y: Value, weight: Value | None, *, reduction: str) -> Value:
     y = _same_shape("binary_cross_entropy", x, y)
     valid = primitives.require((x >= 0) & (x <= 1) & (y >= 0) & (y <= 1), Fault.PROBABILITY)
@@ -162,7 +167,7 @@ def binary_cross_entropy_with_logits(
     return _binary_cross_entropy_with_logits(input, target, weight, pos_weight, reduction=reduction)
 
 
-@formula
+@elementwise
 def _binary_cross_entropy_with_logits(
     x: Value, y: Value, weight: Value | None, positive: Value | None, *, reduction: str
 ) -> Value:
@@ -202,7 +207,7 @@ def kl_div(
     reduction = reduction_of(size_average, reduce, reduction)
     if reduction == "batchmean":
         return wrap(total(losses) / scalar(x.shape[0] if x.shape else 1, x.dtype))
-    return wrap(reduced("kl_div", losses, reduction))
+    return wrap_like(reduced("kl_div", losses, reduction), target, input)
 
 
 def soft_margin_loss(
@@ -215,7 +220,7 @@ def soft_margin_loss(
     """Return the logistic loss for targets of 1 and -1."""
     x, y = promote(input, target, to_float=True)
     reduction = reduction_of(size_average, reduce, reduction)
-    return wrap(reduced("soft_margin_loss", -log_logistic(x * y), reduction))
+    return wrap_like(reduced("soft_margin_loss", -log_logistic(x * y), reduction), input, target)
 
 
 def poisson_nll_loss(
@@ -234,4 +239,4 @@ def poisson_nll_loss(
         stirling = target * target.log() - target + 0.5 * (2 * math.pi * target).log()
         losses = losses + stirling.masked_fill(target <= 1, 0)
     reduction = reduction_of(size_average, reduce, reduction)
-    return wrap(reduced("poisson_nll_loss", unwrap(losses), reduction))
+    return wrap_like(reduced("poisson_nll_loss", unwrap(losses), reduction), losses)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
 from cldiff.dtypes import Shape
 from cldiff.nn.functional.formulas import formula, setting
+from cldiff.ops.arguments import integers
 from cldiff.ops.neural.network import inverse_root, standardize
+from cldiff.ops.ordering import like_images
 from cldiff.ops.reducing.reductions import Axes
 from cldiff.ops.reducing.statistics import moments
 from cldiff.ops.tensor import Tensor
@@ -51,7 +54,8 @@ def batch_norm(
 ) -> Tensor:
     """Standardise each channel: in training by the batch, which updates the running statistics."""
     statistics = running_mean, running_var
-    return _by_channel("batch_norm", input, statistics, weight, bias, training, momentum, eps)
+    result = _by_channel("batch_norm", input, statistics, weight, bias, training, momentum, eps)
+    return like_images(result, input)
 
 
 def instance_norm(
@@ -162,7 +166,8 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Standardise each group of channels of each sample."""
-    return _group_norm(input, weight, bias, groups=num_groups, eps=float(eps))
+    result = _group_norm(input, weight, bias, groups=operator.index(num_groups), eps=float(eps))
+    return like_images(result, input)
 
 
 @formula
@@ -185,7 +190,7 @@ def rms_norm(
 ) -> Tensor:
     """Divide by the root mean square of the last dimensions."""
     eps = eps if eps is None else float(eps)
-    return _rms_norm(input, weight, shape=tuple(normalized_shape), eps=eps)
+    return _rms_norm(input, weight, shape=integers([normalized_shape]), eps=eps)
 
 
 @formula

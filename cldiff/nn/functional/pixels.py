@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
+from cldiff.ops.ordering import like_images
 from cldiff.ops.tensor import Tensor
 from cldiff.tape import primitives
 from cldiff.tensors.core import unwrap, wrap
@@ -11,7 +13,7 @@ from cldiff.tensors.core import unwrap, wrap
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Turn each `upscale_factor ** 2` channels into a square of pixels."""
-    factor = upscale_factor
+    factor = operator.index(upscale_factor)
     if input.ndim < 3 or factor < 1 or input.shape[-3] % factor**2:
         raise RuntimeError(
             f"pixel_shuffle: shape {input._shape} cannot form squares of side {factor}"
@@ -26,7 +28,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """Turn each square of pixels into `downscale_factor ** 2` channels."""
-    factor = downscale_factor
+    factor = operator.index(downscale_factor)
     if input.ndim < 3 or factor < 1 or input.shape[-2] % factor or input.shape[-1] % factor:
         raise RuntimeError(
             f"pixel_unshuffle: shape {input._shape} cannot form squares of side {factor}"
@@ -46,4 +48,4 @@ def _regrouped(
 ) -> Tensor:
     axes = (*range(len(batch)), *(len(batch) + axis for axis in order))
     moved = primitives.permute(primitives.reshape(unwrap(input), (*batch, *split)), axes)
-    return wrap(primitives.reshape(moved, (*batch, *joined)))
+    return like_images(wrap(primitives.reshape(moved, (*batch, *joined))), input)

@@ -12,6 +12,7 @@ from cldiff.nn import init
 from cldiff.nn.layers.linear import Linear
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import blank
+from cldiff.ops.arguments import integers
 from cldiff.ops.shaping.joining import cat
 from cldiff.ops.tensor import Tensor
 
@@ -34,6 +35,8 @@ class MultiheadAttention(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
+        kdim, vdim = (embed_dim if size is None else size for size in (kdim, vdim))
+        embed_dim, num_heads, kdim, vdim = integers([embed_dim, num_heads, kdim, vdim])
         if embed_dim < 1 or num_heads < 1 or embed_dim % num_heads:
             raise ValueError(
                 f"MultiheadAttention: a width of {embed_dim} cannot form {num_heads} heads"

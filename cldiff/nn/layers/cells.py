@@ -12,6 +12,7 @@ from cldiff.nn.functional.formulas import formula
 from cldiff.nn.layers.linear import reset_uniformly
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import blank
+from cldiff.ops.arguments import integers
 from cldiff.ops.elementwise.unary import logistic
 from cldiff.ops.neural.network import relu_gradient
 from cldiff.ops.tensor import Tensor
@@ -102,6 +103,7 @@ class _Cell(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
+        input_size, hidden_size = integers([input_size, hidden_size])
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
         rows = GATES[self.mode] * hidden_size
         self.weight_ih = blank((rows, input_size), device, dtype)

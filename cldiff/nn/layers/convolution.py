@@ -12,6 +12,7 @@ from cldiff.nn.functional.formulas import spread
 from cldiff.nn.layers.linear import reset_uniformly
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import blank
+from cldiff.ops.arguments import integers
 from cldiff.ops.options import Sizes
 from cldiff.ops.tensor import Tensor
 
@@ -38,6 +39,7 @@ class _Convolution(Module):
     ) -> None:
         super().__init__()
         name = type(self).__name__
+        in_channels, out_channels, groups = integers([in_channels, out_channels, groups])
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(
                 f"{name}: {in_channels} and {out_channels} channels cannot form {groups} groups"

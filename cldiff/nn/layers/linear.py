@@ -11,6 +11,7 @@ from cldiff.nn import init
 from cldiff.nn.functional.lookup import padding_row
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import Parameter, blank
+from cldiff.ops.arguments import integers
 from cldiff.ops.tensor import Tensor
 
 
@@ -46,7 +47,7 @@ class Linear(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        self.in_features, self.out_features = in_features, out_features
+        self.in_features, self.out_features = integers([in_features, out_features])
         self.weight = blank((out_features, in_features), device, dtype)
         self.register_parameter("bias", blank((out_features,), device, dtype) if bias else None)
         self.reset_parameters()
@@ -82,8 +83,8 @@ class Embedding(Module):
         super().__init__()
         if sparse:
             raise NotImplementedError("Embedding: sparse gradients are not supported")
-        shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx = None if padding_idx is None else padding_row(padding_idx, num_embeddings)
+        shape = self.num_embeddings, self.embedding_dim = integers([num_embeddings, embedding_dim])
+        self.padding_idx = None if padding_idx is None else padding_row(padding_idx, shape[0])
         self.max_norm, self.norm_type = max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
         if _weight is None:

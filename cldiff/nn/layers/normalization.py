@@ -96,6 +96,7 @@ class GroupNorm(_Norm):
         *,
         bias: bool = True,
     ) -> None:
+        num_groups, num_channels = integers([num_groups, num_channels])
         if num_groups < 1 or num_channels % num_groups:
             raise ValueError(f"GroupNorm: {num_channels} channels cannot form {num_groups} groups")
         super().__init__((num_channels,), affine, bias, device, dtype)

@@ -15,6 +15,7 @@ from cldiff.nn.layers.sweeps import Weights, packed, sweep, unpacked
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import blank
 from cldiff.nn.utils.rnn import PackedSequence
+from cldiff.ops.arguments import integers
 from cldiff.ops.shaping.joining import cat, stack
 from cldiff.ops.tensor import Tensor
 
@@ -41,6 +42,7 @@ class RNNBase(Module):
         super().__init__()
         name = type(self).__name__
         check_probability(name, dropout)
+        hidden_size, num_layers, proj_size = integers([hidden_size, num_layers, proj_size])
         if hidden_size < 1 or num_layers < 1:
             raise ValueError(f"{name}: hidden_size and num_layers must be greater than zero")
         if not 0 <= proj_size < (hidden_size if mode == "LSTM" else 1):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -215,7 +216,7 @@ def frac(x: Value) -> Value:
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Round each element to a number of decimal places; halves go to the even neighbour."""
     require_tensor("round", input)
-    x = unwrap(input)
+    x, decimals = unwrap(input), operator.index(decimals)
     if not decimals:
         return wrap_like(_whole("round", Op.RINT, x), input)
     if not x.dtype.is_floating_point:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import TYPE_CHECKING, Any
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
 from cldiff.graph.index import row_major_strides
-from cldiff.ops.arguments import normalize_dim, require_tensor
+from cldiff.ops.arguments import integers, normalize_dim, require_tensor
 from cldiff.ops.indexing import positions
 from cldiff.ops.making.conversion import beside
 from cldiff.ops.shaping import views
@@ -140,7 +141,7 @@ def argwhere(input: Tensor) -> Tensor:
 
 def unravel_index(indices: Tensor, shape: Shape | int) -> tuple[Tensor, ...]:
     """Return the coordinates in a shape of row-major positions."""
-    shape = (shape,) if isinstance(shape, int) else tuple(shape)
+    shape = integers([shape.tolist() if hasattr(shape, "tolist") else shape])
     places = positions.checked("unravel_index", unwrap(indices), math.prod(shape), from_end=True)
     return tuple(wrap(x.cast(dtypes.int64)) for x in _coordinates(places, shape))
 
@@ -148,7 +149,7 @@ def unravel_index(indices: Tensor, shape: Shape | int) -> tuple[Tensor, ...]:
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """Return a new last dimension with a 1 at each class. By default the largest is read."""
     require_tensor("one_hot", input)
-    classes = unwrap(input)
+    classes, num_classes = unwrap(input), operator.index(num_classes)
     if classes.dtype is not dtypes.int64:
         raise RuntimeError(f"one_hot: the classes must be int64, not {classes.dtype}")
     if num_classes == -1:

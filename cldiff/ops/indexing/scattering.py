@@ -12,6 +12,7 @@ from cldiff.ops.indexing.brackets import index_put
 from cldiff.ops.indexing.gathering import check_covers, corner, vector_index, with_an_axis
 from cldiff.ops.making.conversion import beside, clone
 from cldiff.ops.options import filled, wrap_copy
+from cldiff.ops.ordering import like_operands
 from cldiff.ops.shaping import views
 from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives
@@ -179,7 +180,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -
         source = unwrap(value).cast(input.dtype)
     else:
         source = filled("index_fill", value, input.dtype)
-    return _shaped_like(input, select(mask, source, with_an_axis(input)))
+    return like_operands(_shaped_like(input, select(mask, source, with_an_axis(input))), input)
 
 
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:

@@ -9,6 +9,7 @@ from cldiff.dtypes import DType, Number
 from cldiff.graph.host import host_array
 from cldiff.ops.arguments import assign, require_tensor
 from cldiff.ops.options import (
+    CHANNELS_LAST_RANKS,
     DeviceLike,
     MemoryFormat,
     chosen_dtype,
@@ -17,6 +18,7 @@ from cldiff.ops.options import (
     strides_in,
     wrap_copy,
 )
+from cldiff.ops.ordering import is_channels_last
 from cldiff.runtime.devices import Device, get_default_device
 from cldiff.tape.value import Value, constant, with_rule
 from cldiff.tensors.context import context
@@ -71,7 +73,10 @@ def to(
     destination = None if device is None else Device(device)
     moves = destination is not None and destination is not input.device
     strides = strides_in(memory_format, input)
-    reorders = memory_format is MemoryFormat.channels_last and strides != input._strides
+    reorders = strides != input._strides and (
+        memory_format in CHANNELS_LAST_RANKS
+        or (memory_format is MemoryFormat.contiguous_format and is_channels_last(input))
+    )
     if dtype is input.dtype and not (moves or reorders or copy or any(switches[1:])):
         return input
     value = unwrap(input)
@@ -125,17 +130,22 @@ def is_contiguous(
     input: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format
 ) -> bool:
     """Whether the strides are those of a memory format, by default row-major."""
-    if memory_format is MemoryFormat.channels_last and len(input._shape) != 4:
+    if CHANNELS_LAST_RANKS.get(memory_format, input.ndim) != input.ndim:
         return False
-    return input._strides == strides_in(memory_format, input)
+    wanted = strides_in(memory_format, input)
+    if wanted is None or input._strides is None:
+        return wanted is input._strides
+    axes = zip(input._shape, input._strides, wanted, strict=True)
+    return all(size == 1 or stride == expected for size, stride, expected in axes)
 
 
 def contiguous(
     input: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format
 ) -> Tensor:
     """Return the tensor itself if it is contiguous, else a copy that is."""
-    strides = strides_in(memory_format, input)
-    return input if input._strides == strides else wrap_copy(unwrap(input), strides)
+    if is_contiguous(input, memory_format):
+        return input
+    return wrap_copy(unwrap(input), strides_in(memory_format, input))
 
 
 def copy_(input: Tensor, other: Tensor | Number, non_blocking: bool = False) -> Tensor:

@@ -133,7 +133,7 @@ def _bounds(operation: str, low: Any, high: Any) -> tuple[int, int]:
     """Return the bounds of `f(high)` or of `f(low, high)`."""
     if low is None and high is None:
         raise TypeError(f"{operation}: expected high, or low and high")
-    return (0, low) if high is None else (low or 0, high)
+    return (0, low) if high is None else (0 if low is None else low, high)
 
 
 def randint(

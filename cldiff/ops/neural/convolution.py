@@ -9,8 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cldiff.dtypes import Shape
 from cldiff.ops.arguments import require_tensor
-from cldiff.ops.neural.windows import Sliding, Slidings, affine_row, hashable, per_axis, windows
+from cldiff.ops.neural.windows import (
+    Sliding,
+    Slidings,
+    affine_row,
+    gathered_back,
+    hashable,
+    per_axis,
+    windows,
+)
 from cldiff.ops.options import Sizes
+from cldiff.ops.ordering import like_images
 from cldiff.ops.products.matrix import require_same_dtype
 from cldiff.tape import primitives as p
 from cldiff.tape.value import Value, with_rule
@@ -80,6 +89,8 @@ def _toward_input_untaped(y: Value, weight: Value, g: _Geometry) -> Value:
     With stride s, image position s*q + r meets only the taps s*j + r, of the window q - j. So each
     phase r is a small stride-1 convolution, and no multiplication is spent on inserted zeros.
     """
+    if any(s.stride > 1 and (s.size % s.stride or s.dilation > 1) for s in g.slidings):
+        return _spread_by_taps(y, weight, g)
     axes = len(g.image)
     rank = 4 + 3 * axes
     outputs = p.reshape(y, (g.batch, g.groups, g.outputs, *g.counts))
@@ -89,17 +100,14 @@ def _toward_input_untaped(y: Value, weight: Value, g: _Geometry) -> Value:
     output_shape, filter_shape = [*outputs.shape[:3], 1], [1, *filters.shape[:3]]
     taps, lengths, skipped = [], [], []
     for axis, (size, sliding) in enumerate(zip(g.image, g.slidings, strict=True)):
-        count, kernel, stride, padding, dilation = sliding
-        if stride > 1 and dilation > 1:
-            outputs = p.pad(outputs, 3 + axis, 0, (count - 1) * stride + 1, stride)
-            stride = 1
+        _, kernel, stride, padding, dilation = sliding
         q, r, j = 4 + 2 * axis, 5 + 2 * axis, 4 + 2 * axes + axis
         output_rows.append(affine_row(rank, {q: 1, j: -dilation}, padding // stride))
         filter_rows.append(affine_row(rank, {j: stride, r: 1}))
         steps = -(-(size + padding % stride) // stride)
         output_shape += [steps, 1]
         filter_shape += [1, stride]
-        taps.append(-(-kernel // stride))
+        taps.append(kernel // stride)
         lengths.append(steps * stride)
         skipped.append(padding % stride)
     total = p.contract(
@@ -111,6 +119,23 @@ def _toward_input_untaped(y: Value, weight: Value, g: _Geometry) -> Value:
     for axis, (start, size) in enumerate(zip(skipped, g.image, strict=True), 2):
         result = p.take_slice(result, axis, start, size)
     return result
+
+
+def _spread_by_taps(y: Value, weight: Value, g: _Geometry) -> Value:
+    """Multiply by every tap, and add the products up where they fall.
+
+    These phases have unequal numbers of taps, and evening them out with zeros would turn an
+    infinity into NaN at positions that it never reaches.
+    """
+    axes = len(g.image)
+    spatial = range(3, 3 + axes)
+    outputs = p.reshape(y, (g.batch, g.groups, g.outputs, *g.counts, *[1] * axes, 1))
+    filters = p.permute(g.filters_of(weight), (0, 1, *spatial, 2))
+    filters = p.reshape(filters, (1, g.groups, g.outputs, *[1] * axes, *g.kernel, g.inputs))
+    products = p.move_axis(p.contract(outputs, filters, [2]), 3 + 2 * axes, 2)
+    channels = (g.batch, g.groups * g.inputs)
+    products = p.reshape(products, (*channels, *g.counts, *g.kernel))
+    return gathered_back(products, g.slidings, (*channels, *g.image))
 
 
 def _convolve(x: Value, weight: Value, g: _Geometry) -> Value:
@@ -158,7 +183,8 @@ def _convolution(
         if added.shape != result.shape[1:2]:
             raise RuntimeError(f"{name}: the bias {added.shape} needs {result.shape[1]} elements")
         result = result + p.reshape(added, (result.shape[1], *[1] * axes))
-    return wrap(p.reshape(result, result.shape[1:]) if unbatched else result)
+    output = like_images(wrap(result), input, weight) if axes == 2 else wrap(result)
+    return output.squeeze(0) if unbatched else output
 
 
 @functools.lru_cache(maxsize=1024)

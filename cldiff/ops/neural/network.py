@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
-from cldiff.ops.arguments import as_value, assign, normalize_dim, require_tensor, wrap_like
+from cldiff.ops.arguments import (
+    as_value,
+    assign,
+    integers,
+    normalize_dim,
+    require_tensor,
+    wrap_like,
+)
 from cldiff.ops.products.matrix import require_same_dtype
 from cldiff.ops.reducing.reductions import Axes
 from cldiff.ops.reducing.statistics import moments
@@ -133,7 +140,7 @@ def layer_norm(
 ) -> Tensor:
     """Normalise the last dimensions to mean 0 and variance 1, then scale and shift them."""
     require_tensor("layer_norm", input)
-    shape = (normalized_shape,) if isinstance(normalized_shape, int) else tuple(normalized_shape)
+    shape = integers([normalized_shape])
     return _layer_norm(input, weight, bias, shape=shape, eps=float(eps))
 
 

@@ -13,6 +13,7 @@ from cldiff.dtypes import Shape
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.neural.network import SelectedGradient, relu_gradient
 from cldiff.ops.neural.windows import (
+    LARGEST_UNROLLED,
     Sliding,
     Slidings,
     at_place,
@@ -23,18 +24,15 @@ from cldiff.ops.neural.windows import (
     windows,
 )
 from cldiff.ops.options import Sizes
+from cldiff.ops.ordering import like_images
 from cldiff.tape import primitives as p
 from cldiff.tape.rules import flat
-from cldiff.tape.value import Value, constant, mode, scalar, select, with_rule
+from cldiff.tape.value import Value, binary, constant, mode, scalar, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.transforms import tracing
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
-
-
-# Windows up to this size are compared element by element, with no loop.
-_LARGEST_UNROLLED = 9
 
 
 def _max_pool(axes: int) -> Callable[..., Any]:
@@ -50,11 +48,16 @@ def _max_pool(axes: int) -> Callable[..., Any]:
         return_indices: bool = False,
     ) -> Any:
         """Return the largest element of each window and, if asked, its position in the image."""
-        slidings = _slidings(name, axes, input, kernel_size, stride, padding, dilation, ceil_mode)
+        slidings = _slidings(
+            name, axes, input, kernel_size, stride, padding, dilation, bool(ceil_mode)
+        )
         x = unwrap(input)
         largest, place = _largest(x, slidings)
-        result = wrap(with_rule(largest, _max_pool_gradient, x, place, arg=slidings))
-        return (result, wrap(_image_positions(x, place, slidings))) if return_indices else result
+        largest = with_rule(largest, _max_pool_gradient, x, place, arg=slidings)
+        result = like_images(wrap(largest), input)
+        if not return_indices:
+            return result
+        return result, like_images(wrap(_image_positions(x, place, slidings)), input)
 
     pool.__name__ = pool.__qualname__ = name
     return pool
@@ -66,7 +69,7 @@ def _largest(x: Value, slidings: Slidings) -> tuple[Value, Value]:
     sizes = tuple(sliding.size for sliding in slidings)
     elements = windows(x, slidings, x.dtype.lowest)
     real = windows(constant(True, dtypes.bool_, x.shape[-len(sizes) :]), slidings, False)
-    if math.prod(sizes) > _LARGEST_UNROLLED:
+    if math.prod(sizes) > LARGEST_UNROLLED:
         axes = range(len(x.shape), len(elements.shape))
         largest = p.reduce(Op.MAX, elements, axes)
         numbers = p.positions(sizes)
@@ -111,13 +114,16 @@ def _route(values: Sequence[Value], settings: Any) -> Sequence[Value]:
 
 
 def _image_positions(x: Value, place: Value, slidings: Slidings) -> Value:
-    numbers = windows(p.positions(x.shape[-len(slidings) :], dtypes.int64), slidings)
-    listed = p.reshape(
-        numbers, (*numbers.shape[: len(slidings)], math.prod(s.size for s in slidings))
-    )
-    spread = p.expand(listed, (*place.shape, listed.shape[-1]))
-    chosen = p.gather(spread, len(place.shape), p.reshape(place, (*place.shape, 1)))
-    return p.reshape(chosen, place.shape)
+    """Turn places within windows into row-major positions in the image."""
+    rest, total, unit = place.cast(dtypes.int64), constant(0, dtypes.int64), 1
+    for back, sliding in enumerate(reversed(slidings)):
+        _, size, stride, padding, dilation, scale = (
+            scalar(n, rest.dtype) for n in (*sliding, unit)
+        )
+        window = p.iota((sliding.count, *[1] * back), 0, rest.dtype)
+        total = total + (window * stride - padding + binary(Op.FMOD, rest, size) * dilation) * scale
+        rest, unit = rest / size, unit * x.shape[-1 - back]
+    return total
 
 
 def _average_pool(axes: int) -> Callable[..., Tensor]:
@@ -133,18 +139,21 @@ def _average_pool(axes: int) -> Callable[..., Tensor]:
         divisor_override: int | None = None,
     ) -> Tensor:
         """Return the mean of each window."""
-        slidings = _slidings(name, axes, input, kernel_size, stride, padding, 1, ceil_mode)
+        slidings = _slidings(name, axes, input, kernel_size, stride, padding, 1, bool(ceil_mode))
         x = unwrap(input)
         if not x.dtype.is_floating_point:
             raise RuntimeError(f"{name} is not implemented for {x.dtype.name}")
-        if divisor_override == 0:
+        if (divisor_override := hashable(divisor_override)) == 0:
             raise RuntimeError(f"{name}: the divisor must not be zero")
         elements = windows(x, slidings)
         total = p.reduce(Op.ADD, elements, range(len(x.shape), len(elements.shape)))
         total = p.reshape(total, elements.shape[: len(x.shape)])
-        if divisor_override is not None:
-            return wrap(total / scalar(divisor_override, x.dtype))
-        return wrap(total / _window_sizes(x, slidings, count_include_pad).cast(x.dtype))
+        if divisor_override is None:
+            divisor = _window_sizes(x, slidings, count_include_pad).cast(x.dtype)
+        else:
+            divisor = scalar(divisor_override, x.dtype)
+        result = wrap(total / divisor)
+        return like_images(result, input) if axes == 2 else result
 
     pool.__name__ = pool.__qualname__ = name
     return pool

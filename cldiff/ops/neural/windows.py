@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from cldiff.builder.ops import Op
 from cldiff.dtypes import Number, Shape
 from cldiff.graph.views import AffineRow
+from cldiff.ops.arguments import integers
 from cldiff.tape import primitives as p
 from cldiff.tape.value import Value, with_rule
 
@@ -31,15 +34,22 @@ class Sliding(NamedTuple):
 
 Slidings = tuple[Sliding, ...]
 
+# Windows up to this size are taken element by element, with no loop.
+LARGEST_UNROLLED = 9
+
 
 def hashable(setting: Any) -> Any:
-    """Return a setting in a form that can key a cache."""
-    return tuple(setting) if isinstance(setting, list) else setting
+    """Return a setting as plain integers, which can key a cache and cannot poison it."""
+    if type(setting) is int or setting is None or isinstance(setting, str):
+        return setting
+    if isinstance(setting, (tuple, list, range)) or getattr(setting, "ndim", 0) > 0:
+        return tuple(map(operator.index, setting))
+    return operator.index(setting)
 
 
 def per_axis(operation: str, name: str, given: int | Sequence[int], axes: int, least: int) -> Shape:
     """Return a setting such as a stride with one entry for each axis."""
-    listed = tuple(map(operator.index, given if isinstance(given, Sequence) else [given]))
+    listed = integers([hashable(given)])
     listed = listed * axes if len(listed) == 1 else listed
     if len(listed) != axes or min(listed) < least:
         raise RuntimeError(
@@ -97,5 +107,41 @@ def fold(x: Value, slidings: Slidings, shape: Shape) -> Value:
         tiled = p.permute(x, (*range(kept), *itertools.chain(*pairs)))
         whole = p.reshape(tiled, (*shape[:kept], *(s.count * s.size for s in slidings)))
         return placed(whole, [0] * len(slidings), False)
+    if math.prod(sliding.size for sliding in slidings) > LARGEST_UNROLLED:
+        return with_rule(gathered_back(x, slidings, shape), _fold_gradient, x, arg=slidings)
     pieces = (placed(at_place(x, place), place, True) for place in places(slidings))
     return functools.reduce(operator.add, pieces)
+
+
+def _fold_gradient(grad: Value, result: Value, x: Value, slidings: Slidings) -> tuple[Value]:
+    return (windows(grad, slidings),)
+
+
+def gathered_back(x: Value, slidings: Slidings, shape: Shape) -> Value:
+    """`fold`, as a loop over the windows that cover each position, however many those are.
+
+    With stride s, position s*q + r is the place s*j + r of the window q - j.
+    """
+    kept, axes = len(shape) - len(slidings), len(slidings)
+    rank = kept + 3 * axes
+    window_rows, place_rows, phases, terms, lengths, skipped = [], [], [], [], [], []
+    for axis, (count, size, stride, padding, dilation) in enumerate(slidings):
+        if stride > 1 and dilation > 1:
+            x = p.pad(x, kept + axis, 0, (count - 1) * stride + 1, stride)
+            stride = 1
+        q, r, j = kept + 2 * axis, kept + 2 * axis + 1, kept + 2 * axes + axis
+        window_rows.append(affine_row(rank, {q: 1, j: -dilation}, padding // stride))
+        place_rows.append(affine_row(rank, {j: stride, r: 1}))
+        steps = -(-(shape[kept + axis] + padding % stride) // stride)
+        phases += [steps, stride]
+        terms.append(-(-size // stride))
+        lengths.append(steps * stride)
+        skipped.append(padding % stride)
+    rows = [*(affine_row(rank, {axis: 1}) for axis in range(kept)), *window_rows, *place_rows]
+    covering = p.affine(x, rows, (*shape[:kept], *phases, *terms))
+    total = p.reshape(
+        p.reduce(Op.ADD, covering, range(rank - axes, rank)), (*shape[:kept], *lengths)
+    )
+    for axis, start in enumerate(skipped, kept):
+        total = p.take_slice(total, axis, start, shape[axis])
+    return total

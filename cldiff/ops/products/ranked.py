@@ -106,6 +106,8 @@ def baddbmm(
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> Tensor:
     """Sum products over the last `dims` dimensions of `a` and the first of `b`, or those listed."""
     require_tensor("tensordot", a, b)
+    if hasattr(dims, "tolist"):
+        dims = dims.tolist()
     if isinstance(dims, int):
         if not 0 <= dims <= min(a.ndim, b.ndim):
             raise RuntimeError(f"tensordot: dims={dims} does not fit {a._shape} and {b._shape}")

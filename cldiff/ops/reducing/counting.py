@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import TYPE_CHECKING, Any
 
 from cldiff import dtypes
@@ -88,6 +89,7 @@ def unique(
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """Count, or add up the weights of, each integer from zero. This waits for the device."""
     require_tensor("bincount", input)
+    minlength = operator.index(minlength)
     if input.ndim != 1 or input.dtype.category != dtypes.INTEGER or minlength < 0:
         raise RuntimeError(
             f"bincount: expected a vector of integers and minlength >= 0, but got "

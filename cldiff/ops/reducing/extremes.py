@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, NamedTuple, overload
 
 from cldiff import dtypes
@@ -76,9 +77,9 @@ def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     """Return the largest element; along `dim`, with its first place; or of two tensors."""
     if dim is None:
         return finish(*_extreme("max", Op.MAX, unwrap(input), None), keepdim)
-    if isinstance(dim, TensorCore):
+    if isinstance(dim, TensorCore) and not keepdim:
         return maximum(input, dim)
-    return _select("max", Op.MAX, input, dim, keepdim)
+    return _select("max", Op.MAX, input, operator.index(dim), keepdim)
 
 
 @overload
@@ -92,9 +93,9 @@ def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     """Return the smallest element; along `dim`, with its first place; or of two tensors."""
     if dim is None:
         return finish(*_extreme("min", Op.MIN, unwrap(input), None), keepdim)
-    if isinstance(dim, TensorCore):
+    if isinstance(dim, TensorCore) and not keepdim:
         return minimum(input, dim)
-    return _select("min", Op.MIN, input, dim, keepdim)
+    return _select("min", Op.MIN, input, operator.index(dim), keepdim)
 
 
 @along_dims

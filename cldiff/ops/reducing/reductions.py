@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
@@ -15,7 +16,7 @@ from cldiff.ops.options import wrap_copy
 from cldiff.tape import primitives
 from cldiff.tape.primitives import reduce, reshape
 from cldiff.tape.value import Value, select, with_rule
-from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.core import TensorCore, unwrap, wrap
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -36,6 +37,8 @@ def along_dims(function: _Function) -> _Function:
             for alias, keyword in (("axis", "dim"), ("keepdims", "keepdim")):
                 if alias in keywords and keyword not in keywords:
                     keywords[keyword] = keywords.pop(alias)
+            if isinstance(keywords.get("dim"), TensorCore):
+                keywords["dim"] = operator.index(keywords["dim"])
         return function(input, *arguments, **keywords)
 
     return cast("_Function", operation)
@@ -151,7 +154,7 @@ def _logsumexp_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
 def _truth(operation: str, op: Op, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     x = unwrap(input).cast(dtypes.bool_)
     # Unlike in other reductions, an empty list of dimensions means none.
-    axes = () if dim in ((), []) else axes_of(operation, x, dim)
+    axes = () if isinstance(dim, Sequence) and not dim else axes_of(operation, x, dim)
     dtype = dtypes.uint8 if input.dtype is dtypes.uint8 else dtypes.bool_
     return finish(reduce(op, x, axes).cast(dtype), axes, keepdim)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING
 
 from cldiff import dtypes
@@ -9,6 +10,7 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.ops.arguments import normalize_dim, promote
 from cldiff.ops.options import wrap_copy
+from cldiff.ops.ordering import like_operands
 from cldiff.ops.reducing.extremes import Selected
 from cldiff.ops.reducing.reductions import along_dims, widened
 from cldiff.tape.primitives import concatenate, iota, reshape, resized, scan, take_slice
@@ -69,6 +71,7 @@ def diff(
     append: Tensor | None = None,
 ) -> Tensor:
     """Return the differences of neighbours along `dim`, taken `n` times."""
+    n = operator.index(n)
     if not input.ndim or n < 0:
         raise RuntimeError(
             f"diff: expected at least one dimension and n >= 0, not shape {input._shape} and n={n}"
@@ -83,4 +86,4 @@ def diff(
     for _ in range(min(n, x.shape[axis])):
         later, earlier = (take_slice(x, axis, start, x.shape[axis] - 1) for start in (1, 0))
         x = later ^ earlier if x.dtype is dtypes.bool_ else later - earlier
-    return wrap_copy(x)
+    return like_operands(wrap_copy(x), input) if len(pieces) == 1 or not n else wrap_copy(x)

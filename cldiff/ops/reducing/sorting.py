@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, overload
 from cldiff.builder.ops import Op
 from cldiff.dtypes import int32, int64
 from cldiff.ops.arguments import Operand, normalize_dim, promote, require_tensor
+from cldiff.ops.ordering import like_operands
 from cldiff.ops.reducing.extremes import Selected
 from cldiff.ops.reducing.reductions import along_dims, finish
 from cldiff.runtime.faults import Fault
@@ -85,7 +86,8 @@ def sort(
 ) -> Selected:
     """Return the elements in order along `dim`, and where each came from."""
     x, axis = _lines("sort", input, dim)
-    return _picked(input, x, axis, ranked(x, axis, x.shape[axis], descending=descending))
+    picked = _picked(input, x, axis, ranked(x, axis, x.shape[axis], descending=descending))
+    return Selected(*(like_operands(part, input) for part in picked))
 
 
 @along_dims

@@ -21,7 +21,7 @@ from cldiff.ops.reducing.reductions import (
 from cldiff.tape import primitives
 from cldiff.tape.primitives import reduce
 from cldiff.tape.rules import sign
-from cldiff.tape.value import Value, scalar, select, with_rule
+from cldiff.tape.value import Value, recording, scalar, select, with_rule
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -39,10 +39,16 @@ def _root_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
 
 def moments(x: Value, axes: Axes, correction: float = 0) -> tuple[Value, Value, Value]:
     """Return the mean, `x` less the mean, and the variance. In one pass, squares would cancel."""
-    mean = primitives.mean(x, axes)
-    deviation = x - mean
+    rough = primitives.mean(x, axes)
+    deviation = x - rough
+    squares = total(deviation * deviation, axes)
+    # The rounded mean is a little off, which would swamp a small spread. The same pass measures it.
+    with recording(False):
+        residue = select(squares < math.inf, total(deviation, axes), 0)
+        drift = residue / scalar(max(count_of(x, axes), 1), x.dtype)
+        excess = (residue * drift).minimum(squares)
     freedom = scalar(max(count_of(x, axes) - correction, 0), x.dtype)
-    return mean, deviation, total(deviation * deviation, axes) / freedom
+    return rough + drift, deviation - drift, (squares - excess) / freedom
 
 
 def _variance_and_mean(
@@ -119,6 +125,7 @@ def std_mean(
 
 def p_norm(operation: str, x: Value, order: float, axes: Axes) -> Value:
     """Return the norm of any order along axes, which keep size 1."""
+    order = float(order)
     if order == 2:
         return _root(total(x * x, axes))
     if order == 1:
@@ -130,7 +137,7 @@ def p_norm(operation: str, x: Value, order: float, axes: Axes) -> Value:
     if abs(order) == math.inf:
         return reduce(Op.MAX if order > 0 else Op.MIN, abs(x), axes)
     result = power(total(power(abs(x), order), axes), 1 / order)
-    return with_rule(result, _p_norm_gradient, x, arg=float(order))
+    return with_rule(result, _p_norm_gradient, x, arg=order)
 
 
 def _p_norm_gradient(grad: Value, result: Value, x: Value, order: float) -> tuple[Value]:

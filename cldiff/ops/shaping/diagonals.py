@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """Return the view of a diagonal of two dimensions, as a new last dimension."""
     require_tensor("diagonal", input)
-    shape = input._shape
+    shape, offset = input._shape, operator.index(offset)
     first, second = normalize_dims("diagonal", (dim1, dim2), len(shape))
     starts = {first: max(-offset, 0), second: max(offset, 0)}
     length = max(min(shape[axis] - start for axis, start in starts.items()), 0)
@@ -58,7 +58,7 @@ def _past_diagonal(shape: Shape, offset: int) -> Value:
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Return matrices with the last dimension on a diagonal, and zeros elsewhere."""
     require_tensor("diag_embed", input)
-    x = gathering.with_an_axis(input)
+    x, offset = gathering.with_an_axis(input), operator.index(offset)
     places = normalize_dims("diag_embed", (dim1, dim2), len(x.shape) + 1)
     size = x.shape[-1] + abs(offset)
     row = primitives.pad(x, len(x.shape) - 1, max(offset, 0), size)

@@ -13,6 +13,7 @@ from cldiff.graph.host import host_array
 from cldiff.ops.arguments import normalize_dim, require_tensor
 from cldiff.ops.indexing.positions import take_along_axis
 from cldiff.ops.options import hosted, wrap_copy
+from cldiff.ops.ordering import is_channels_last, like_images
 from cldiff.ops.shaping import views
 from cldiff.tape import primitives
 from cldiff.tape.primitives import resized
@@ -74,7 +75,8 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> 
                 f"cat: sizes of tensors must match except in dimension {axis}, "
                 f"but got {first} and {piece.shape}"
             )
-    return _joined(pieces, axis)
+    result = _joined(pieces, axis)
+    return like_images(result, *tensors) if all(map(is_channels_last, tensors)) else result
 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:

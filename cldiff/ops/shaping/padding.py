@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from cldiff.ops.arguments import integers, require_tensor
 from cldiff.ops.indexing.positions import take_along_axis
 from cldiff.ops.options import filled, wrap_copy
+from cldiff.ops.ordering import like_images
 from cldiff.ops.shaping.rearranging import wrapped_around
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, constant, scalar, select
@@ -44,7 +45,7 @@ def pad(
             inside = primitives.pad(inside, axis, before, length)
     if isinstance(value, Live) or value:
         x = select(inside.equals(1), x, filled("pad", value, x.dtype))
-    return wrap_copy(x)
+    return wrap_copy(x) if mode == "circular" else like_images(wrap_copy(x), input)
 
 
 def _offsets(before: int, length: int, size: int) -> tuple[Value, Value]:

@@ -54,7 +54,9 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     if len(dims) != 2 or input.ndim < 2:
         raise RuntimeError(f"rot90: expected two dimensions of shape {input._shape}, not {dims}")
     first, second = normalize_dims("rot90", dims, input.ndim)
-    flipped = flip(input, [(), (second,), (first, second), (first,)][k % 4])
+    if not (k := operator.index(k) % 4):
+        return wrap_copy(unwrap(input))
+    flipped = flip(input, [(second,), (first, second), (first,)][k - 1])
     return views.transpose(flipped, first, second) if k % 2 else flipped
 
 

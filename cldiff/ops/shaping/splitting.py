@@ -13,7 +13,6 @@ from cldiff.ops.options import Sizes
 from cldiff.ops.shaping.views import select
 from cldiff.tape.primitives import resized
 from cldiff.tensors.aliasing import Linear, Reshape, Slice
-from cldiff.tensors.core import TensorCore
 from cldiff.tensors.viewing import view
 
 if TYPE_CHECKING:
@@ -80,7 +79,7 @@ def split_method(input: Tensor, split_size: Sizes, dim: int = 0) -> tuple[Tensor
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Cut into at most `chunks` views of one length, of which the last may be shorter."""
     axis, size = _axis_and_size("chunk", input, dim)
-    if chunks <= 0:
+    if (chunks := operator.index(chunks)) <= 0:
         raise RuntimeError(f"chunk: expects chunks to be greater than 0, not {chunks}")
     return split(input, -(-size // chunks) if size else [0] * chunks, axis)
 
@@ -89,11 +88,11 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
     """Cut into a number of nearly equal views, or at listed positions."""
     axis, size = _axis_and_size("tensor_split", input, dim)
     cuts = indices_or_sections
-    cuts = cuts.tolist() if isinstance(indices_or_sections, TensorCore) else cuts
+    cuts = cuts.tolist() if hasattr(cuts, "tolist") else cuts
     if isinstance(cuts, Iterable):
         spans = [range(size)[a:b] for a, b in itertools.pairwise([0, *cuts, size])]
         return tuple(_part(input, axis, span.start, len(span)) for span in spans)
-    if cuts <= 0:
+    if (cuts := operator.index(cuts)) <= 0:
         raise RuntimeError(f"tensor_split: the number of sections must be above 0, not {cuts}")
     return _pieces(input, axis, [size // cuts + (at < size % cuts) for at in range(cuts)])
 
@@ -101,6 +100,7 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
 def _split_evenly(operation: str, input: Tensor, cuts: Sizes, axis: int, rank: int) -> Any:
     if input.ndim < rank:
         raise RuntimeError(f"{operation}: needs {rank} dimensions, not shape {input._shape}")
+    cuts = cuts.tolist() if hasattr(cuts, "tolist") else cuts
     if isinstance(cuts, int) and (cuts <= 0 or input._shape[axis] % cuts):
         raise RuntimeError(f"{operation}: size {input._shape[axis]} is not divisible by {cuts}")
     return tensor_split(input, cuts, axis)
@@ -133,7 +133,7 @@ def unit_row(rank: int, axis: int, factor: int = 1, offset: int = 0) -> AffineRo
 
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """Return the view of all windows of `size` along a dimension, in a new last dimension."""
-    shape = input._shape
+    shape, (size, step) = input._shape, integers([size, step])
     axis = normalize_dim("unfold", dimension, len(shape))
     length = shape[axis] if shape else 1
     if not 0 <= size <= length or step <= 0:

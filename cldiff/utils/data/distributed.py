@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sized
 
 import numpy as np
@@ -27,8 +28,10 @@ class DistributedSampler(Sampler[int]):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
-        self.num_replicas = get_world_size() if num_replicas is None else num_replicas
-        self.rank = get_rank() if rank is None else rank
+        self.num_replicas = (
+            get_world_size() if num_replicas is None else operator.index(num_replicas)
+        )
+        self.rank = get_rank() if rank is None else operator.index(rank)
         if not 0 <= self.rank < self.num_replicas:
             raise ValueError(f"rank must be from 0 to {self.num_replicas - 1}, not {self.rank}")
         self.dataset, self.shuffle, self.seed, self.drop_last = dataset, shuffle, seed, drop_last
@@ -45,7 +48,7 @@ class DistributedSampler(Sampler[int]):
         order = np.arange(len(self.dataset))
         if self.shuffle:
             # NumPy promises this generator's stream across versions, so machines cannot disagree.
-            np.random.RandomState((self.seed + self.epoch) % 2**32).shuffle(order)
+            np.random.RandomState((int(self.seed) + int(self.epoch)) % 2**32).shuffle(order)
         return iter(np.resize(order, self.total_size)[self.rank :: self.num_replicas].tolist())
 
     def __len__(self) -> int:
