@@ -12,7 +12,7 @@ from cldiff.cuda import (
     reset_peak_memory_stats,
     synchronize,
 )
-from cldiff.runtime.devices import Device
+from cldiff.runtime.devices import Device, find_device
 
 __all__ = [
     "current_accelerator",
@@ -33,4 +33,4 @@ set_device_index = cuda.set_device
 
 def current_accelerator(check_available: bool = False) -> Device | None:
     """Return the GPU in use, or None if there is none."""
-    return Device("gpu") if is_available() else None
+    return find_device("gpu") if is_available() else None

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from types import SimpleNamespace
+
+from cldiff.runtime.cores import allowed_cores
 
 __all__ = ["cuda", "cudnn", "mps"]
 
@@ -18,7 +19,7 @@ cudnn = SimpleNamespace(
 cuda = SimpleNamespace(matmul=SimpleNamespace(allow_tf32=False), is_built=_absent)
 mps = SimpleNamespace(is_available=_absent, is_built=_absent)
 
-_hints = SimpleNamespace(threads=os.cpu_count() or 1, deterministic=False)
+_hints = SimpleNamespace(threads=len(allowed_cores()), deterministic=False)
 
 
 def set_num_threads(num: int) -> None:
@@ -29,7 +30,7 @@ def set_num_threads(num: int) -> None:
 
 
 def get_num_threads() -> int:
-    """Return what `set_num_threads` was given, or else the number of processors."""
+    """Return what `set_num_threads` was given, or else the number of cores allowed."""
     return _hints.threads
 
 

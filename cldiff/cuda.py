@@ -7,7 +7,13 @@ from typing import NamedTuple
 from cldiff import errors
 from cldiff.ops.making import generators
 from cldiff.ops.options import DeviceLike
-from cldiff.runtime.devices import Device, devices, get_default_device, set_default_device
+from cldiff.runtime.devices import (
+    Device,
+    devices,
+    find_device,
+    get_default_device,
+    set_default_device,
+)
 from cldiff.runtime.memory import (
     empty_cache,
     max_memory_allocated,
@@ -43,7 +49,7 @@ class DeviceProperties(NamedTuple):
 
 
 def _gpu(device: DeviceLike) -> Device:
-    return Device("gpu" if device is None else device)
+    return find_device("gpu" if device is None else device)
 
 
 def device_count() -> int:

@@ -18,11 +18,14 @@ from cldiff import errors
 from cldiff.compiler.target import target_for
 from cldiff.graph.host import Array
 from cldiff.nn import functional
+from cldiff.runtime import advice
+from cldiff.runtime.cores import allowed_cores
 from cldiff.runtime.devices import Device, devices
+from cldiff.runtime.programs import build_problem
 
 _TOLERANCE = 1e-5
 # On a processor, attention has its own kernel only with a head for each core.
-_HEADS = max(os.cpu_count() or 1, 2)
+_HEADS = max(len(allowed_cores()), 2)
 _SETTINGS = ("CLDIFF_", "POCL_", "OCL_ICD_", "RUSTICL_")
 
 
@@ -156,6 +159,18 @@ def _check_device(device: Device) -> bool:
     return not any(found.values())
 
 
+def _devices_that_build() -> list[Device]:
+    working = []
+    for device in devices():
+        if problem := build_problem(device.handle, try_again=True):
+            print(f"\nSkipping {problem}")
+        else:
+            working.append(device)
+    if not working:
+        raise errors.DeviceNotFound(f"No usable OpenCL device was found. {advice.driver()}")
+    return working
+
+
 def main() -> int:
     """Print a report fit for a bug ticket. Return 0 if every device passed, and else 1."""
     print(", ".join(map(_version, ("cldiff", "pyopencl", "numpy"))))
@@ -163,7 +178,7 @@ def main() -> int:
     for name in sorted(name for name in os.environ if name.startswith(_SETTINGS)):
         print(f"{name}={os.environ[name]}")
     try:
-        failed = [str(device) for device in devices() if not _check_device(device)]
+        failed = [str(device) for device in _devices_that_build() if not _check_device(device)]
     except (errors.OpenCLError, ValueError) as error:
         print(f"\n{error}")
         return 1

@@ -35,6 +35,7 @@ def literal_text(number: Number, dtype: DType) -> str:
     """Return a literal that keeps every bit of `number`."""
     if dtype is dtypes.bool_:
         return "true" if number else "false"
+    number = float(number) if dtype.is_floating_point else int(number)
     if dtype is dtypes.uint8:
         return f"((uchar){number})"
     if not dtype.is_floating_point:
@@ -45,8 +46,17 @@ def literal_text(number: Number, dtype: DType) -> str:
         text = "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
         text = text if dtype is dtypes.float32 else f"((double){text})"
     else:
-        text = f"{np.float32(number)!s}f" if dtype is dtypes.float32 else repr(number)
+        text = _float32_text(number) if dtype is dtypes.float32 else repr(number)
     return f"({text})" if text.startswith("-") else text
+
+
+def _float32_text(number: float) -> str:
+    """Spell the digits out, since `str` would follow NumPy's print options."""
+    with np.errstate(all="ignore"):
+        single = np.float32(number)
+    if number == 0 or 1e-4 <= abs(number) < 1e6:
+        return f"{np.format_float_positional(single, trim='0')}f"
+    return f"{np.format_float_scientific(single, trim='-')}f"
 
 
 def expression_text(term: Term, operands: Sequence[str]) -> str:

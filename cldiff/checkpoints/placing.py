@@ -7,7 +7,7 @@ from typing import Any
 
 from cldiff.graph.host import Array
 from cldiff.ops.options import DeviceLike, hosted
-from cldiff.runtime.devices import Device
+from cldiff.runtime.devices import Device, find_device
 from cldiff.tensors.core import unwrap, wrap
 
 MapLocation = DeviceLike | Mapping[str, DeviceLike] | Callable[[Any, str], Any]
@@ -38,4 +38,4 @@ def placer(map_location: MapLocation) -> Placer:
 
 
 def _named(device: DeviceLike) -> Device | None:
-    return None if device is None else Device(device)
+    return None if device is None else find_device(device)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cldiff import dtypes
+from cldiff.builder import rounding
 from cldiff.builder.functions import divide_avoiding_zero, rebuild
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array
@@ -183,6 +184,8 @@ class Point:
             self._report(term.detail, *operands)
             return operands[0]
         target = self.draft.target
+        if term.op in (Op.DIV, Op.SQRT) and term.dtype is dtypes.float32 and target.rounds_loosely:
+            return rounding.quotient(*operands) if term.op is Op.DIV else rounding.root(*operands)
         if term.op is Op.DIV and term.dtype is dtypes.float32 and target.divides_zero_slowly:
             return divide_avoiding_zero(*operands)
         trusted = target.trusted_functions

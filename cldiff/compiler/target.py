@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 
 from cldiff.runtime.devices import Device
+from cldiff.runtime.programs import rounds_correctly
 
 GPU_GROUP_SIZE = 256
 _LEAST_GPU_LOCAL_BYTES = 32 << 10
@@ -44,6 +45,8 @@ class Target:
     tensor_cores: bool = False
     # Whether the driver's exp, log and the like are known to be accurate, and alike in all lanes.
     trusted_functions: bool = False
+    # OpenCL allows float32 quotients and square roots to be up to 3 ulp off.
+    rounds_loosely: bool = False
     # Whether a zero dividend sends float division down a much slower path.
     divides_zero_slowly: bool = False
     # PoCL 7 miscompiles branches that follow the last barrier; PoCL 3 crashes on the cure.
@@ -115,6 +118,7 @@ def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: 
         clang_builtins=bool(attributes),
         inline_assembly=bool(attributes) and (pocl == 3 or pocl >= 7),
         reads_past_ends=not has_foreign_buffers,
+        rounds_loosely=not rounds_correctly(handle),
     )
     has_groups = min(device.max_work_item_sizes[0], device.max_work_group_size) >= GPU_GROUP_SIZE
     has_groups &= handle.local_mem_size >= _LEAST_GPU_LOCAL_BYTES
@@ -125,7 +129,8 @@ def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: 
     else:
         units, local_bytes = common.compute_units, min(handle.local_mem_size, _MOST_GPU_LOCAL_BYTES)
         attributes.append(f"reqd_work_group_size({GPU_GROUP_SIZE}, 1, 1)")
-    is_nvidia = "cl_nv_device_attribute_query" in handle.extensions
+    # PoCL offers this query on NVIDIA's cards too, but has another compiler and other functions.
+    is_nvidia = not pocl and "cl_nv_device_attribute_query" in handle.extensions
     return dataclasses.replace(
         common,
         is_gpu=True,

@@ -14,6 +14,7 @@ import numpy as np
 
 from cldiff.graph.host import Array
 from cldiff.ops.options import DeviceLike, hosted
+from cldiff.runtime.cores import allowed_cores
 from cldiff.runtime.devices import devices, get_default_device, set_default_device
 from cldiff.tensors import storage
 from cldiff.tensors.core import unwrap, wrap
@@ -99,14 +100,14 @@ def init_process_group(
             "them with `mpiexec` or `srun --mpi=pmi2`, or pass world_size=1 to train each apart"
         )
     machine = group.communicator.Split_type(group.mpi.COMM_TYPE_SHARED)
-    local_rank, allowed_cores = machine.Get_rank(), machine.allgather(_allowed_cores())
+    local_rank, cores_by_rank = machine.Get_rank(), machine.allgather(allowed_cores())
     machine.Free()
     os.environ.update(RANK=str(group.rank), WORLD_SIZE=str(group.size), LOCAL_RANK=str(local_rank))
     _group = group
     atexit.register(destroy_process_group)
     _leave_before_finalizing(group.mpi)
-    if len(allowed_cores) > 1:
-        _share_machine(local_rank, allowed_cores)
+    if len(cores_by_rank) > 1:
+        _share_machine(local_rank, cores_by_rank)
     if device_id is not None:
         set_default_device(device_id)
 
@@ -185,16 +186,10 @@ def _leave_before_finalizing(mpi: Any) -> None:
     mpi.COMM_SELF.Set_attr(key, True)
 
 
-def _allowed_cores() -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
-
-
-def _share_machine(local_rank: int, allowed_cores: list[set[int]]) -> None:
+def _share_machine(local_rank: int, cores_by_rank: list[set[int]]) -> None:
     """Take a share of the cores, if the CPU driver has yet to start, and one of the GPUs."""
-    mine = allowed_cores[local_rank]
-    cores = str(max(1, len(mine) // sum(not mine.isdisjoint(x) for x in allowed_cores)))
+    mine = cores_by_rank[local_rank]
+    cores = str(max(1, len(mine) // sum(not mine.isdisjoint(x) for x in cores_by_rank)))
     for setting in ("POCL_CPU_MAX_CU_COUNT", "POCL_MAX_PTHREAD_COUNT"):
         os.environ.setdefault(setting, cores)
     best = get_default_device()

@@ -15,7 +15,7 @@ from cldiff.nn.module import Module
 from cldiff.ops.gradients import after_backward
 from cldiff.ops.options import DeviceLike
 from cldiff.ops.tensor import Tensor
-from cldiff.runtime.devices import Device
+from cldiff.runtime.devices import find_device
 from cldiff.tensors.context import context
 from cldiff.tensors.live import guard
 
@@ -45,7 +45,7 @@ class DistributedDataParallel(Module):
         self._group = current_group()
         if not isinstance(module, Module):
             raise TypeError(f"DistributedDataParallel needs a Module, not {type(module).__name__}")
-        named = {Device(x) for x in (*(device_ids or ()), output_device) if x is not None}
+        named = {find_device(x) for x in (*(device_ids or ()), output_device) if x is not None}
         if named and len(named | {x.device for x in module.parameters()}) > 1:
             raise ValueError("device_ids and output_device must name the module's one device")
         self.module = module

@@ -13,7 +13,7 @@ from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph.host import Array
 from cldiff.graph.index import row_major_strides
 from cldiff.ops.arguments import NUMBERS, integers
-from cldiff.runtime.devices import Device
+from cldiff.runtime.devices import Device, find_device
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.aliasing import Strides, dense_strides, is_contiguous
 from cldiff.tensors.core import TensorCore, wrap
@@ -130,7 +130,7 @@ def new_tensor(
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"{operation}: unexpected keyword argument {unknown.pop()!r}")
     if (device := options.get("device")) is not None:
-        value.device = Device(device)
+        value.device = find_device(device)
     result = wrap(value, strides)
     if options.get("requires_grad"):
         result.requires_grad = True

@@ -15,12 +15,14 @@ from cldiff.runtime.queue import Queue
 _lock = threading.RLock()
 _devices: list[Device] = []
 _default: Device | None = None
+_absent: dict[tuple[str, int], Device] = {}
 
 
 class Device:
     """An OpenCL device, named as `"gpu"`, `"gpu:1"` or `"cpu"`; `"cuda"` means `"gpu"`.
 
     There is one instance for each device. Without a CPU driver, `"cpu"` names the best GPU.
+    A device that the machine lacks can be named, and raises when it is used.
     """
 
     handle: Any
@@ -43,19 +45,22 @@ class Device:
             return type
         name = f"gpu:{type}" if isinstance(type, int) else type
         name = name if index is None else f"{name}:{index}"
-        match = re.fullmatch(r"(cpu|gpu|cuda)(?::(\d+))?", str(name))
+        match = re.fullmatch(r"(cpu|gpu|cuda|mps|xpu|meta)(?::(\d+))?", str(name))
         if match is None:
             raise ValueError(f"unknown device {name!r}; use 'cpu', 'gpu' or 'gpu:N'")
-        kind = "cpu" if match[1] == "cpu" else "gpu"
-        matching = [device for device in devices() if device.device_type == kind]
+        kind, number = match[1].replace("cuda", "gpu"), int(match[2] or 0)
+        try:
+            present = devices()
+        except (errors.DeviceNotFound, errors.PlatformNotFoundKhr):
+            present = []
+        matching = [device for device in present if device.device_type == kind]
         if match[2] is None and _default in matching:
             return _default
-        if not matching and kind == "cpu":
-            return _default or devices()[0]
-        if int(match[2] or 0) >= len(matching):
-            known = ", ".join(f"{device} ({device.name})" for device in devices())
-            raise errors.DeviceNotFound(f"there is no device {name!r}; the devices are {known}")
-        return matching[int(match[2] or 0)]
+        if present and not matching and kind == "cpu":
+            return _default or present[0]
+        if number < len(matching):
+            return matching[number]
+        return _absent.setdefault((kind, number), _AbsentDevice._named(kind, number))
 
     @classmethod
     def _describe(cls, handle: Any, earlier: list[Device]) -> Device:
@@ -78,7 +83,7 @@ class Device:
     @property
     def type(self) -> str:
         """PyTorch's word for the kind of device: `"cuda"` for any GPU, else `"cpu"`."""
-        return "cuda" if self.device_type == "gpu" else "cpu"
+        return "cuda" if self.device_type == "gpu" else self.device_type
 
     @property
     def queue(self) -> Queue:
@@ -98,6 +103,30 @@ class Device:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Device, (self.device_type, self.index)
+
+
+class _AbsentDevice(Device):
+    """Only a name: asking for anything that a driver would report raises."""
+
+    @classmethod
+    def _named(cls, kind: str, index: int) -> Device:
+        device = object.__new__(cls)
+        device.device_type, device.index, device._queue = kind, index, None
+        return device
+
+    def __getattr__(self, name: str) -> Any:
+        if name in Device.__annotations__:
+            find_device(self)
+        raise AttributeError(f"'device' object has no attribute {name!r}")
+
+
+def find_device(name: Device | str | int) -> Device:
+    """Return the device with this name, for use; raise if the machine lacks it."""
+    device = Device(name)
+    if isinstance(device, _AbsentDevice):
+        known = ", ".join(f"{device} ({device.name})" for device in devices())
+        raise errors.DeviceNotFound(f"there is no device {str(name)!r}; the devices are {known}")
+    return device
 
 
 def devices() -> list[Device]:
@@ -120,21 +149,22 @@ def get_default_device() -> Device:
     if _default is None:
         with _lock:
             name = os.environ.get("CLDIFF_DEVICE")
-            _default = Device(name) if name else _best_working_device()
+            _default = find_device(name) if name else _best_working_device()
     return _default
 
 
 def set_default_device(device: Device | str | int | None) -> None:
     """Choose where tensors that name no device compute; `None` restores the automatic choice."""
     global _default
-    _default = None if device is None else Device(device)
+    _default = None if device is None else find_device(device)
 
 
 def _best_working_device() -> Device:
+    """Pass over a card that is full, or that another process holds."""
     *candidates, last = devices()
     for device in candidates:
         try:
-            device.queue.programs.probe()
+            device.queue.finish()
         except errors.OpenCLError as error:
             warnings.warn(f"skipping {device.name}, which does not work: {error}", stacklevel=2)
         else:

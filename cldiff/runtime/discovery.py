@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import shutil
-import sys
+import warnings
+from collections.abc import Iterator
 from glob import glob
 from typing import Any
 
 from cldiff import errors
-from cldiff.runtime import pocl_cpu, pocl_folder
+from cldiff.runtime import advice, pocl_cpu, pocl_folder, programs
+from cldiff.runtime.cores import allowed_cores
 from cldiff.runtime.driver import DriverError, cl, platforms
 
 # An embedded profile may offer less than the kernels are written for.
 _LEAST_ARGUMENT_BYTES = 1024
 _LEAST_LOCAL_BYTES = 32 << 10
 
-_DRIVER_ADVICE = {
-    "linux": "Install your GPU vendor's OpenCL driver, or PoCL for the CPU (Debian and Ubuntu: "
-    "`apt install pocl-opencl-icd`; conda: `conda install -c conda-forge pocl`). Mesa's Rusticl "
-    "lists its devices only when RUSTICL_ENABLE names their driver.",
-    "darwin": "macOS ships an OpenCL driver; if it is missing, install PoCL "
-    "(`conda install -c conda-forge pocl`).",
-    "win32": "Install your GPU vendor's graphics driver, or Intel's CPU Runtime for OpenCL.",
-}
+_POCL = "Portable Computing Language"
+# Drivers that serve many makers' GPUs, each less well than its maker's own.
+_GENERAL_GPU_DRIVERS = (_POCL, "rusticl", "Clover", "OpenCLOn12", "clvk")
 
 
 def working_handles() -> list[Any]:
     """Return the usable devices, best first; raise with advice if there is none."""
-    with pocl_folder.offered():
+    with pocl_folder.offered(), _pocl_kept_to_allowed_cores():
         handles = _listed_handles()
     working, problems = [], []
     for handle in handles:
@@ -42,15 +40,40 @@ def working_handles() -> list[Any]:
         except DriverError as error:
             problems.append(f"A device does not answer: {error}.")
     if not working:
-        advice = _DRIVER_ADVICE.get(sys.platform, _DRIVER_ADVICE["linux"])
         kind = errors.DeviceNotFound if platforms() else errors.PlatformNotFoundKhr
-        raise kind(" ".join(["No usable OpenCL device was found.", *problems, advice]))
-    return [handle for _, handle in sorted(working, key=lambda pair: pair[0], reverse=True)]
+        raise kind(" ".join(["No usable OpenCL device was found.", *problems, advice.driver()]))
+    working.sort(key=lambda pair: pair[0], reverse=True)
+    return _those_that_build([handle for _, handle in working])
 
 
 def is_gpu(handle: Any) -> bool:
-    """Whether a device is anything but a processor."""
-    return not handle.type & cl.device_type.CPU
+    """Whether a device is a GPU. Accelerators, such as emulators of FPGAs, are not."""
+    return bool(handle.type & cl.device_type.GPU) and not handle.type & cl.device_type.CPU
+
+
+@contextlib.contextmanager
+def _pocl_kept_to_allowed_cores() -> Iterator[None]:
+    """PoCL would start a thread for every core of the machine. The user's own limit stands."""
+    names = {"POCL_CPU_MAX_CU_COUNT", "POCL_MAX_PTHREAD_COUNT"}
+    cores = len(allowed_cores())
+    if cores == os.cpu_count() or names & os.environ.keys():
+        names = set()
+    os.environ.update(dict.fromkeys(names, str(cores)))
+    try:
+        yield
+    finally:
+        for name in names:
+            del os.environ[name]
+
+
+def _those_that_build(handles: list[Any]) -> list[Any]:
+    """Try each driver but the last. Nothing could replace that one, so its first build tries it."""
+    by_driver = {(handle.platform, handle.type): handle for handle in reversed(handles)}
+    for (platform, kind), handle in list(by_driver.items())[1:]:
+        if problem := programs.build_problem(handle):
+            warnings.warn(f"skipping {problem}", stacklevel=2)
+            handles = [x for x in handles if (x.platform, x.type) != (platform, kind)]
+    return handles
 
 
 def _listed_handles() -> list[Any]:
@@ -65,11 +88,17 @@ def _listed_handles() -> list[Any]:
     return [handle for handles in by_driver.values() for handle in handles]
 
 
-def _preference(handle: Any) -> tuple[bool, bool, int, list[int]]:
-    """Rank GPUs first, separate cards before built-in ones, and newer drivers before older."""
-    gpu = is_gpu(handle)
+def _preference(handle: Any) -> tuple[Any, ...]:
+    """Rank a device. Versions and compute units mean something only within one maker's driver."""
+    driver = handle.platform.name
+    if is_gpu(handle):
+        is_separate, gibibytes = not handle.host_unified_memory, handle.global_mem_size >> 30
+        standing = [2, is_separate, not driver.startswith(_GENERAL_GPU_DRIVERS), gibibytes]
+    else:
+        # The templates for processors are tuned on PoCL.
+        standing = [bool(handle.type & cl.device_type.CPU), driver == _POCL, "Intel" in driver]
     version = [int(part) for part in re.findall(r"\d+", handle.driver_version)[:2]]
-    return gpu, gpu and not handle.host_unified_memory, handle.max_compute_units, version
+    return standing, driver, version, handle.max_compute_units
 
 
 def _problem(handle: Any) -> str | None:
@@ -91,7 +120,7 @@ def _problem(handle: Any) -> str | None:
         return f"it has under {_LEAST_LOCAL_BYTES:,} bytes of local memory"
     if "PoCL 3.0" in handle.platform.version and not _can_link():
         # Asking the driver is no option: it would end the process.
-        return "PoCL needs a system linker and C library; install gcc (`apt install gcc`)"
+        return f"PoCL needs a system linker and C library; {advice.linker()}"
     return None
 
 

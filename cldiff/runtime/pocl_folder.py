@@ -39,8 +39,8 @@ def offered() -> Iterator[None]:
 
 
 def _folder() -> str | None:
-    # The temporary folder comes second, because some systems let no code run from it.
-    parents = (lambda: disk_cache.directory().with_name("pocl"), tempfile.gettempdir)
+    # The cache folder comes second, because users delete it while PoCL still needs its files.
+    parents = (tempfile.gettempdir, lambda: disk_cache.directory().with_name("pocl"))
     for parent in parents:
         if os.getpid() not in _folders:
             with contextlib.suppress(OSError):
@@ -56,6 +56,8 @@ def _create_in(parent: Path) -> None:
 
     prefix = f"cldiff-{platform.node()}-"
     parent.mkdir(parents=True, exist_ok=True)
+    if os.statvfs(parent).f_flag & getattr(os, "ST_NOEXEC", 0):
+        return  # PoCL could not load its kernels from there.
     folder = _folders[os.getpid()] = tempfile.mkdtemp(prefix=prefix, dir=parent)
     fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
     for other in parent.glob(f"{prefix}{'?' * (len(Path(folder).name) - len(prefix))}"):
@@ -67,6 +69,13 @@ def _create_in(parent: Path) -> None:
                     shutil.rmtree(other)
             finally:
                 os.close(descriptor)
+
+
+def restore() -> None:
+    """Make the folder again if it was deleted, since PoCL does not."""
+    if folder := _folders.get(os.getpid()):
+        with contextlib.suppress(OSError):
+            os.makedirs(folder, mode=0o700, exist_ok=True)
 
 
 def remove() -> None:

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import os
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from cldiff import errors
-from cldiff.runtime import build_workers, disk_cache, profiling
+from cldiff.runtime import advice, build_workers, disk_cache, pocl_folder, profiling
+from cldiff.runtime.cores import allowed_cores
 from cldiff.runtime.driver import DriverError, check_process, cl, translate, translating
 from cldiff.runtime.kernel_objects import bare_kernel
 
 KERNELS_KEPT = 2048
 
 # `cl.Program` would add a second cache, drop the log of a failure and warn of any other log.
-_BareProgram = cl._cl._Program
+_BareProgram: Any = getattr(getattr(cl, "_cl", None), "_Program", None)
+_PROBE = "kernel void probe(global float *x) { x[0] = 1.0f; }"
+# Apple's driver refuses excess local memory when the kernel is made, and others at its launch.
+_REFUSALS = (errors.InvalidKernel, errors.InvalidKernelDefinition, errors.OutOfResources)
 
 
 class Source(Protocol):
@@ -48,12 +54,19 @@ class Kernel:
         self.device = device
         self.source = source
         info = cl.kernel_work_group_info
+        try:
+            with translating():
+                self.handle = bare_kernel(program, source.name)
+        except _REFUSALS:
+            if "barrier(" not in program_text([source]):
+                raise
+            self.group_limit = 0  # So the caller plans again, without work groups.
+            return
         with translating():
-            self.handle = bare_kernel(program, source.name)
             group_limit = self.handle.get_work_group_info(info.WORK_GROUP_SIZE, device)
             # A driver may add local memory of its own, and refuse the kernel only at its launch.
             local_bytes = self.handle.get_work_group_info(info.LOCAL_MEM_SIZE, device)
-            self.group_limit: int = group_limit if local_bytes <= device.local_mem_size else 1
+            self.group_limit = group_limit if local_bytes <= device.local_mem_size else 1
         self.set_buffer = self.handle.set_arg
         # `set_arg` accepts bytes too, but only after 20 microseconds of trying other types.
         self.set_bytes = getattr(self.handle, "_set_arg_buf", self.handle.set_arg)
@@ -70,18 +83,14 @@ class Programs:
         self._context = context
         self._device = device
         self._kernels: OrderedDict[str, Kernel] = OrderedDict()
-        self._options = "-w"
-        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self._options += " -cl-fp32-correctly-rounded-divide-sqrt"
-        driver = (device.platform.version, device.driver_version, device.name, device.version)
-        self.identity = repr((driver, device.native_vector_width_float, self._options.split()))
+        self.identity = _identity(device)
 
     def kernels(self, sources: Iterable[Source]) -> dict[str, Kernel]:
         """Return the kernels by name, building the new ones together."""
         wanted = {source.name: source for source in sources}
         new = [source for name, source in wanted.items() if name not in self._kernels]
         if new:
-            self._build_all(new)
+            self._build_all(self._load_stored(new))
             profiling.count_builds(len(new))
         found = {name: self._kernels[name] for name in wanted}
         for name in found:
@@ -90,56 +99,118 @@ class Programs:
             self._kernels.popitem(last=False)
         return found
 
+    def _load_stored(self, sources: Sequence[Source]) -> list[Source]:
+        """Take kernels from whichever programs on disk hold them, and return the others."""
+        loaded: dict[bytes | None, Any] = {}
+        missing = []
+        for source in sources:
+            key = disk_cache.load(self._index_key(source))
+            if key and key not in loaded:
+                loaded[key] = self._load(key.decode())
+            if loaded.get(key) is None:
+                missing.append(source)
+            else:
+                self._kernels[source.name] = Kernel(loaded[key], source, self._device)
+        return missing
+
     def _build_all(self, sources: Sequence[Source]) -> None:
-        cores = self._device.max_compute_units if self._device.type & cl.device_type.CPU else 1
+        if not sources:
+            return
+        is_processor = self._device.type & cl.device_type.CPU
+        cores = min(self._device.max_compute_units, len(allowed_cores())) if is_processor else 1
         lengths = [len(program_text([source])) for source in sources]
         shares = [[sources[at] for at in share] for share in build_workers.shares(lengths, cores)]
         texts = [program_text(share) for share in shares]
-        missing = [text for text in texts[1:] if not disk_cache.load(self.identity + text)]
-        with build_workers.building(self.identity, missing):
+        with build_workers.building(self.identity, texts[1:]):
             programs = [self.build(texts[0])]
         programs += map(self.build, texts[1:])
-        for share, program in zip(shares, programs, strict=True):
+        for share, text, program in zip(shares, texts, programs, strict=True):
+            key = self.key(text).encode()
             for source in share:
                 self._kernels[source.name] = Kernel(program, source, self._device)
+                disk_cache.store(self._index_key(source), key)
 
-    def probe(self) -> None:
-        """Raise unless the driver can build a program."""
-        self.build("kernel void probe(global float *x) { x[0] = 1.0f; }")
+    def key(self, text: str) -> str:
+        """Return the name under which the disk cache holds a program."""
+        return hashlib.sha256((self.identity + text).encode()).hexdigest()
+
+    def _index_key(self, source: Source) -> str:
+        return f"the program of {self.key(program_text([source]))}"
 
     def build(self, text: str) -> Any:
         """Return the built program for `text`, from the disk cache if it is there."""
-        check_process()
-        key = self.identity + text
+        if (program := self._load(self.key(text))) is not None:
+            return program
+        try:
+            program = _build(self._context, self._device, text)
+        except errors.OpenCLError:
+            if problem := build_problem(self._device, try_again=True):
+                message = f"{problem} {advice.driver()}"
+                raise errors.BuildProgramFailure(message, problem, _PROBE) from None
+            raise
+        with contextlib.suppress(DriverError):
+            disk_cache.store(self.key(text), bytes(program.get_info(cl.program_info.BINARIES)[0]))
+        return program
+
+    def _load(self, key: str) -> Any:
         if binary := disk_cache.load(key):
             # It fails if the driver has changed without changing its version.
-            with contextlib.suppress(DriverError):
-                program = _BareProgram(self._context, [self._device], [binary])
-                program._build(self._options.encode(), [self._device])
-                return program
+            with contextlib.suppress(errors.OpenCLError):
+                return _build(self._context, self._device, binary)
+        return None
+
+
+def build_problem(device: Any, *, try_again: bool = False) -> str | None:
+    """Say why a driver builds no program at all, if so. A success is remembered on disk."""
+    key = f"whether it builds: {_identity(device)}"
+    if not try_again and disk_cache.load(key):
+        return None
+    try:
         with translating():
-            program = self._compile(text)
-        with contextlib.suppress(DriverError):
-            disk_cache.store(key, bytes(program.get_info(cl.program_info.BINARIES)[0]))
-        return program
+            context = cl.Context([device])
+        _build(context, device, _PROBE)
+    except errors.OpenCLError as error:
+        disk_cache.store(key, b"")
+        reason = (getattr(error, "log", "").strip() or str(error)).splitlines()[0].rstrip(".")
+        return f"{device.name.strip()}: its driver cannot build any kernel ({reason})."
+    disk_cache.store(key, b"yes")
+    return None
 
-    def _compile(self, text: str) -> Any:
-        program = _BareProgram(self._context, text)
-        try:
-            program._build(self._options.encode(), [self._device])
-        except DriverError as error:
-            failure = translate(error)
-            if isinstance(failure, errors.BuildProgramFailure):
-                log = program.get_build_info(self._device, cl.program_build_info.LOG)
-                failure = errors.BuildProgramFailure(self._explain(log), log, text)
-            raise failure from None
-        return program
 
-    def _explain(self, log: str) -> str:
-        message = f"a kernel did not build for {self._device.name.strip()}:\n{log.strip()}"
-        if "unknown target CPU" in log:
-            message += (
-                "\nThis PoCL is older than the processor. Install a newer one "
-                "(`apt install pocl-opencl-icd` or `conda install -c conda-forge pocl`)."
-            )
-        return message
+def rounds_correctly(device: Any) -> bool:
+    """Whether the driver can round float32 quotients and square roots to nearest."""
+    return bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+
+
+def _options(device: Any) -> str:
+    return "-w -cl-fp32-correctly-rounded-divide-sqrt" if rounds_correctly(device) else "-w"
+
+
+def _identity(device: Any) -> str:
+    """Return all that decides a binary besides its source."""
+    driver = (device.platform.version, device.driver_version, device.name, device.version)
+    options = [*_options(device).split(), *os.environ.get("POCL_EXTRA_BUILD_FLAGS", "").split()]
+    return repr((driver, device.native_vector_width_float, options))
+
+
+def _build(context: Any, device: Any, content: str | bytes) -> Any:
+    """Have the driver build a program from its source or its binary."""
+    check_process()
+    pocl_folder.restore()
+    arguments = (content,) if isinstance(content, str) else ([device], [content])
+    with translating():
+        program = (_BareProgram or cl.Program)(context, *arguments)
+    try:
+        if _BareProgram is None:
+            return program.build(_options(device), [device])
+        program._build(_options(device).encode(), [device])
+    except DriverError as error:
+        failure = translate(error)
+        if isinstance(failure, errors.BuildProgramFailure) and isinstance(content, str):
+            log = str(error)
+            if _BareProgram is not None:
+                log = program.get_build_info(device, cl.program_build_info.LOG)
+            message = f"a kernel did not build for {device.name.strip()}:\n{log.strip()}"
+            failure = errors.BuildProgramFailure(message, log, content)
+        raise failure from None
+    return program

@@ -34,7 +34,9 @@ class Subwords:
         from tokenizers import Tokenizer
 
         self.definition = definition
-        self._tokenizer = Tokenizer.from_str(definition)
+        tokenizer = Tokenizer.from_str(definition)
+        # From tokenizers 1.0 on, only a compiled one encodes.
+        self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
     def encode(self, text: str) -> list[int]:
         """Return the tokens of a text."""

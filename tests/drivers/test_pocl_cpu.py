@@ -58,10 +58,10 @@ def test_build_workers_correct_the_name_too(tmp_path):
     script = """
 import cldiff
 from cldiff.runtime import build_workers, disk_cache
-identity = cldiff.get_default_device().queue.programs.identity
+programs = cldiff.get_default_device().queue.programs
 text = "kernel void angle(global float16 *x) { x[0] = atan(x[0]); }"
-with build_workers.building(identity, [text]):
+with build_workers.building(programs.identity, [text]):
     pass
-assert disk_cache.load(identity + text)
+assert disk_cache.load(programs.key(text))
 """
     output_of(start_as("generic", script, tmp_path))

@@ -9,6 +9,7 @@ from child_processes import output_of, start
 
 import cldiff
 from cldiff import optim
+from cldiff.builder.assembly import KernelSource
 from cldiff.runtime import disk_cache, programs
 
 COMPUTE = "import cldiff; print((cldiff.tensor([1.0, 2.0]) * 2).tolist())"
@@ -44,10 +45,35 @@ def test_four_threads_train_four_models_exactly_as_one_would():
 
 
 def test_eight_processes_share_one_cold_cache(tmp_path):
-    processes = [start("-c", COMPUTE, CLDIFF_CACHE_DIR=tmp_path) for _ in range(8)]
+    processes = [start("-c", COMPUTE, CLDIFF_CACHE_DIR=tmp_path, TMPDIR=tmp_path) for _ in range(8)]
     assert [output_of(process) for process in processes] == [ANSWER] * 8
     assert list((tmp_path / "programs").iterdir())
-    assert not list(tmp_path.glob("pocl/*"))
+    assert not list(tmp_path.rglob("cldiff-*"))
+
+
+@pytest.mark.parametrize("doomed", ["cache", "temporary"])
+def test_deleting_a_folder_during_a_run_costs_only_time(doomed, tmp_path):
+    (tmp_path / "temporary").mkdir()
+    script = f"""
+import shutil, cldiff
+x = cldiff.tensor([0.0, 0.0])
+assert x.cos().tolist() == [1, 1]
+shutil.rmtree({str(tmp_path / doomed)!r})
+assert x.cos().tolist() == x.cosh().tolist() == [1, 1]
+"""
+    output_of(
+        start("-c", script, CLDIFF_CACHE_DIR=tmp_path / "cache", TMPDIR=tmp_path / "temporary")
+    )
+
+
+def test_a_stored_kernel_is_found_in_any_company(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLDIFF_CACHE_DIR", str(tmp_path))
+    device, compiled, build = cldiff.get_default_device(), [], programs._build
+    a, b, c = (KernelSource(x, (), f"kernel void {x}(global int *x) {{ *x = 1; }}") for x in "abc")
+    programs.Programs(device.queue.context, device.handle).kernels([a, b])
+    monkeypatch.setattr(programs, "_build", lambda *x: compiled.append(x[-1]) or build(*x))
+    assert set(programs.Programs(device.queue.context, device.handle).kernels([c, b])) == {"b", "c"}
+    assert [x for x in compiled if isinstance(x, str)] == [programs.program_text([c])]
 
 
 def test_a_damaged_cache_costs_only_time(tmp_path):

@@ -190,7 +190,8 @@ def test_a_replayed_update_leaves_buffers_and_shared_memory_alone():
 def test_arrays_that_cannot_be_shared_are_refused():
     queue = cldiff.command_queue()
     array = cl.array.to_device(queue, DATA)
-    elsewhere = cl.array.to_device(cl.CommandQueue(cl.Context([queue.device])), DATA)
+    context = cl.Context([queue.device])  # Intel's runtime needs it to outlive its queue.
+    elsewhere = cl.array.to_device(cl.CommandQueue(context), DATA)
     for mistake, kind, message in [
         (elsewhere, ValueError, "another OpenCL context"),
         (array[::2], ValueError, "gapless"),

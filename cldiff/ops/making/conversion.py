@@ -19,7 +19,7 @@ from cldiff.ops.options import (
     wrap_copy,
 )
 from cldiff.ops.ordering import is_channels_last
-from cldiff.runtime.devices import Device, get_default_device
+from cldiff.runtime.devices import Device, find_device, get_default_device
 from cldiff.tape.value import Value, constant, with_rule
 from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, unwrap, wrap, write
@@ -70,7 +70,7 @@ def to(
         elif target is not None:
             dtype = target
     dtype = chosen_dtype("to", dtype, input.dtype)
-    destination = None if device is None else Device(device)
+    destination = None if device is None else find_device(device)
     moves = destination is not None and destination is not input.device
     strides = strides_in(memory_format, input)
     reorders = strides != input._strides and (

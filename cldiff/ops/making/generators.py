@@ -12,7 +12,7 @@ import numpy as np
 from cldiff import dtypes
 from cldiff.dtypes import Shape
 from cldiff.ops.options import DeviceLike, hosted
-from cldiff.runtime.devices import Device, get_default_device
+from cldiff.runtime.devices import Device, find_device, get_default_device
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.primitives import random_bits
 from cldiff.tape.value import Value
@@ -48,7 +48,7 @@ class Generator:
     @property
     def device(self) -> Device:
         """The device that was named when the generator was made, else the default."""
-        return get_default_device() if self._device is None else Device(self._device)
+        return get_default_device() if self._device is None else find_device(self._device)
 
     def manual_seed(self, seed: int) -> Generator:
         """Start the stream that a seed names."""
