@@ -26,6 +26,7 @@ from cldiff.dtypes import (
     DType as dtype, bool_ as _bool, float32, float64, int32, int64, promote_types, uint8,
 )
 from cldiff.ops.arguments import get_default_dtype, result_type, set_default_dtype
+from cldiff.ops.destinations import accept_out as _accept_out
 from cldiff.ops.elementwise.arithmetic import (
     add, addcdiv, addcmul, atan2, copysign, div, floor_divide, fmod, hypot, lerp, logaddexp, mul,
     pow as pow, remainder, rsub, sub, true_divide, xlogy,
@@ -124,6 +125,7 @@ from cldiff.tensors.size import Size
 from cldiff.tensors.storage import synchronize
 
 if _typing.TYPE_CHECKING:  # `paths` imports these at their first use.
+    from cldiff.amp import GradScaler, autocast
     from cldiff.runner import stand_in_for_torch
 
 _answer_to_old_names()
@@ -167,32 +169,34 @@ sgn = sign
 subtract = sub
 swapdims = transpose
 
+_accept_out(globals())
+
 __version__ = "0.1.0"
 
 # A star import must not hide Python's own names, so `sum`, `float` and the like are left out.
 # Type checkers take those as exported from `sum as sum` above.
 __all__ = [
     "BoolTensor", "ByteTensor", "DeviceBuffer", "DoubleTensor", "FloatTensor", "Generator",
-    "IntTensor", "LongTensor", "Size", "Tensor", "absolute", "accelerator", "acos", "acosh", "add",
-    "addcdiv", "addcmul", "addmm", "addmv", "adjoint", "affine_view", "allclose", "amax", "amin",
-    "aminmax", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
-    "are_deterministic_algorithms_enabled", "argmax", "argmin", "argsort", "argwhere", "as_tensor",
-    "asin", "asinh", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d", "autograd",
-    "backends", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift",
-    "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm",
-    "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cartesian_prod", "cat",
-    "cdist", "ceil", "channels_last", "channels_last_3d",
-    "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone",
-    "column_stack", "command_queue", "concat", "concatenate", "contiguous_format", "conv1d",
-    "conv2d", "conv_transpose1d", "conv_transpose2d", "copysign", "cos", "cosh", "count_nonzero",
-    "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum", "debug_mode", "default_generator",
-    "deg2rad", "device", "devices", "diag", "diag_embed", "diagflat", "diagonal",
-    "diagonal_scatter", "diff", "dist", "distributed", "distributions", "div", "divide", "dot",
-    "double", "dsplit", "dstack", "dtype", "e", "einsum", "empty", "empty_cache", "empty_like",
-    "enable_grad", "eq", "equal", "erf", "erfc", "errors", "exp", "exp2", "expm1", "eye", "fill",
-    "finfo", "fix", "flatten", "flip", "fliplr", "flipud", "float16", "float32", "float64", "floor",
-    "floor_divide", "fmax", "fmin", "fmod", "frac", "from_dlpack", "from_numpy", "from_pyopencl",
-    "full", "full_like", "fusion_barrier", "gather", "ge", "get_default_device",
+    "GradScaler", "IntTensor", "LongTensor", "Size", "Tensor", "absolute", "accelerator", "acos",
+    "acosh", "add", "addcdiv", "addcmul", "addmm", "addmv", "adjoint", "affine_view", "allclose",
+    "amax", "amin", "aminmax", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
+    "arctan2", "arctanh", "are_deterministic_algorithms_enabled", "argmax", "argmin", "argsort",
+    "argwhere", "as_tensor", "asin", "asinh", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d",
+    "atleast_3d", "autocast", "autograd", "backends", "baddbmm", "bernoulli", "bfloat16",
+    "bincount", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm", "broadcast_shapes",
+    "broadcast_tensors", "broadcast_to", "bucketize", "cartesian_prod", "cat", "cdist", "ceil",
+    "channels_last", "channels_last_3d", "chunk", "clamp", "clamp_max", "clamp_min", "clip",
+    "clone", "column_stack", "command_queue", "concat", "concatenate", "contiguous_format",
+    "conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d", "copysign", "cos", "cosh",
+    "count_nonzero", "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum", "debug_mode",
+    "default_generator", "deg2rad", "device", "devices", "diag", "diag_embed", "diagflat",
+    "diagonal", "diagonal_scatter", "diff", "dist", "distributed", "distributions", "div", "divide",
+    "dot", "double", "dsplit", "dstack", "dtype", "e", "einsum", "empty", "empty_cache",
+    "empty_like", "enable_grad", "eq", "equal", "erf", "erfc", "errors", "exp", "exp2", "expm1",
+    "eye", "fill", "finfo", "fix", "flatten", "flip", "fliplr", "flipud", "float16", "float32",
+    "float64", "floor", "floor_divide", "fmax", "fmin", "fmod", "frac", "from_dlpack", "from_numpy",
+    "from_pyopencl", "full", "full_like", "fusion_barrier", "gather", "ge", "get_default_device",
     "get_default_dtype", "get_float32_matmul_precision", "get_num_threads", "get_rng_state",
     "greater", "greater_equal", "gt", "half", "heaviside", "hsplit", "hstack", "hypot", "iinfo",
     "index_add", "index_copy", "index_fill", "index_put", "index_put_", "index_select", "inf",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from types import SimpleNamespace
 
 from cldiff.runtime.cores import allowed_cores
@@ -13,11 +14,31 @@ def _absent() -> bool:
     return False
 
 
+def _hint(*arguments: object, **keywords: object) -> contextlib.nullcontext[None]:
+    return contextlib.nullcontext()
+
+
 cudnn = SimpleNamespace(
-    enabled=True, benchmark=False, deterministic=False, allow_tf32=True, is_available=_absent
+    enabled=True,
+    benchmark=False,
+    deterministic=False,
+    allow_tf32=True,
+    conv=SimpleNamespace(fp32_precision="none"),
+    flags=_hint,
+    is_available=_absent,
+    version=lambda: None,
 )
-cuda = SimpleNamespace(matmul=SimpleNamespace(allow_tf32=False), is_built=_absent)
+cuda = SimpleNamespace(
+    matmul=SimpleNamespace(allow_tf32=False, fp32_precision="none"),
+    is_built=_absent,
+    enable_flash_sdp=_hint,
+    enable_math_sdp=_hint,
+    enable_mem_efficient_sdp=_hint,
+    sdp_kernel=_hint,
+)
 mps = SimpleNamespace(is_available=_absent, is_built=_absent)
+mkl = SimpleNamespace(is_available=_absent)
+mkldnn = SimpleNamespace(enabled=False, is_available=_absent)
 
 _hints = SimpleNamespace(threads=len(allowed_cores()), deterministic=False)
 

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from cldiff import paths
+
 __all__ = ["add_safe_globals", "clear_safe_globals", "get_safe_globals", "safe_globals"]
 
 safe_by_name: dict[str, Any] = {}
@@ -40,3 +42,6 @@ def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
     finally:
         clear_safe_globals()
         safe_by_name.update(earlier)
+
+
+paths.complete(__name__)

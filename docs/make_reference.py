@@ -19,14 +19,15 @@ MODULES = """
     cldiff.backends cldiff.cuda cldiff.distributed cldiff.distributions cldiff.errors cldiff.kernel
     cldiff.linalg cldiff.nn cldiff.nn.functional cldiff.nn.init cldiff.nn.parallel cldiff.nn.utils
     cldiff.nn.utils.rnn cldiff.optim cldiff.optim.lr_scheduler cldiff.testing cldiff.utils.data
-    cldiff.serialization cldiff.utils.dlpack
+    cldiff.amp cldiff.jit cldiff.nn.utils.parametrizations cldiff.nn.utils.parametrize
+    cldiff.serialization cldiff.utils.checkpoint cldiff.utils.dlpack
 """
 CLASSES = ("cldiff.Tensor", "cldiff.nn.Module", "cldiff.optim.Optimizer")
 INTRODUCTION = """\
 # API reference
 
-The names on this page are public. They may also be imported from PyTorch's paths `nn.parameter`,
-`optim.optimizer` and `utils.data.distributed`. Everything else is internal, and may change between
+The names on this page are public. So are PyTorch's import paths for them, and the other [names that
+its code touches](pytorch.md#everyday-names). Everything else is internal, and may change between
 releases. `help()` gives a name's full text and types.
 A star import leaves out the names that would hide Python's own, such as `sum` and `float`.
 
@@ -114,7 +115,7 @@ def _section(path: str, members: dict[str, Any], functions: dict[str, Any]) -> I
     for name, member in members.items():
         if is_constant(member):
             lists.setdefault("Values", []).append(name)
-        elif functions.get(name) is member:
+        elif member in (functions.get(name), getattr(functions.get(name), "__wrapped__", None)):
             lists.setdefault("As the functions of `cldiff`", []).append(name)
         elif summary(member).startswith("The in-place form of"):
             lists.setdefault("In-place forms", []).append(name)

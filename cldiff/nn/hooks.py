@@ -12,20 +12,28 @@ from cldiff.tape.value import Value, mode
 from cldiff.tensors.core import unwrap, wrap
 
 Hook = Callable[..., Any]
-Moment = Literal["before", "after", "backward"]
+Moment = Literal[
+    "before", "after", "before backward", "backward", "saving", "saved", "loading", "loaded"
+]
 Items = tuple[Any, ...]
 
 
 class HookHandle:
     """A hook on a module. `remove`, or leaving a `with` block, takes it off."""
 
-    def __init__(self, module: Hooks, function: Hook, moment: Moment, with_kwargs: bool) -> None:
+    always_call = False
+
+    def __init__(
+        self, module: Any, function: Hook, moment: Moment, with_kwargs: bool = False
+    ) -> None:
         self.module, self.function = module, function
         self.moment, self.with_kwargs = moment, with_kwargs
 
     def remove(self) -> None:
         """Stop calling the hook."""
-        self.module._hooks = tuple(hook for hook in self.module._hooks if hook is not self)
+        self.module._hooks = tuple(x for x in vars(self.module).get("_hooks", ()) if x is not self)
+        if not self.module._hooks and self.module is not Hooks:
+            del self.module._hooks
 
     def __enter__(self) -> HookHandle:
         return self
@@ -37,6 +45,7 @@ class HookHandle:
 class Hooks(Members):
     """The part of Module that keeps and runs hooks."""
 
+    # Those of the class are for every module.
     _hooks: tuple[HookHandle, ...] = ()
 
     def register_forward_pre_hook(
@@ -46,21 +55,35 @@ class Hooks(Members):
         return self._add_hook(HookHandle(self, hook, "before", with_kwargs), prepend)
 
     def register_forward_hook(
-        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+        self,
+        hook: Hook,
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
     ) -> HookHandle:
         """Call `hook(module, args, output)` after `forward`; what it returns is the output."""
-        return self._add_hook(HookHandle(self, hook, "after", with_kwargs), prepend)
+        handle = HookHandle(self, hook, "after", with_kwargs)
+        handle.always_call = always_call
+        return self._add_hook(handle, prepend)
+
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> HookHandle:
+        """Call `hook(module, grad_output)`; what it returns replaces `grad_output`."""
+        return self._add_hook(HookHandle(self, hook, "before backward"), prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> HookHandle:
         """Call `hook(module, grad_input, grad_output)`; what it returns replaces `grad_input`."""
-        return self._add_hook(HookHandle(self, hook, "backward", False), prepend)
+        return self._add_hook(HookHandle(self, hook, "backward"), prepend)
 
-    def _add_hook(self, hook: HookHandle, prepend: bool) -> HookHandle:
-        self._hooks = (hook, *self._hooks) if prepend else (*self._hooks, hook)
+    register_backward_hook = register_full_backward_hook
+
+    def _add_hook(self, hook: HookHandle, prepend: bool = False) -> HookHandle:
+        own = vars(self).get("_hooks", ())
+        self._hooks = (hook, *own) if prepend else (*own, hook)
         return hook
 
     def _hooks_at(self, moment: Moment) -> list[HookHandle]:
-        return [hook for hook in self._hooks if hook.moment == moment]
+        return [x for x in (*Hooks._hooks, *vars(self).get("_hooks", ())) if x.moment == moment]
 
     def _call_with_hooks(self, arguments: Items, keywords: dict[str, Any]) -> Any:
         for hook in self._hooks_at("before"):
@@ -70,10 +93,16 @@ class Hooks(Members):
             elif (changed := hook.function(self, arguments)) is not None:
                 arguments = changed if isinstance(changed, tuple) else (changed,)
         passage = None
-        if mode.recording and self._hooks_at("backward"):
+        if mode.recording and (self._hooks_at("backward") or self._hooks_at("before backward")):
             passage = _Passage(self, arguments)
             arguments = _intercepted(arguments, passage.leave)
-        output = self.forward(*arguments, **keywords)
+        try:
+            output = self.forward(*arguments, **keywords)
+        except Exception:
+            for hook in self._hooks_at("after"):
+                if hook.always_call:
+                    hook.function(self, arguments, *([keywords] if hook.with_kwargs else []), None)
+            raise
         for hook in self._hooks_at("after"):
             inputs = (arguments, keywords) if hook.with_kwargs else (arguments,)
             if (changed := hook.function(self, *inputs, output)) is not None:
@@ -85,6 +114,26 @@ class Hooks(Members):
         return getattr(output, "_make", tuple)(_intercepted(output, passage.enter))
 
 
+def register_module_forward_pre_hook(hook: Hook) -> HookHandle:
+    """Give every module a hook before its `forward`."""
+    return _add_everywhere(hook, "before")
+
+
+def register_module_forward_hook(hook: Hook) -> HookHandle:
+    """Give every module a hook after its `forward`."""
+    return _add_everywhere(hook, "after")
+
+
+def register_module_full_backward_hook(hook: Hook) -> HookHandle:
+    """Give every module a hook on its gradients."""
+    return _add_everywhere(hook, "backward")
+
+
+def _add_everywhere(hook: Hook, moment: Moment) -> HookHandle:
+    Hooks._hooks += (HookHandle(Hooks, hook, moment),)
+    return Hooks._hooks[-1]
+
+
 class _Passage:
     """The way back through one call of a module: gradients enter at its outputs."""
 
@@ -94,6 +143,8 @@ class _Passage:
         self.entered: Items = ()
 
     def enter(self, gradients: Items) -> Items:
+        for hook in self.module._hooks_at("before backward"):
+            gradients = tuple(hook.function(self.module, gradients) or gradients)
         self.entered = gradients
         if self.ends_inside:
             self.leave((None,) * self.count)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _ABSENT = object()
 _KINDS = {"_parameters": "parameter", "_modules": "child module", "_buffers": "buffer"}
-_read_settings = operator.attrgetter("training", "_revision")
+_read_settings = operator.attrgetter("training", "_revision", "_hooks")
 
 
 class Members:

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 from cldiff import dtypes
 from cldiff.autograd.modes import no_grad
-from cldiff.nn.hooks import Hooks
 from cldiff.nn.state import State
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.context import context
@@ -17,7 +16,7 @@ from cldiff.tensors.core import unwrap
 _Self = TypeVar("_Self", bound="Module")
 
 
-class Module(State, Hooks):
+class Module(State):
     """A layer or a model. Assign its parts in `__init__`, and define `forward`."""
 
     # The attributes that `repr` shows.
@@ -99,6 +98,13 @@ class Module(State, Hooks):
     def cuda(self: _Self, device: Any = None) -> _Self:
         """Move the module to a GPU."""
         return self._apply(lambda tensor: tensor.cuda(device))
+
+    def type(self: _Self, dst_type: Any) -> _Self:
+        """Cast every tensor to a dtype, or to a type such as `DoubleTensor`."""
+        return self._apply(lambda tensor: tensor.type(dst_type))
+
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def _apply(self: _Self, convert: Callable[[Tensor], Tensor]) -> _Self:
         """Convert every tensor, keeping its identity. An error changes nothing."""

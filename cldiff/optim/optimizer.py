@@ -10,6 +10,7 @@ from typing import Any
 from cldiff.autograd.modes import no_grad
 from cldiff.ops.making.conversion import beside
 from cldiff.ops.tensor import Tensor
+from cldiff.optim.hooks import Hooks
 from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.live import current, guard
@@ -18,7 +19,7 @@ Group = dict[str, Any]
 Parameters = Iterable[Tensor] | Iterable[Group]
 
 
-class Optimizer:
+class Optimizer(Hooks):
     """The base of optimizers. `param_groups` holds the settings, and `state` the running values."""
 
     def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:

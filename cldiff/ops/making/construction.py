@@ -203,6 +203,8 @@ def type_(
     input: Tensor, dtype: DType | TensorType | str | None = None, non_blocking: bool = False
 ) -> Any:
     """Convert to a dtype or a tensor type; with no argument, return the type's name."""
+    if isinstance(dtype, TensorType) and dtype not in _TYPES:  # one of `cuda`'s
+        return conversion.to(input, "gpu", dtype.dtype)
     for known in _TYPES:
         if dtype is None and known.dtype is input.dtype:
             return known.name

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+from cldiff.ops import accumulation_hooks
 from cldiff.ops.gradients import accumulate, backward, target_of
 from cldiff.tape import backward as walk
 from cldiff.tape.backward import Leaf
@@ -52,6 +53,7 @@ class GradientMethods(TensorCore):
 
     __slots__ = ()
     detach = viewing.detach
+    register_post_accumulate_grad_hook = accumulation_hooks.register_post_accumulate_grad_hook
 
     @property
     def data(self: Any) -> Tensor:

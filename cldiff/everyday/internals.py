@@ -1,0 +1,48 @@
+"""Private names and annotations of PyTorch's that its users import all the same."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from cldiff.dtypes import DType
+from cldiff.dtypes import Number as Number
+from cldiff.nn.layers import convolution, losses, normalization
+from cldiff.nn.state import IncompatibleKeys
+from cldiff.ops.options import DeviceLike, Sizes
+from cldiff.optim.optimizer import Parameters
+
+_ConvNd, _ConvTransposeNd = convolution._Convolution, convolution._Transposed
+_NormBase = normalization._ChannelNorm
+_BatchNorm, _InstanceNorm = normalization._BatchNorm, normalization._InstanceNorm
+_IncompatibleKeys = IncompatibleKeys
+_Loss = losses._Loss
+
+Device, ParamsT, _dtype = DeviceLike, Parameters, DType
+_size = _size_any_t = _size_1_t = _size_2_t = _size_3_t = _size_4_t = Sizes
+# An optimizer's default for a setting that its caller must give.
+required = object()
+
+
+class _WeightedLoss(_Loss):
+    def __init__(
+        self,
+        weight: Any = None,
+        size_average: Any = None,
+        reduce: Any = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(size_average, reduce, reduction, weight=weight)
+
+
+def _ntuple(count: int) -> Callable[[Any], tuple[Any, ...]]:
+    return lambda given: tuple(given) if isinstance(given, Iterable) else (given,) * count
+
+
+_single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))
+
+
+def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
+    """Take a prefix such as `"module."` off the keys that have it."""
+    for key in [key for key in state_dict if key.startswith(prefix)]:
+        state_dict[key.removeprefix(prefix)] = state_dict.pop(key)

@@ -1,0 +1,106 @@
+"""Where PyTorch has the names that cldiff imports at their first use, or keeps elsewhere."""
+
+# For a module of ours, the modules that hold the rest of its names.
+LATE_NAMES = {
+    "": {
+        "amp": "GradScaler autocast is_autocast_enabled",
+        "everyday.gpus": "OutOfMemoryError",
+        "everyday.marks": "_assert",
+        "everyday.settings": """
+            get_device_module set_default_tensor_type set_flush_denormal set_num_interop_threads
+        """,
+        "everyday.streams": "Event Stream",
+        "runner": "stand_in_for_torch",
+    },
+    "accelerator": {
+        "everyday.gpus": "max_memory_reserved memory_reserved memory_stats",
+        "everyday.streams": "current_stream",
+    },
+    "autograd": {"autograd.variable": "Variable"},
+    "compiler": {
+        "capture": "compile",
+        "everyday.marks": """
+            allow_in_graph assume_constant_result disable is_compiling is_dynamo_compiling
+            is_exporting
+        """,
+    },
+    "cuda": {
+        "everyday.gpus": """
+            BoolTensor ByteTensor DoubleTensor FloatTensor IntTensor LongTensor OutOfMemoryError
+            device get_device_capability get_rng_state get_rng_state_all initial_seed
+            is_initialized max_memory_cached max_memory_reserved mem_get_info memory_cached
+            memory_reserved memory_stats memory_summary reset_max_memory_allocated
+            reset_max_memory_cached seed seed_all set_rng_state set_rng_state_all
+        """,
+        "everyday.streams": "Event Stream current_stream stream",
+    },
+    "nn": {
+        "nn.layers.lazy": """
+            LazyBatchNorm1d LazyBatchNorm2d LazyBatchNorm3d LazyConv1d LazyConv2d LazyConv3d
+            LazyConvTranspose1d LazyConvTranspose2d LazyConvTranspose3d LazyLinear
+            UninitializedParameter
+        """,
+        "nn.layers.one_device": "DataParallel",
+    },
+    "nn.parallel": {"nn.layers.one_device": "DataParallel"},
+    "nn.parameter": {"nn.layers.lazy": "UninitializedParameter is_lazy"},
+    "nn.utils": {
+        "nn.utils.hooked_norms": "remove_spectral_norm remove_weight_norm spectral_norm weight_norm"
+    },
+    "optim.optimizer": {"everyday.internals": "ParamsT required"},
+    "serialization": {"checkpoints": "load save"},
+}
+
+_LAYER_FILES = """
+    activation adaptive batchnorm container conv distance dropout flatten fold instancenorm lazy
+    linear loss module normalization padding pixelshuffle pooling rnn sparse transformer upsampling
+    utils
+"""
+_INTERNALS = "everyday.internals"
+_MARKS = ("everyday.marks",)
+
+# PyTorch's modules that cldiff has no file for, and the modules whose names each offers.
+PATHS: dict[str, tuple[str, ...]] = {
+    "_dynamo": _MARKS,
+    "_tensor": ("ops.tensor",),
+    "amp.autocast_mode": ("amp",),
+    "amp.grad_scaler": ("amp",),
+    "autograd.anomaly_mode": ("autograd",),
+    "autograd.grad_mode": ("autograd",),
+    "autograd.profiler": _MARKS,
+    "cpu": ("everyday.processor",),
+    "cpu.amp": ("amp",),
+    "cuda.amp": ("amp",),
+    "cuda.amp.autocast_mode": ("amp",),
+    "cuda.amp.grad_scaler": ("amp",),
+    "cuda.memory": ("cuda",),
+    "cuda.nvtx": _MARKS,
+    "cuda.random": ("cuda",),
+    "distributions.kl": ("distributions",),
+    "functional": ("",),
+    "fx": _MARKS,
+    "mps": ("everyday.absent_devices",),
+    "multiprocessing": ("everyday.processes",),
+    "nn.common_types": (_INTERNALS,),
+    "nn.modules": ("nn",),
+    **{f"nn.modules.{name}": ("nn", _INTERNALS, "nn.hooks") for name in _LAYER_FILES.split()},
+    "nn.parallel.data_parallel": ("nn.parallel",),
+    "nn.parallel.distributed": ("nn.parallel",),
+    "nn.utils.clip_grad": ("nn.utils",),
+    "nn.utils.convert_parameters": ("nn.utils",),
+    "nn.utils.spectral_norm": ("nn.utils.hooked_norms",),
+    "nn.utils.weight_norm": ("nn.utils.hooked_norms",),
+    "onnx": _MARKS,
+    "profiler": _MARKS,
+    "random": ("everyday.settings", ""),
+    "types": (_INTERNALS,),
+    "utils.data._utils": ("utils.data",),
+    "utils.data._utils.collate": ("utils.data",),
+    "utils.data.dataloader": ("utils.data",),
+    "utils.data.dataset": ("utils.data",),
+    "utils.data.sampler": ("utils.data",),
+    "version": ("everyday.version",),
+    "xpu": ("everyday.absent_devices",),
+}
+# PyTorch gives each class of these packages a module, such as `distributions.one_hot_categorical`.
+A_MODULE_FOR_EACH_CLASS = ("distributions", "optim")

@@ -1,0 +1,101 @@
+"""PyTorch's import paths, and the small names that its code touches."""
+
+import pickle
+
+import pytest
+
+import cldiff
+from cldiff import optim
+
+
+def test_every_late_name_and_path_resolves(run):
+    run("""
+        from importlib import import_module
+        from cldiff.everyday import places
+        for owner, homes in places.LATE_NAMES.items():
+            module = import_module(f"torch.{owner}".rstrip("."))
+            assert all(hasattr(module, name) for names in homes.values() for name in names.split())
+        for path in places.PATHS:
+            assert not hasattr(import_module(f"torch.{path}"), "absent")
+    """)
+
+
+def test_paths_lead_to_the_same_objects(run):
+    run("""
+        import torch
+        from torch import nn
+        from torch.distributions.categorical import Categorical
+        from torch.nn.modules.batchnorm import _BatchNorm
+        from torch.nn.utils.weight_norm import weight_norm
+        from torch.optim.adamw import AdamW
+        from torch.utils.data.dataloader import default_collate
+        assert (Categorical, AdamW) == (torch.distributions.Categorical, torch.optim.AdamW)
+        assert default_collate is torch.utils.data.default_collate
+        assert issubclass(nn.BatchNorm2d, _BatchNorm) and nn.modules.utils._pair(3) == (3, 3)
+        for function in (weight_norm, nn.utils.weight_norm):
+            assert "weight_g" in function(nn.Linear(2, 2)).state_dict()
+    """)
+
+
+def test_importing_the_package_imports_no_leaf(python):
+    modules = python("-c", "import cldiff, sys; print(*sys.modules)")[1].split()
+    leaves = ("amp", "everyday", "hub", "jit", "runner", "vision", "checkpoints.torch")
+    assert "cldiff.nn" in modules
+    assert not [x for x in modules if x.startswith(("PIL", *(f"cldiff.{y}" for y in leaves)))]
+
+
+def test_out_is_written_and_returned():
+    x, out = cldiff.tensor([3.0, 1.0]), cldiff.zeros(2, 2)
+    row = out[1]
+    assert cldiff.multiply(x, 2, out=row) is row
+    assert out.tolist() == [[0, 0], [6, 2]]
+    pair = cldiff.empty(0), cldiff.LongTensor()
+    assert cldiff.max(x, 0, out=pair).indices is pair[1]
+    assert [part.item() for part in pair] == [3, 0]
+    assert cldiff.ones(2, out=cldiff.LongTensor()).dtype is cldiff.int64
+    assert pickle.loads(pickle.dumps(cldiff.tanh)) is cldiff.tanh
+
+
+@pytest.mark.parametrize(
+    ("out", "cause"),
+    [
+        (lambda: cldiff.zeros(2, 2), "only an empty out"),
+        (lambda: cldiff.LongTensor(), "can't be cast"),
+        (lambda: cldiff.zeros(2, requires_grad=True), "automatic differentiation"),
+    ],
+)
+def test_an_unfit_out_is_refused(out, cause):
+    with pytest.raises(RuntimeError, match=cause):
+        cldiff.add(cldiff.ones(2), 1, out=out())
+
+
+def test_a_step_with_disabled_mixed_precision_is_a_plain_step():
+    weight = cldiff.autograd.Variable(cldiff.tensor([3.0, 1.0]), requires_grad=True)
+    optimizer, scaler = optim.SGD([weight], lr=0.5), cldiff.cuda.amp.GradScaler()
+    with cldiff.autocast("cpu", dtype=cldiff.bfloat16):
+        loss = cldiff.utils.checkpoint.checkpoint(cldiff.jit.script(cldiff.sum), weight)
+    scaler.scale(loss).backward()
+    scaler.step(optimizer)
+    assert weight.tolist() == [2.5, 0.5]
+    assert isinstance(weight, cldiff.autograd.Variable)
+
+
+def test_events_and_memory_figures():
+    start, end = (cldiff.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    with pytest.raises(RuntimeError, match="must be recorded"):
+        start.elapsed_time(end)
+    kept = cldiff.tensor([1.0] * 1000)
+    end.record()
+    assert start.elapsed_time(end) > 0
+    assert cldiff.cuda.memory_reserved() >= cldiff.cuda.memory_allocated() >= kept.nbytes
+
+
+def test_spawn_raises_when_a_process_fails(run):
+    run("""
+        import os, pytest, torch.multiprocessing as mp
+        if __name__ == "__main__":
+            with pytest.raises(RuntimeError, match="process 1 ended with status 1"):
+                mp.spawn(os._exit, nprocs=2)
+            assert mp.get_context("spawn").Queue and not mp.active_children()
+    """)
