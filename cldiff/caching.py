@@ -8,6 +8,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from cldiff.runtime.exclusion import lock
+
 _Item = TypeVar("_Item")
 
 
@@ -44,6 +46,10 @@ class Cache(Generic[_Item]):
 
     def add(self, key: Hashable, item: _Item, weight: int) -> _Item:
         """Keep an item, and return it."""
+        with lock:
+            return self._add(key, item, weight)
+
+    def _add(self, key: Hashable, item: _Item, weight: int) -> _Item:
         entries = self._entries
         while len(entries) >= max(self._fewest, 2) and self._weight + weight > self.capacity:
             pair = self._random.sample(range(len(entries)), 2)

@@ -13,10 +13,10 @@ PACKAGE = Path(cldiff.__file__).parent
 # Whatever is not listed comes after all of these.
 LAYERS = [
     *(
-        ["errors", "caching"],
+        ["errors"],
         ["dtypes"],
         ["runtime"],
-        ["builder"],
+        ["builder", "caching"],
         ["graph"],
         ["compiler"],
         ["execution"],

@@ -70,6 +70,7 @@ class Op(IntEnum):
     # Leaves.
     CONSTANT = auto()  # A number that is written into the kernel.
     SCALAR = auto()  # A number that is passed to the kernel.
+    SIZE = auto()  # A whole number in the kernel's table of sizes.
     IOTA = auto()
     BUFFER = auto()
     HOST = auto()
@@ -99,7 +100,6 @@ class Op(IntEnum):
     # Only in terms.
     NAME = auto()
     VARIABLE = auto()
-    SIZE = auto()
     INDEX = auto()
     LOAD = auto()
     VECTOR = auto()

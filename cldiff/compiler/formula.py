@@ -216,6 +216,8 @@ class Formula:
         match node.op:
             case Op.CONSTANT:
                 return literal(node.arg, node.dtype)
+            case Op.SIZE:
+                return self.draft.routine.size(node.arg).cast(node.dtype)
             case Op.SCALAR:
                 return self.draft.scalar(node)
             case Op.IOTA:

@@ -165,7 +165,7 @@ def _expression(
                 expression.read(array, access.then(inner_access))
         elif base.op is Op.SCALAR:
             expression.scalars.add(base.arg)
-        elif base.op not in (Op.CONSTANT, Op.IOTA):
+        elif base.op not in (Op.CONSTANT, Op.SIZE, Op.IOTA):
             expression.read(base, access)
         expression.chain = expression.chain.or_else(chain)
         while operand.op in TRANSPARENT:

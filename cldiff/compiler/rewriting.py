@@ -25,8 +25,9 @@ from cldiff.graph.node import Node, Reduction, identity_of
 from cldiff.graph.structure import Structure, Subgraph
 from cldiff.graph.views import Steps
 
-UNIFORM = (Op.CONSTANT, Op.SCALAR)
+UNIFORM = (Op.CONSTANT, Op.SIZE, Op.SCALAR)
 _FEWEST_FUSED_QUERIES = 8
+_LARGEST_SIZE = 2**31
 
 
 class Rewriter:
@@ -114,7 +115,7 @@ class Rewriter:
 
     def _inline(self, subgraph: Subgraph, inputs: tuple[Node, ...]) -> Node:
         known = {
-            at: self.constant(number, *subgraph.structure.entries[at][1:3])
+            at: self._fixed(number, *subgraph.structure.entries[at][1:3])
             for at, number in subgraph.numbers.items()
         }
         for position, source in zip(subgraph.arguments, inputs, strict=True):
@@ -127,6 +128,12 @@ class Rewriter:
         call = Node(Op.SUBGRAPH, (), (), results[0].dtype)
         self._calls[call] = results
         return call
+
+    def _fixed(self, number: Number, shape: Shape, dtype: DType) -> Node:
+        """Return a traced function's number. A whole one may be a size, so it costs no build."""
+        if 1 < abs(number) < _LARGEST_SIZE and number == int(number):
+            return self.intern(Op.SIZE, (), shape, dtype, int(number))
+        return self.constant(number, shape, dtype)
 
     def _fuses(self, attention: Node) -> bool:
         """Whether attention gets its own kernel. With few queries, the scores are small anyway."""
@@ -172,7 +179,7 @@ class Rewriter:
                 return self._reshape(source.inputs[0], shape)
             case Op.PERMUTE:
                 return self._simplify_permute(source, shape, arg)
-            case Op.SLICE if len(inputs) == 2 and inputs[1].op is Op.CONSTANT:
+            case Op.SLICE if len(inputs) == 2 and inputs[1].op in (Op.CONSTANT, Op.SIZE):
                 fixed = arg._replace(start=arg.start + inputs[1].arg)
                 return self.add(op, (source,), shape, dtype, fixed)
             case Op.SLICE | Op.PAD if source.shape == shape and (arg.start, arg.step) == (0, 1):

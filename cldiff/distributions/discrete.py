@@ -6,14 +6,17 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 
-from cldiff.autograd.modes import enable_grad
 from cldiff.distributions.distribution import Distribution, as_parameters
 from cldiff.ops.arguments import integers
 from cldiff.ops.limits import finfo
-from cldiff.ops.making.multinomial import multinomial
+from cldiff.ops.making.generators import draw_key
+from cldiff.ops.making.multinomial import draw_by_race, multinomial
 from cldiff.ops.making.random import bernoulli
 from cldiff.ops.shaping.views import broadcast_shapes
 from cldiff.ops.tensor import Tensor
+from cldiff.tape.value import Value, recording
+from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.fusing import one_node
 
 
 def _given(name: str, probs: Tensor | float | None, logits: Tensor | float | None) -> Tensor:
@@ -27,6 +30,13 @@ def _short_of_certain(probs: Tensor) -> Tensor:
     """Keep probabilities from 0 and 1, so that their logarithms are finite."""
     margin = finfo(probs.dtype).eps
     return probs.clamp(margin, 1 - margin)
+
+
+@one_node
+def _chosen(logits: Value, categories: Value) -> Value:
+    shape = broadcast_shapes(categories.shape, logits.shape[:-1])
+    index = wrap(categories).long().expand(shape).unsqueeze(-1)
+    return unwrap(wrap(logits).expand(*shape, logits.shape[-1]).gather(-1, index).squeeze(-1))
 
 
 class Categorical(Distribution):
@@ -52,13 +62,13 @@ class Categorical(Distribution):
     @cached_property
     def logits(self) -> Tensor:
         """The logarithm of each category's probability."""
-        with enable_grad():
+        with recording(True):
             return _short_of_certain(self.probs).log()
 
     @cached_property
     def probs(self) -> Tensor:
         """The probability of each category."""
-        with enable_grad():
+        with recording(True):
             return self.logits.exp()
 
     @property
@@ -68,6 +78,9 @@ class Categorical(Distribution):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draw categories."""
+        if not sample_shape and (probs := self.probs).is_floating_point() and probs._shape[-1]:
+            shape = probs._shape[:-1]
+            return wrap(draw_by_race(unwrap(probs), draw_key(None), count=1, shape=shape))
         rows = self.probs.reshape(self.batch_shape.numel(), self.probs.size(-1))
         drawn = multinomial(rows, math.prod(integers(list(sample_shape))), replacement=True)
         return drawn.t().reshape(self._extended_shape(sample_shape))
@@ -79,9 +92,7 @@ class Categorical(Distribution):
             lambda: (value >= 0) & (value < categories) & (value == value.long()),
             f"whole numbers from 0 to {categories - 1}",
         )
-        shape = broadcast_shapes(value.shape, self.batch_shape)
-        index = value.long().expand(shape).unsqueeze(-1)
-        return self.logits.expand(*shape, categories).gather(-1, index).squeeze(-1)
+        return _chosen(self.logits, value)
 
     def entropy(self) -> Tensor:
         """Return the entropy of each distribution in the batch."""
@@ -108,13 +119,13 @@ class Bernoulli(Distribution):
     @cached_property
     def logits(self) -> Tensor:
         """The logarithm of the odds of a 1."""
-        with enable_grad():
+        with recording(True):
             return _short_of_certain(self.probs).logit()
 
     @cached_property
     def probs(self) -> Tensor:
         """The probability of a 1."""
-        with enable_grad():
+        with recording(True):
             return self.logits.sigmoid()
 
     @property

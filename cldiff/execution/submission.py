@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +17,10 @@ from cldiff.compiler.planning import Request, check_buffer_size
 from cldiff.compiler.target import target_for
 from cldiff.execution import ownership
 from cldiff.execution.executor import Executor
+from cldiff.execution.staging import stages
 from cldiff.graph.host import host_array
 from cldiff.graph.node import Node
-from cldiff.graph.structure import Structure, creation_order, describe, walk
+from cldiff.graph.structure import Structure, creation_order, describe, is_product, walk
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.devices import Device, get_default_device, open_queues
 from cldiff.runtime.exclusion import lock
@@ -50,6 +51,7 @@ class _Graph:
         self.executors: dict[tuple[int, ...], Executor] = {}
         self._variants: dict[bytes, _Variant] = {}
         self.order = creation_order(nodes)
+        self.stages = stages(structure, self.order, results)
         uses = Counter(structure.links)
         self.unshared = [ownership.ONE_HOLDER + uses[at] for at in range(len(nodes))]
         self.limits = [
@@ -74,10 +76,11 @@ class _Graph:
                 (to, at, own[at]) for to, at in executor.donors.items() if at not in surviving
             ]
             self._variants[shared] = _Variant(executor, donors)
-            _graphs.weigh(self.key, self._weight())
+            _graphs.weigh(self.key, self.weight())
         return self._variants[shared]
 
-    def _weight(self) -> int:
+    def weight(self) -> int:
+        """Return about how many kilobytes this takes."""
         launches = sum(executor.launch_count for executor in self.executors.values())
         return _GRAPH_WEIGHT + len(self.order) // _NODES_PER_WEIGHT + launches * _LAUNCH_WEIGHT
 
@@ -91,7 +94,11 @@ class _Graph:
             if position >= self.results and position not in surviving:
                 surviving.add(position)
                 op, _, _, arg = self.structure.entries[position]
-                if op in COSTLY or (op is Op.SUBGRAPH and arg.is_costly):
+                if op is Op.RESULT:
+                    op, _, _, arg = self.structure.entries[inputs[position][0]]
+                elif op is Op.SUBGRAPH and len(arg.results) > 1:
+                    op = Op.RESULT  # It has no value but its results.
+                if op in COSTLY or is_product(op, arg):
                     saved.append(position)
                 else:
                     stack += inputs[position]
@@ -157,10 +164,29 @@ def gather_graph(device: Device, results: Iterable[Node]) -> tuple[list[Node], S
     return nodes, describe(nodes, links)
 
 
-def _compute_on(device: Device, results: dict[Node, None]) -> None:
+def _compute_on(device: Device, results: Collection[Node]) -> None:
+    nodes, graph = _find_graph(device, results)
+    if not graph.stages:
+        return _run(device, nodes, graph)
+    # Whatever a list holds seems wanted, so each lets go of its nodes as soon as it can.
+    waiting = [list(results), *([nodes[at] for at in stage] for stage in reversed(graph.stages))]
+    while waiting:
+        nodes.clear()
+        if wanted := [node for node in waiting.pop() if node.op is not Op.BUFFER]:
+            nodes, graph = _find_graph(device, wanted)
+            _run(device, nodes, graph)
+
+
+def _find_graph(device: Device, results: Collection[Node]) -> tuple[list[Node], _Graph]:
     nodes, structure = gather_graph(device, results)
     key = (structure, len(results), device, id(target_for(device)))
-    graph = _graphs.get(key) or _graphs.add(key, _Graph(key, nodes), _GRAPH_WEIGHT)
+    if (graph := _graphs.get(key)) is None:
+        graph = _Graph(key, nodes)
+        _graphs.add(key, graph, graph.weight())
+    return nodes, graph
+
+
+def _run(device: Device, nodes: list[Node], graph: _Graph) -> None:
     references = ownership.references(nodes)
     executor, donors = graph.variant(references, device)
     executor.prepare()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Container, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -74,4 +75,18 @@ class Subgraph:
         self.arguments = [positions.get(argument) for argument in arguments]
         self.results = [positions[result] for result in results]
         self.numbers = {at: node.data for at, node in enumerate(nodes) if node.data is not None}
-        self.is_costly = len(results) == 1 and any(node.op in PRODUCTS for node in nodes)
+        self.is_costly = any(is_product(node.op, node.arg) for node in nodes)
+
+    def without_unused_arguments(self) -> tuple[list[int], Subgraph]:
+        """Return which arguments are used, and the function of those alone."""
+        used = [at for at, position in enumerate(self.arguments) if position is not None]
+        if len(used) == len(self.arguments):
+            return used, self
+        shorter = copy.copy(self)
+        shorter.arguments = [self.arguments[at] for at in used]
+        return used, shorter
+
+
+def is_product(op: Op, arg: Any) -> bool:
+    """Whether a node multiplies matrices, by itself or in the function that it calls."""
+    return op in PRODUCTS or (op is Op.SUBGRAPH and arg.is_costly)

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from cldiff.ops.arguments import as_list, wrap_like
-from cldiff.tape import backward as walk
-from cldiff.tape.backward import Leaf, Target
+from cldiff.tape.backward import Leaf, Target, gradients
 from cldiff.tape.value import Value, constant, mode, recording
 from cldiff.tensors.core import unwrap, wrap, write
+from cldiff.transforms.gradients import CachedWalk
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -106,7 +106,9 @@ def _differentiate(
             value = unwrap(output)
             pairs.append((value, _seed(position, value, seed)))
     retain = create_graph if retain_graph is None else retain_graph
-    return walk.gradients(pairs, targets, retain_graph=retain, create_graph=create_graph)
+    return gradients(
+        pairs, targets, retain_graph=retain, create_graph=create_graph, walk=CachedWalk
+    )
 
 
 def _seed(position: int, output: Value, seed: Tensor | None) -> Value:

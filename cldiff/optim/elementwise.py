@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from operator import itemgetter
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
-from cldiff.graph.node import next_serial
 from cldiff.ops.tensor import Tensor
 from cldiff.optim.optimizer import Group, Optimizer, Parameters
 from cldiff.runtime.buffers import OUT_OF_MEMORY
@@ -28,11 +28,40 @@ _HINTS = ("foreach", "fused", "capturable")
 _STEP = itemgetter("step")
 
 
+class _Cohort(NamedTuple):
+    group: Group
+    on: frozenset[str]
+    names: Sequence[str]
+    states: dict[Any, dict[str, Any]]
+
+
+class _Update(NamedTuple):
+    """A cohort's pending update. It does not hold the old values, so they can be overwritten."""
+
+    trace: tracing.Trace
+    first_result: Value
+    tensors: list[Any]
+    states: list[dict[str, Any]]
+
+    def take_back(self) -> None:
+        """Restore the tensors, unless the update ran. They would wait on it for ever."""
+        call = self.first_result
+        if call.op in (Op.RESULT, Op.SUBGRAPH):
+            inputs = (call.inputs[0] if call.op is Op.RESULT else call).inputs
+            for at, old in zip(self.trace.used, inputs, strict=True):
+                if at < len(self.tensors):
+                    write(self.tensors[at], old)
+            for state in self.states:
+                state["step"] -= 1
+
+
 class ElementwiseOptimizer(Optimizer, replayable=True):
     """A subclass names its state, works out its coefficients on the host, and gives its formula."""
 
     # The settings whose truth changes the formula.
     _switches: ClassVar[tuple[str, ...]]
+    # Whether steps are counted anew when a changed setting calls for more state.
+    _counts_from_new_state: ClassVar[bool] = False
 
     def __init__(self, params: Parameters, defaults: dict[str, Any], hints: dict[str, Any]) -> None:
         for name, setting in hints.items():
@@ -64,49 +93,48 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
         """Update the parameters from their gradients. Return what `closure` does, if given."""
         with recording(True):
             loss = closure() if closure else None
-        start = next_serial()
         with recording(False), Uninterrupted():
-            for group in self._guarded_groups():
-                self._step_group(group)
+            updates = [self._write(cohort, number) for number, cohort in enumerate(self._cohorts())]
         try:
             storage.submit()
         except OUT_OF_MEMORY:
-            with Uninterrupted():
-                self._undo(start)
+            with recording(False), Uninterrupted():
+                for update in reversed(updates):
+                    update.take_back()
             raise
         return loss
 
-    def _undo(self, start: int) -> None:
-        """Take back the updates since `start`, or the parameters would wait on them for ever."""
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                state = self.state.get(parameter, {})
-                tensors = [x for x in (parameter, *state.values()) if isinstance(x, Tensor)]
-                cancelled = [_cancel(x._storage.value, start) for x in tensors]
-                if parameter.grad is not None and any(cancelled):
-                    state["step"] -= 1
+    def _cohorts(self) -> Iterator[_Cohort]:
+        """Yield the parameters that have taken as many steps, and so share their coefficients."""
+        for group in self._guarded_groups():
+            on = guard(functools.partial(_switched_on, group, self._switches))
+            names = self._state_names(on)
+            waiting = [x for x in group["params"] if x.grad is not None]
+            while waiting:
+                alike: dict[Hashable, dict[Tensor, dict[str, Any]]] = {}
+                distinct = dict.fromkeys(waiting)
+                for parameter in distinct:
+                    state, value = self._prepared_state(parameter, names), parameter._storage.value
+                    key = (state["step"], value.dtype, value.device)
+                    alike.setdefault(key, {})[parameter] = state
+                yield from (_Cohort(group, on, names, states) for states in alike.values())
+                # As in PyTorch, a parameter that is listed twice is updated twice.
+                repeated = len(distinct) < len(waiting)
+                waiting = [x for x in waiting if distinct.pop(x, True)] if repeated else []
 
-    def _step_group(self, group: Group) -> None:
-        switches = self._switches
-        on = guard(lambda: frozenset([name for name in switches if group[name]]))
-        names = self._state_names(on)
-        # Parameters that have taken as many steps share their coefficients.
-        cohorts: dict[Hashable, list[Tensor]] = {}
-        for parameter in group["params"]:
-            if parameter.grad is not None:
-                state = self._prepared_state(parameter, names)
-                cohorts.setdefault((state["step"], parameter.dtype), []).append(parameter)
-        for cohort in cohorts.values():
-            states = [self.state[parameter] for parameter in cohort]
-            numbers = self._advance(group, states, cohort[0].dtype)
-            settings = (self._update, len(names), on)
-            for parameter, state in zip(cohort, states, strict=True):
-                tensors = [parameter, *(state[name] for name in names)]
-                values = (unwrap(cast(Tensor, parameter.grad)), *map(unwrap, tensors), *numbers)
-                for tensor, new in zip(
-                    tensors, tracing.call(_apply, values, settings), strict=True
-                ):
-                    write(tensor, new)
+    def _write(self, cohort: _Cohort, number: int) -> _Update:
+        """Give a cohort's tensors their next values, which one node computes."""
+        group, on, names, states = cohort
+        tensors = [x for own, state in states.items() for x in (own, *map(state.get, names))]
+        counted = list(states.values())
+        values = [*map(unwrap, tensors), *[unwrap(x._grad) for x in states]]
+        values += self._advance(group, counted, values[0].dtype)
+        # With its number, no cohort looks like another round of a loop, which could be cut apart.
+        trace = tracing.trace(_apply, values, (self._update, len(states), len(names), on, number))
+        results = trace(values)
+        for tensor, new in zip(tensors, results, strict=True):
+            write(tensor, new)
+        return _Update(trace, results[0], tensors, counted)
 
     def _advance(self, group: Group, states: Sequence[dict[str, Any]], dtype: DType) -> list[Value]:
         """Count a step, and return the coefficients for it."""
@@ -121,6 +149,8 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
         for name in names:
             if state.get(name) is None:
                 data = unwrap(parameter)
+                if self._counts_from_new_state:
+                    state["step"] = 0
                 zeros = np.zeros(data.shape, data.dtype.numpy)
                 state[name] = wrap(
                     Value(Op.HOST, (), data.shape, data.dtype, None, data.device, zeros)
@@ -130,22 +160,19 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
         return state
 
 
-def _cancel(value: Value, start: int) -> bool:
-    """Make each pending update under `value` pass its old value on; return if it is that recent."""
-    stack = [value]
-    while stack:
-        node = stack.pop()
-        if node.serial > start and node.op in (Op.RESULT, Op.SUBGRAPH):
-            call, position = (node.inputs[0], node.arg) if node.op is Op.RESULT else (node, 0)
-            node.op, node.inputs, node.arg = Op.IDENTITY, (call.inputs[1 + position],), None
-        if node.serial > start:
-            stack += node.inputs
-    return value.serial > start and value.op is not Op.BUFFER
+def _switched_on(group: Group, switches: Sequence[str]) -> frozenset[str]:
+    return frozenset([name for name in switches if group[name]])
 
 
 def _apply(values: Sequence[Value], settings: Any) -> Sequence[Value]:
-    update, state_count, on = settings
-    grad, weight, *rest = values
-    # Kept apart from the backward pass, the updates merge and overwrite their own inputs.
-    grad = -barrier(grad) if "maximize" in on else barrier(grad)
-    return list(update(weight, grad, rest[:state_count], rest[state_count:], on))
+    """Update a cohort, given each weight followed by its state, the gradients and the numbers."""
+    update, count, state_count, on, _ = settings
+    width = 1 + state_count
+    grads, numbers = values[count * width :][:count], list(values[count * (width + 1) :])
+    results = []
+    for at, grad in enumerate(grads):
+        weight, *state = values[at * width : (at + 1) * width]
+        # Kept apart from the backward pass, the updates merge and overwrite their own inputs.
+        kept_apart = -barrier(grad) if "maximize" in on else barrier(grad)
+        results += update(weight, kept_apart, state, numbers, on)
+    return results

@@ -14,6 +14,7 @@ class SGD(ElementwiseOptimizer):
     """Gradient descent, with optional momentum (Nesterov's too) and weight decay."""
 
     _switches = ("momentum", "weight_decay", "nesterov", "maximize")
+    _counts_from_new_state = True
 
     def __init__(
         self,

@@ -43,6 +43,8 @@ class Device:
         """Look up the device with this name."""
         if isinstance(type, Device):
             return type
+        if _default is not None and index is None and type in (_default.device_type, _default.type):
+            return _default
         name = f"gpu:{type}" if isinstance(type, int) else type
         name = name if index is None else f"{name}:{index}"
         match = re.fullmatch(r"(cpu|gpu|cuda|mps|xpu|meta)(?::(\d+))?", str(name))

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from operator import attrgetter
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
-from cldiff.execution.ownership import ONE_HOLDER, references
 from cldiff.tape import primitives
 from cldiff.tape.rules import LINEAR_RULES
 from cldiff.tape.value import Rule, Value, mode, recording
 
-# A gradient that covers less than this share of its value is added in place.
-_SMALL_SLICE = 1 / 8
-# How far back a running total is searched: in operations for a released term, and in computed
-# values for history to drop.
-_OPERATIONS_SEARCHED = 6
-_GENERATIONS_SEARCHED = 3
+_SERIAL = attrgetter("serial")
 
 
 class Leaf:
@@ -39,6 +32,53 @@ class Leaf:
 
 
 Target = Leaf | Value
+Records = dict[Value, tuple[Any, ...]]
+
+
+def target_behind(value: Value) -> Target:
+    """Return where the gradient for a value adds up: at its leaf, if it stands for one."""
+    record = value.record
+    return value if record is None or record[0] is not None else record[1]
+
+
+class Walk:
+    """Gradients on their way back. `flowing` has the total so far wherever one is wanted.
+
+    A value's total is dropped once it has been passed on, unless the value is among `targets`.
+    """
+
+    def __init__(
+        self, records: Records, flowing: dict[Target, Any], targets: Collection[Target]
+    ) -> None:
+        self.records, self.flowing, self.targets = records, flowing, targets
+
+    def cross(self, values: Sequence[Value]) -> None:
+        """Carry the gradients back over some recorded values, which are given oldest first."""
+        outer = mode.differentiating
+        try:
+            for value in reversed(values):
+                self._pass_on(value)
+        finally:
+            mode.differentiating = outer
+
+    def _pass_on(self, value: Value) -> None:
+        flowing = self.flowing
+        grad = flowing[value] if value in self.targets else flowing.pop(value)
+        if grad is None:
+            return
+        rule, arg, *inputs = self.records[value]
+        ends = [*map(target_behind, inputs)]
+        if value in self.targets:
+            if isinstance(rule, _Intercepted):
+                grad, rule = rule.apply_hooks(grad), rule.inner
+                flowing[value] = grad
+            if not any(end in flowing for end in ends):
+                return
+        mode.differentiating = value
+        grads = rule(grad, value, *inputs) if arg is None else rule(grad, value, *inputs, arg)
+        for source, end, part in zip(inputs, ends, grads, strict=True):
+            if part is not None and end in flowing:
+                flowing[end] = _add(flowing[end], _fit(part, source))
 
 
 def gradients(
@@ -47,24 +87,24 @@ def gradients(
     *,
     retain_graph: bool = False,
     create_graph: bool = False,
+    walk: type[Walk] = Walk,
 ) -> dict[Target, Value]:
     """Return the gradient of each target that it reaches; by default, of every leaf.
 
     `seeds` pairs each output with the gradient that flows into it.
     """
-    records = _reachable([output for output, _ in seeds])
-    order = sorted(records, key=attrgetter("serial"))
+    records, leaves = _reachable([output for output, _ in seeds])
+    order = sorted(records, key=_SERIAL)
     if targets is not None:
+        leaves = {leaf: None for leaf in leaves if leaf in targets}
         order = _leading_to(order, records, targets)
-    flowing: dict[Target, Any] = dict.fromkeys(order)
+    flowing: dict[Target, Any] = dict.fromkeys(order) | leaves
     with recording(create_graph):
         for output, seed in seeds:
-            flowing[output] = _add(flowing.get(output), seed)
-        outer = mode.differentiating
-        try:
-            found = _walk(order, records, flowing, targets)
-        finally:
-            mode.differentiating = outer
+            if (end := target_behind(output)) in flowing:
+                flowing[end] = _add(flowing[end], seed)
+        walk(records, flowing, targets or ()).cross(order)
+        found = {target: grad for target, grad in flowing.items() if grad is not None}
         for target, grad in found.items():
             for hook in target.hooks if isinstance(target, Leaf) else ():
                 found[target] = grad = hook(grad)
@@ -73,61 +113,34 @@ def gradients(
     return found
 
 
-Records = dict[Value, tuple[Any, ...]]
-
-
-def _walk(
-    order: list[Value],
-    records: Records,
-    flowing: dict[Target, Any],
-    targets: Collection[Target] | None,
-) -> dict[Target, Value]:
-    found: dict[Target, Value] = {}
-    for value in reversed(order):
-        grad = flowing.pop(value)
-        if grad is None:
-            continue
-        rule, arg, *inputs = records[value]
-        if targets is not None and value in targets:
-            if isinstance(rule, _Intercepted):
-                grad, rule = rule.apply_hooks(grad), rule.inner
-            found[value] = grad
-            if rule is not None and not any(source in flowing for source in inputs):
-                continue
-        if rule is None:
-            if targets is None or arg in targets:
-                found[arg] = _add(found.get(arg), grad)
-            continue
-        mode.differentiating = value
-        grads = rule(grad, value, *inputs) if arg is None else rule(grad, value, *inputs, arg)
-        for source, part in zip(inputs, grads, strict=True):
-            if part is not None and source in flowing:
-                flowing[source] = _add(flowing[source], _fit(part, source))
-    return found
-
-
-def _reachable(outputs: Sequence[Value]) -> Records:
+def _reachable(outputs: Sequence[Value]) -> tuple[Records, dict[Target, None]]:
+    """Return the records of the operations behind some values, and the leaves where they end."""
     records: Records = {}
+    leaves: dict[Target, None] = {}
     stack = list(outputs)
     while stack:
         value = stack.pop()
-        if value.record is not None and value not in records:
-            records[value] = value.record
-            stack += value.record[2:]
-    return records
+        if (record := value.record) is None:
+            continue
+        if record[0] is None:
+            leaves[record[1]] = None
+        elif value not in records:
+            records[value] = record
+            stack += record[2:]
+    return records, leaves
 
 
 def _leading_to(order: list[Value], records: Records, targets: Collection[Target]) -> list[Value]:
-    useful: dict[Value, None] = {}
+    useful, leading = set(targets), []
     # What lay behind a released value is unknown, except that it was older.
     oldest = min((x.serial if isinstance(x, Value) else -1 for x in targets), default=-1)
     for value in order:
-        rule, arg, *inputs = records[value]
-        ends_here = value in targets or (rule is None and arg in targets)
-        ends_here |= rule is _released and value.serial > oldest
-        if ends_here or any(source in useful for source in inputs):
-            useful[value] = None
-    return list(useful)
+        record = records[value]
+        ends_here = value in useful or (record is RELEASED and value.serial > oldest)
+        if ends_here or not useful.isdisjoint(map(target_behind, record[2:])):
+            useful.add(value)
+            leading.append(value)
+    return leading
 
 
 def _fit(grad: Any, source: Value) -> Any:
@@ -139,12 +152,11 @@ def _fit(grad: Any, source: Value) -> Any:
 def _add(total: Any, grad: Any) -> Any:
     if total is None:
         return grad
-    if isinstance(grad, Value) and grad.op is Op.PAD and grad.arg.padding == 0:
+    if isinstance(grad, Value) and grad.op is Op.SCATTER and grad.arg.add:
         # Otherwise the gradients of n slices of one tensor would take n passes over all of it.
-        (piece,), (axis, start, step, _) = grad.inputs, grad.arg
-        inside = step > 0 and start >= 0 and start + piece.shape[axis] * step <= grad.shape[axis]
-        if inside and piece.size < grad.size * _SMALL_SLICE and not mode.recording:
-            return primitives.put_slice(total, piece, grad.arg, add=True)
+        (base, index, source), (axis, _, unique) = grad.inputs, grad.arg
+        if base.op is Op.CONSTANT and base.arg == 0 and not mode.recording:
+            return primitives.scatter(total, axis, index, source, add=True, unique=unique)
     return total + grad
 
 
@@ -152,9 +164,7 @@ def _release(order: Sequence[Value], records: Records) -> None:
     """Drop the records, and so the memory that only they hold."""
     for value in order:
         record = records[value]
-        if record[0] is not None and (
-            record[0] not in LINEAR_RULES or any(x.record is RELEASED for x in record[2:])
-        ):
+        if record[0] not in LINEAR_RULES or any(x.record is RELEASED for x in record[2:]):
             value.record = RELEASED
 
 
@@ -168,89 +178,50 @@ def _released(*arguments: object) -> NoReturn:
 RELEASED = (_released, None)
 
 
-def follows_released(value: Value) -> bool:
-    """Whether a value was computed, in a few operations, from one whose graph has been freed."""
-    level = {value}
-    for _ in range(_OPERATIONS_SEARCHED):
-        level = {source for x in level if x.record for source in x.record[2:]}
-        if not level or any(x.record is RELEASED for x in level):
-            return bool(level)
-    return False
-
-
-def drop_spent_history(totals: Sequence[Value]) -> None:
-    """Release the history behind some values that no gradient can reach any more.
-
-    A walk that meets a released value raises, unless all its targets are at least as new. So an
-    older value is of no use if every way to it also leads to that one, and no tensor holds it.
-    """
-    history = _recent_history(totals)
-    private = _referred_to_only_within(history)
-    sources = {value: value.record[2:] for value in history if value.record}
-    newest_released: dict[Value, int] = {}
-    for value in history:
-        behind = max((newest_released.get(x, -1) for x in sources[value]), default=-1)
-        newest_released[value] = value.serial if value.record is RELEASED else behind
-    useless_before: dict[Value, int] = {}
-    for value in reversed(history):
-        limit = useless_before.get(value, -1) if value in private else -1
-        # A value that is not computed would keep its operands, with their history, anyway.
-        if value.serial < limit and value.op is Op.BUFFER:
-            value.record = RELEASED
-        limit = max(limit, newest_released[value])
-        for source in sources[value]:
-            useless_before[source] = min(useless_before.get(source, limit), limit)
-
-
-def _recent_history(totals: Sequence[Value]) -> list[Value]:
-    """Return some values and the recorded ones shortly behind them, oldest first."""
-    found, computed = set(totals), list(totals)
-    for _ in range(_GENERATIONS_SEARCHED):
-        stack, computed = computed, []
-        while stack:
-            for source in (stack.pop().record or ())[2:]:
-                if source.record is not None and source not in found:
-                    found.add(source)
-                    (computed if source.op is Op.BUFFER else stack).append(source)
-    return sorted(found, key=attrgetter("serial"))
-
-
-def _referred_to_only_within(values: list[Value]) -> set[Value]:
-    holders = {id(held): held for x in values for held in (x.inputs, x.record or ())}
-    uses = Counter(id(item) for held in holders.values() for item in held)
-    counts = references(values)
-    return {x for x, count in zip(values, counts, strict=True) if count == ONE_HOLDER + uses[id(x)]}
-
-
-class _Bundle(dict[int, Value]):
+class Bundle(dict[int, Value]):
     """The gradients of an operation's several results, by position."""
 
-    def __add__(self, other: _Bundle) -> _Bundle:
+    def __add__(self, other: Bundle) -> Bundle:
         for position, grad in other.items():
             self[position] = _add(self.get(position), grad)
         return self
 
 
+class Joint(NamedTuple):
+    """The rule that some results share, their number, and what else the rule takes."""
+
+    gradient: Callable[..., Sequence[Value | None]]
+    results: int
+    settings: tuple[Hashable, ...]
+
+
 def record_jointly(
-    results: Sequence[Value], gradient: Callable[..., Sequence[Value | None]], *inputs: Value
+    results: Sequence[Value],
+    gradient: Callable[..., Sequence[Value | None]],
+    *inputs: Value,
+    settings: tuple[Hashable, ...] = (),
 ) -> list[Value]:
-    """Return results that share one rule, `gradient(grads, *inputs)`; a missing grad is None."""
-    count = len(results)
+    """Return results that share one rule, `gradient(*settings, grads, *inputs)`.
 
-    def joint(grads: _Bundle, hub: Value, *sources: Value) -> Sequence[Value | None]:
-        return gradient([grads.get(position) for position in range(count)], *sources)
-
+    A missing grad is None.
+    """
     hub = Value(Op.CONSTANT, (), (), dtypes.bool_, False)
-    hub.record = (joint, None, *inputs)
+    hub.record = (_jointly, Joint(gradient, len(results), settings), *inputs)
     recorded = [result.alias() for result in results]
     for position, result in enumerate(recorded):
         if result.dtype.is_floating_point:
-            result.record = (_into_bundle, position, hub)
+            result.record = (into_bundle, position, hub)
     return recorded
 
 
-def _into_bundle(grad: Value, result: Value, hub: Value, position: int) -> tuple[_Bundle]:
-    return (_Bundle({position: grad}),)
+def _jointly(grads: Bundle, hub: Value, *rest: Any) -> Sequence[Value | None]:
+    gradient, count, settings = rest[-1]
+    return gradient(*settings, [*map(grads.get, range(count))], *rest[:-1])
+
+
+def into_bundle(grad: Value, result: Value, hub: Value, position: int) -> tuple[Bundle]:
+    """The rule of one of an operation's several results."""
+    return (Bundle({position: grad}),)
 
 
 class _Intercepted:

@@ -11,10 +11,21 @@ from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph.node import Reduction, Scattering, identity_of
 from cldiff.graph.views import Affine, AffineRow, Steps
 from cldiff.runtime.faults import Fault
-from cldiff.tape.value import Value, broadcast_shapes, constant, make, scalar, select
+from cldiff.tape.value import (
+    Value,
+    broadcast_shapes,
+    constant,
+    make,
+    mode,
+    recording,
+    scalar,
+    select,
+    with_rule,
+)
 
 _SCAN_CHUNK = 256
 _MOST_FUSED_PIECES = 8
+_SHORTEST_ROUNDED_UP, _LARGEST_ROUNDED_UP = 64, 1 << 16
 _MOST_VIEWS_SEARCHED = 64
 # Up to here, testing every position against every row is quicker than a scatter.
 _DENSE_SCATTER_ROWS = 4
@@ -72,11 +83,26 @@ def take_slice(x: Value, axis: int, start: int, length: int, step: int = 1) -> V
     if shape == x.shape and step == 1:
         return x
     result = make(Op.SLICE, (x,), shape, x.dtype, steps)
-    if step > 0 and (length * _MOST_FUSED_PIECES < x.shape[axis] or _is_stored(x)):
+    is_narrow = length * _MOST_FUSED_PIECES < x.shape[axis]
+    if step > 0 and (is_narrow or _is_stored(x)):
         # With its start as an input, each batch of a data set or step of a sequence is alike.
         result.inputs = (x, scalar(start, index_dtype(x.shape[axis])))
         result.arg = steps._replace(start=0)
+        if is_narrow and result.record is not None:
+            result.record = (narrow_slice_gradient, result.arg, *result.inputs)
     return result
+
+
+def narrow_slice_gradient(
+    grad: Value, result: Value, x: Value, start: Value, steps: Steps
+) -> tuple[Value, None]:
+    """The rule of a slice whose start is an input."""
+    return _put(constant(0, x.dtype, x.shape), grad, start, steps, add=True), None
+
+
+def _slice_from(x: Value, start: Value, axis: int, length: int) -> Value:
+    result = make(Op.SLICE, (x, start), resized(x.shape, axis, length), x.dtype, Steps(axis, 0, 1))
+    return with_rule(result, narrow_slice_gradient, x, start, arg=result.arg)
 
 
 def _is_stored(x: Value) -> bool:
@@ -194,29 +220,55 @@ def scatter(
 
 def put_slice(base: Value, piece: Value, steps: Steps, *, add: bool = False) -> Value:
     """Write or add `piece` into a slice of `base`, at a cost that follows the piece's size."""
-    axis, start, step, _ = steps
-    dtype = index_dtype(base.shape[axis])
-    index = iota(piece.shape, axis, dtype) * step + scalar(start, dtype)
-    return scatter(base, axis, index, piece, add=add, unique=True)
+    start = scalar(steps.start, index_dtype(base.shape[steps.axis]))
+    return _put(base, piece, start, steps, add=add)
+
+
+def _put(base: Value, piece: Value, start: Value, steps: Steps, *, add: bool) -> Value:
+    index = iota(piece.shape, steps.axis, start.dtype)
+    index = (index if steps.step == 1 else index * steps.step) + start
+    return scatter(base, steps.axis, index, piece, add=add, unique=True)
 
 
 def concatenate(pieces: Sequence[Value], axis: int) -> Value:
     """Join values along an axis. A few fuse into one kernel; many are written in one by one."""
-    size = sum(piece.shape[axis] for piece in pieces)
-    shape = resized(pieces[0].shape, axis, size)
-    result, start = constant(0, pieces[0].dtype, shape), 0
-    for piece in pieces:
-        if len(pieces) > _MOST_FUSED_PIECES:
-            result = put_slice(result, piece, Steps(axis, start, 1))
-        elif start:
-            place = iota(shape, axis)
-            result = select(
-                place < scalar(start, place.dtype), result, pad(piece, axis, start, size)
-            )
-        else:
-            result = pad(piece, axis, 0, size)
+    shape = resized(pieces[0].shape, axis, sum(piece.shape[axis] for piece in pieces))
+    if len(pieces) > _MOST_FUSED_PIECES:
+        return _written_in_turn(pieces, axis, shape)
+    result, start = pad(pieces[0], axis, 0, shape[axis]), pieces[0].shape[axis]
+    for piece in pieces[1:]:
+        place, padded = iota(shape, axis), pad(piece, axis, start, shape[axis])
+        result = select(place < scalar(start, place.dtype), result, padded)
         start += piece.shape[axis]
     return result
+
+
+def _written_in_turn(pieces: Sequence[Value], axis: int, shape: Shape) -> Value:
+    """Write pieces into an array that, if it is small, has one of a few lengths, as plans have."""
+    size, dtype = shape[axis], pieces[0].dtype
+    if math.prod(shape) <= _LARGEST_ROUNDED_UP:
+        shape = resized(shape, axis, max(1 << (size - 1).bit_length(), _SHORTEST_ROUNDED_UP))
+    result, history, offset = constant(0, dtype, shape), constant(0, dtype, shape), 0
+    for piece in pieces:
+        start = scalar(offset, index_dtype(shape[axis]))
+        with recording(False):
+            result = _put(result, piece, start, Steps(axis, 0, 1), add=False)
+        if mode.recording and piece.record is not None:
+            # The tape holds stand-ins, or every unfinished array would be kept.
+            earlier, history = history, constant(0, dtype, shape)
+            history.record = (_written_gradient, axis, earlier, piece, start)
+        offset += piece.shape[axis]
+    return take_slice(with_rule(result, _to_history, history), axis, 0, size)
+
+
+def _to_history(grad: Value, result: Value, history: Value) -> tuple[Value]:
+    return (grad,)
+
+
+def _written_gradient(
+    grad: Value, result: Value, earlier: Value, piece: Value, start: Value, axis: int
+) -> tuple[Value, Value, None]:
+    return grad, _slice_from(grad, start, axis, piece.shape[axis]), None
 
 
 def random_bits(key: Value, shape: Shape) -> Value:

@@ -346,4 +346,4 @@ def _contract(grad: Value, result: Value, left: Value, right: Value, reduction: 
 LINEAR_RULES = frozenset(
     RULES[op]
     for op in (Op.IDENTITY, Op.CAST, Op.NEG, Op.ADD, Op.SUB, Op.RESHAPE, Op.PERMUTE, Op.EXPAND)
-) | {_slice, _pad}
+) | {_slice, _pad, p.narrow_slice_gradient}

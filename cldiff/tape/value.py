@@ -38,8 +38,10 @@ mode = _Mode()
 @contextmanager
 def recording(enabled: bool) -> Iterator[None]:
     """Turn this thread's tape on or off within a block."""
-    before, mode.recording = mode.recording, enabled
+    # Unlike an `__exit__`, a generator's `finally` also runs if Ctrl-C comes just before it.
+    before = mode.recording
     try:
+        mode.recording = enabled
         yield
     finally:
         mode.recording = before
@@ -124,7 +126,7 @@ class Value(Node):
 
     def alias(self) -> Value:
         """Return a new node with the same data and no record."""
-        if self.op in (Op.BUFFER, Op.HOST):
+        if self.op in (Op.BUFFER, Op.HOST) and self.data is not None:
             return Value(self.op, (), self.shape, self.dtype, None, self.device, self.data)
         return Value(Op.IDENTITY, (self,), self.shape, self.dtype, None, self.device)
 

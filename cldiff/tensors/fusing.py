@@ -1,43 +1,62 @@
-"""A decorator that turns a function of tensors into one node of the graph."""
+"""The decorator that turns a function of values into one node of the graph."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from cldiff.tape.value import Value
+from cldiff.tape.value import Value, mode
 from cldiff.tensors.context import context
-from cldiff.tensors.core import unwrap, wrap
-from cldiff.transforms import tracing
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+from cldiff.tensors.core import TensorCore, unwrap, wrap
+from cldiff.transforms.tracing import trace
 
 
-def one_node(function: _Function) -> _Function:
+def one_node(function: Callable[..., Any]) -> Callable[..., Any]:
     """Trace `function` once for each signature, so a call and its gradient cost little Python.
 
-    Positional arguments are tensors or None. Keyword arguments are hashable settings, and numbers
-    among them are built into the kernels. The function returns a tensor or a tuple of several,
-    draws no random numbers, reads no values, and uses no other tensors.
+    It takes values or None, and returns a value or a tuple of several. A caller that passes tensors
+    gets tensors. Keywords are hashable settings, and numbers among them are built into the kernels.
+    The function reads no elements, uses no other tensors, and draws no random keys.
     """
 
-    def on_values(values: Sequence[Value], settings: Hashable) -> Sequence[Value]:
-        present, keywords = cast("tuple[Any, Any]", settings)
+    def on_values(values: Sequence[Value], signature: Any) -> Sequence[Value]:
+        absent, *settings = signature
+        operands: list[Value | None] = list(values)
+        for position in absent:
+            operands.insert(position, None)
         outer = context.pending, context.capture, context.tracing
         context.pending, context.capture, context.tracing = [], None, True
         try:
-            tensors = map(wrap, values)
-            results = function(*(next(tensors) if x else None for x in present), **dict(keywords))
-            return [unwrap(x) for x in (results if isinstance(results, tuple) else [results])]
+            results = function(*operands, **dict(settings))
         finally:
             context.pending, context.capture, context.tracing = outer
+        return results if isinstance(results, tuple) else (results,)
 
     @functools.wraps(function)
-    def call(*tensors: Any, **settings: Any) -> Any:
-        values = tuple([unwrap(tensor) for tensor in tensors if tensor is not None])
-        present = tuple([tensor is not None for tensor in tensors])
-        results = tracing.call(on_values, values, (present, tuple(settings.items())))
-        return wrap(results[0]) if len(results) == 1 else tuple(map(wrap, results))
+    def call(*operands: Any, **settings: Any) -> Any:
+        on_tensors = not isinstance(operands[0], Value)
+        try:
+            values = [unwrap(x) if on_tensors else x for x in operands if x is not None]
+        except AttributeError:
+            raise _not_a_tensor(function, [x for x in operands if x is not None]) from None
+        absent: tuple[int, ...] = ()
+        if len(values) < len(operands):
+            if operands[0] is None:
+                raise _not_a_tensor(function, operands)
+            absent = tuple([at for at, x in enumerate(operands) if x is None])
+        signature = (absent, *settings.items())
+        if mode.observer is None:
+            results: Sequence[Any] = trace(on_values, values, signature)(values)
+        else:
+            results = on_values(values, signature)
+        if len(results) == 1:
+            return wrap(results[0]) if on_tensors else results[0]
+        return tuple(map(wrap, results) if on_tensors else results)
 
-    return cast("_Function", call)
+    return call
+
+
+def _not_a_tensor(function: Callable[..., Any], operands: Sequence[Any]) -> TypeError:
+    kind = next(type(x).__name__ for x in operands if not isinstance(x, TensorCore))
+    return TypeError(f"{function.__name__.lstrip('_')}: expected a Tensor, not {kind}")

@@ -14,9 +14,9 @@ from cldiff.graph.node import Node
 from cldiff.graph.structure import walk
 from cldiff.runtime.devices import Device, open_queues
 from cldiff.runtime.exclusion import lock
-from cldiff.tape.backward import drop_spent_history, follows_released
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.context import FIRST_SWEEP, context
+from cldiff.tensors.history import drop_spent_history, follows_released
 
 # Bounds on the pending graph. The tape keeps a recorded graph alive anyway, so its bound is high.
 _MOST_NODES = 2048

@@ -62,7 +62,7 @@ def _histories(step: Step, reverse: bool, node: Value, inputs: Sequence[Value]) 
         start += count
     if not mode.recording or all(x.record is None for x in inputs):
         return histories
-    return record_jointly(histories, functools.partial(_gradient, step, reverse), node, *inputs)
+    return record_jointly(histories, _gradient, node, *inputs, settings=(step, reverse))
 
 
 def _gradient(

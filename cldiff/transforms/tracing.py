@@ -1,110 +1,132 @@
-"""Whole functions as single nodes, which spares Python from building their graphs again."""
+"""Functions of values as graphs, which spares Python from building their nodes again.
+
+A call of a trace is one node, and its gradient is a call of another trace.
+"""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
 from cldiff.builder.ops import Op
+from cldiff.caching import Cache
 from cldiff.dtypes import DType, Shape
 from cldiff.graph.structure import Subgraph
-from cldiff.tape.backward import Leaf, gradients, record_jointly
-from cldiff.tape.value import RULES, Value, constant, make, mode, recording
+from cldiff.tape import backward
+from cldiff.tape.backward import Bundle, Leaf, into_bundle
+from cldiff.tape.value import Value, make, mode
 
 # Called with a tuple of values and the hashable settings. Its only inputs are those values.
-Traceable = Callable[[Sequence[Value], Hashable], Sequence[Value]]
+Traceable = Callable[[Sequence[Value], Any], Sequence[Value | None]]
 Signature = tuple[tuple[Shape, DType], ...]
 
-_RECORD = attrgetter("record")
+_NODES_KEPT = 150_000
+_KIND = attrgetter("shape", "dtype")
+
+traces: Cache[Trace] = Cache(_NODES_KEPT)
 
 
-def call(function: Traceable, values: tuple[Value, ...], settings: Hashable) -> Sequence[Value]:
-    """Return `function(values, settings)`, traced once for these shapes and settings."""
-    if mode.observer is not None:
-        return function(values, settings)
-    subgraph, kinds = trace(function, values, settings)
-    node = make(Op.SUBGRAPH, values, *kinds[0], subgraph)
-    tracked = mode.recording and any(map(_RECORD, values))
-    if len(kinds) == 1:
-        if tracked and node.dtype.is_floating_point:
-            node.record = (_rule, (function, settings), *values)
-        return (node,)
-    device = node.device
-    results = [Value(Op.RESULT, (node,), *kind, at, device) for at, kind in enumerate(kinds)]
-    if not tracked:
+class Trace:
+    """How `results` follow from `arguments`, which are stand-ins. A result may be None.
+
+    A call's results have records where these do, so the same arguments should have them too.
+    """
+
+    def __init__(self, arguments: Sequence[Value], results: Sequence[Value | None]) -> None:
+        outputs = [x for x in results if x is not None]
+        for argument in arguments:
+            if argument.record is not None and argument.record[0] is not None:
+                argument.record = (None, Leaf())
+        self.subgraph = Subgraph(arguments, outputs)
+        self.used, self._called = self.subgraph.without_unused_arguments()
+        self.kinds: Signature = tuple(map(_KIND, outputs))
+        self._count = len(results)
+        self._present = [at for at, x in enumerate(results) if x is not None]
+        self._recorded = [at for at, x in enumerate(outputs) if x.record is not None]
+        reached = _behind(outputs) if self._recorded else set()
+        self._saved = [at for at, x in enumerate(arguments) if x in reached]
+        # Only gradients need the values themselves.
+        self._arguments = [arguments[at] for at in self._saved]
+        self._outputs = outputs if self._recorded else []
+        self._gradients: dict[Hashable, Trace] = {}
+        self.weight = len(self.subgraph.order) + 4 * len(reached)
+
+    def __call__(self, values: Sequence[Value]) -> list[Any]:
+        """Return the results for these values."""
+        kinds = self.kinds
+        if not kinds:
+            return [None] * self._count
+        inputs = tuple(
+            values if self._called is self.subgraph else [values[at] for at in self.used]
+        )
+        call = make(Op.SUBGRAPH, inputs, *kinds[0], self._called)
+        if self._recorded and mode.recording:
+            call.record = (_through_call, self, *[values[at] for at in self._saved])
+        outputs = [call]
+        if len(kinds) > 1:
+            source, device, op = (call,), call.device, Op.RESULT
+            outputs = [Value(op, source, *kind, at, device) for at, kind in enumerate(kinds)]
+            for at in self._recorded if call.record else ():
+                outputs[at].record = (into_bundle, at, call)
+        if len(outputs) == self._count:
+            return outputs
+        results: list[Any] = [None] * self._count
+        for at, output in zip(self._present, outputs, strict=True):
+            results[at] = output
         return results
-    return record_jointly(results, functools.partial(_pull_back, function, settings), *values)
+
+    def pull_back(self, grads: dict[int, Value], saved: Sequence[Value]) -> list[Any]:
+        """Return the gradient of each saved argument, or None, given those of some outputs."""
+        given = sorted(grads)
+        seeds = [grads[at] for at in given]
+        key = (tuple(given), tracked_among(seeds))
+        if key not in self._gradients:
+            stand_ins = stand_ins_for(seeds)
+            pairs = [(self._outputs[at], x) for at, x in zip(given, stand_ins, strict=True)]
+            found = backward.gradients(pairs, retain_graph=True, create_graph=mode.recording)
+            parts = [x.record and found.get(x.record[1]) for x in self._arguments]
+            self._gradients[key] = Trace([*self._arguments, *stand_ins], parts)
+        return self._gradients[key]([*saved, *seeds])
 
 
-def trace(
-    function: Traceable, values: Sequence[Value], settings: Hashable
-) -> tuple[Subgraph, Signature]:
-    """Return the graph of `function(values, settings)`, and its results' shapes and dtypes."""
-    return _trace(function, tuple([(x.shape, x.dtype) for x in values]), settings)
+def trace(function: Traceable, values: Sequence[Value], settings: Hashable) -> Trace:
+    """Return the trace of `function(values, settings)`."""
+    key = (function, settings, tracked_among(values), *map(_KIND, values))
+    if (found := traces.get(key)) is None:
+        arguments = stand_ins_for(values)
+        found = Trace(arguments, function(arguments, settings))
+        traces.add(key, found, found.weight)
+    return found
 
 
-def untaped(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Make `function(*values, settings)` one node with no record, for `with_rule` to complete."""
-
-    def on_values(values: Sequence[Value], settings: Hashable) -> Sequence[Value]:
-        results = function(*values, settings)
-        return results if isinstance(results, tuple) else (results,)
-
-    @functools.wraps(function)
-    def caller(*arguments: Any) -> Any:
-        before, mode.recording = mode.recording, False
-        try:
-            results = call(on_values, arguments[:-1], arguments[-1])
-        finally:
-            mode.recording = before
-        return results[0] if len(results) == 1 else results
-
-    return caller
+def tracked_among(values: Iterable[Value]) -> tuple[bool, ...] | None:
+    """Say which values the tape follows, or None if it is off."""
+    return tuple([x.record is not None for x in values]) if mode.recording else None
 
 
-@functools.lru_cache(maxsize=2048)
-def _trace(
-    function: Traceable, signature: Signature, settings: Hashable
-) -> tuple[Subgraph, Signature]:
-    arguments = [Value(Op.BUFFER, (), shape, dtype) for shape, dtype in signature]
-    with recording(False):
-        results = function(arguments, settings)
-    return Subgraph(arguments, results), tuple((x.shape, x.dtype) for x in results)
+def stand_ins_for(values: Iterable[Value]) -> list[Value]:
+    """Return values with no data, which are leaves of the tape where the originals are on it."""
+    stand_ins = []
+    for value in values:
+        stand_ins.append(Value(Op.BUFFER, (), value.shape, value.dtype))
+        if mode.recording and value.record is not None:
+            stand_ins[-1].record = (None, Leaf())
+    return stand_ins
 
 
-def _rule(grad: Value, result: Value, *rest: Any) -> Sequence[Value | None]:
-    *inputs, (function, settings) = rest
-    return _pull_back(function, settings, [grad], *inputs)
+def _through_call(grad: Value | Bundle, call: Value, *rest: Any) -> Sequence[Value | None]:
+    called: Trace = rest[-1]
+    return called.pull_back(grad if isinstance(grad, Bundle) else {0: grad}, rest[:-1])
 
 
-def _pull_back(
-    function: Traceable, settings: Hashable, grads: Sequence[Value | None], *inputs: Value
-) -> Sequence[Value | None]:
-    wanted = tuple([x.record is not None for x in inputs])
-    given = tuple([grad is not None for grad in grads])
-    seeds = [grad for grad in grads if grad is not None]
-    parts = iter(call(_gradient, (*inputs, *seeds), (function, settings, wanted, given)))
-    return [next(parts) if flag else None for flag in wanted]
-
-
-def _gradient(values: Sequence[Value], description: Hashable) -> Sequence[Value]:
-    """Differentiate a function. The compiler shares its repeated forward pass with the first."""
-    assert isinstance(description, tuple)
-    function, settings, wanted, given = description
-    inputs, seeds = values[: len(wanted)], iter(values[len(wanted) :])
-    with recording(True):
-        inputs = [_watch(x) if flag else x for x, flag in zip(inputs, wanted, strict=True)]
-        results = function(inputs, settings)
-    targets = [x for x, flag in zip(inputs, wanted, strict=True) if flag]
-    pairs = [(x, next(seeds)) for x, flag in zip(results, given, strict=True) if flag]
-    found = gradients(pairs, set(targets), retain_graph=True, create_graph=mode.recording)
-    return [found.get(x) or constant(0, x.dtype, x.shape) for x in targets]
-
-
-def _watch(x: Value) -> Value:
-    watched = Leaf().track(x)
-    if x.record is not None:
-        watched.record = (RULES[Op.IDENTITY], None, x)
-    return watched
+def _behind(results: Sequence[Value]) -> set[Value]:
+    """Return all that some values were computed from, or that their gradients could need."""
+    found, stack = set(results), list(results)
+    while stack:
+        value = stack.pop()
+        for source in (*value.inputs, *(value.record or ())[2:]):
+            if source not in found:
+                found.add(source)
+                stack.append(source)
+    return found

@@ -6,10 +6,12 @@ from cldiff.dtypes import Shape, float32
 from cldiff.nn.functional.activations import delivered
 from cldiff.nn.functional.formulas import require_floating
 from cldiff.ops.arguments import as_value, require_tensor, wrap_like
-from cldiff.ops.making.random import uniform
+from cldiff.ops.making.generators import draw_key
+from cldiff.ops.making.random import uniform_from
 from cldiff.ops.tensor import Tensor
-from cldiff.tape.value import select
+from cldiff.tape.value import Value, select
 from cldiff.tensors.core import unwrap
+from cldiff.tensors.fusing import one_node
 
 
 def check_probability(operation: str, p: float) -> None:
@@ -52,7 +54,12 @@ def _dropped(
     if not training or p == 0:
         return input
     require_floating(operation, input)
-    x, drawn = unwrap(input), uniform(float32, draws, None)
+    x = unwrap(input)
     scale = as_value(1 / (1 - p) if p < 1 else 0, x.dtype)
-    mask = select(drawn < as_value(p, float32), 0, scale)
+    mask = _mask(draw_key(None), as_value(p, float32), scale, shape=draws)
     return delivered(operation, input, wrap_like(x * mask, input), inplace)
+
+
+@one_node
+def _mask(key: Value, p: Value, scale: Value, *, shape: Shape) -> Value:
+    return select(uniform_from(key, shape) < p, 0, scale)

@@ -13,33 +13,23 @@ from cldiff.ops.ordering import like_operands
 from cldiff.ops.tensor import Tensor
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, scalar, with_rule
-from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.core import wrap
 from cldiff.tensors.fusing import one_node
 from cldiff.tensors.live import number_value
 
 
 def formula(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Turn a function of values, the first of them floating, into one node on tensors.
+    """Return `one_node` of a function whose first operand must be floating.
 
     The function runs once for each signature, so the checks in it cost nothing on later calls.
     """
-    operation = function.__name__.lstrip("_")
-
-    @one_node
-    def node(*tensors: Any, **settings: Any) -> Any:
-        require_floating(operation, tensors[0])
-        results = function(*[x if x is None else unwrap(x) for x in tensors], **settings)
-        return tuple(map(wrap, results)) if isinstance(results, tuple) else wrap(results)
 
     @functools.wraps(function)
-    def call(*tensors: Any, **settings: Any) -> Any:
-        try:
-            return node(*tensors, **settings)
-        except AttributeError:
-            require_tensor(operation, tensors[0], *[x for x in tensors if x is not None])
-            raise
+    def checked(x: Value, *others: Value | None, **settings: Any) -> Any:
+        require_floating(function.__name__.lstrip("_"), wrap(x))
+        return function(x, *others, **settings)
 
-    return call
+    return one_node(checked)
 
 
 def elementwise(function: Callable[..., Value]) -> Callable[..., Tensor]:

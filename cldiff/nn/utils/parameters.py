@@ -15,6 +15,7 @@ from cldiff.ops.making.creation import zeros
 from cldiff.ops.shaping.joining import cat, stack
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import Value
+from cldiff.tensors.core import unwrap, write
 
 Tensors = Tensor | Iterable[Tensor]
 
@@ -61,9 +62,9 @@ def clip_grad_norm_(
     gradients = _gradients(parameters)
     norm = get_total_norm(gradients, norm_type, error_if_nonfinite)
     with no_grad():
-        factor = (max_norm / (norm + 1e-6)).clamp(max=1.0)
+        factor = unwrap((max_norm / (norm + 1e-6)).clamp(max=1.0))
         for gradient in gradients:
-            gradient.mul_(factor)
+            write(gradient, unwrap(gradient) * factor.cast(gradient.dtype))
     return norm
 
 

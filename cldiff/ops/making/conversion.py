@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -36,10 +37,11 @@ def moved(value: Value, device: Device) -> Value:
         compute(value)
     result = value.alias()
     result.device = device
-    return with_rule(result, _move_back, value, arg=source)
+    # Not a plain function, so never traced: it computes.
+    return with_rule(result, functools.partial(_move_back, source), value)
 
 
-def _move_back(grad: Value, result: Value, x: Value, source: Device) -> tuple[Value]:
+def _move_back(source: Device, grad: Value, result: Value, x: Value) -> tuple[Value]:
     return (moved(grad, source),)
 
 

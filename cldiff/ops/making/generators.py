@@ -105,9 +105,14 @@ def next_key(generator: Generator | None) -> int:
     return live(lambda: _mixed(_mixed(state["seed"]) + count()) - _WORD // 2)
 
 
+def draw_key(generator: Generator | None) -> Value:
+    """Count one draw, and return its key as a value."""
+    return number_value(next_key(generator), dtypes.int64)
+
+
 def draw_bits(shape: Shape, generator: Generator | None) -> Value:
     """Return 32 random bits, as int32, for each element."""
-    return random_bits(number_value(next_key(generator), dtypes.int64), shape)
+    return random_bits(draw_key(generator), shape)
 
 
 def host_generator(generator: Generator | None) -> np.random.Generator:

@@ -12,7 +12,7 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Shape
 from cldiff.ops.arguments import as_value
 from cldiff.ops.making.creation import Maker, create, create_like, given_size
-from cldiff.ops.making.generators import Generator, draw_bits
+from cldiff.ops.making.generators import Generator, draw_bits, draw_key
 from cldiff.ops.options import LikeOptions, Options, Sizes
 from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives
@@ -43,13 +43,22 @@ def uniform(dtype: DType, shape: Shape, generator: Generator | None = None) -> V
         raise NotImplementedError(f"random floats cannot be drawn as {dtype}; use randint()")
     if dtype is dtypes.float64:
         return (wide_bits(shape, generator) >> 10).cast(dtype) * 2.0**-53
-    return (draw_bits(shape, generator) & (2**24 - 1)).cast(dtype) * 2.0**-24
+    return uniform_from(draw_key(generator), shape)
+
+
+def uniform_from(key: Value, shape: Shape) -> Value:
+    """Return the float32 values, from 0 up to but without 1, that follow from a key."""
+    return (primitives.random_bits(key, shape) & (2**24 - 1)).cast(dtypes.float32) * 2.0**-24
 
 
 def exponential(dtype: DType, shape: Shape, generator: Generator | None) -> Value:
     """Return exponentially distributed values, which are finite and above zero."""
-    smallest = 2.0**-54 if dtype is dtypes.float64 else 2.0**-25
-    return -uniform(dtype, shape, generator).maximum(smallest).apply(Op.LOG)
+    return waiting_times(uniform(dtype, shape, generator))
+
+
+def waiting_times(even: Value) -> Value:
+    """Turn evenly distributed values into exponentially distributed ones."""
+    return -even.maximum(2.0**-54 if even.dtype is dtypes.float64 else 2.0**-25).apply(Op.LOG)
 
 
 def _gaussian(dtype: DType, shape: Shape, generator: Generator | None) -> Value:

@@ -14,7 +14,16 @@ from cldiff.ops.arguments import require_tensor
 from cldiff.ops.neural.network import softmax_of
 from cldiff.ops.products.matrix import multiply_matrices, require_same_dtype
 from cldiff.tape import primitives as p
-from cldiff.tape.value import Value, broadcast_shapes, constant, make, mode, select, with_rule
+from cldiff.tape.value import (
+    Value,
+    broadcast_shapes,
+    constant,
+    make,
+    mode,
+    recording,
+    select,
+    with_rule,
+)
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.live import number_value
 from cldiff.transforms import tracing
@@ -80,8 +89,10 @@ def _with_one_batch(inputs: Sequence[Value]) -> list[Value]:
 
 
 def _attend(part: AttentionPart, inputs: Sequence[Value], is_causal: bool) -> Value:
-    subgraph, ((shape, dtype),) = tracing.trace(_spelled_out, inputs, (part, is_causal))
-    return make(Op.ATTEND, tuple(inputs), shape, dtype, Attending(part, is_causal, subgraph))
+    with recording(False):
+        spelled_out = tracing.trace(_spelled_out, inputs, (part, is_causal))
+    arg = Attending(part, is_causal, spelled_out.subgraph)
+    return make(Op.ATTEND, tuple(inputs), *spelled_out.kinds[0], arg)
 
 
 def _gradient(grad: Value, result: Value, statistics: Value, *rest: Any) -> Sequence[Value | None]:

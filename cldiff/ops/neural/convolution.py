@@ -24,7 +24,7 @@ from cldiff.ops.products.matrix import require_same_dtype
 from cldiff.tape import primitives as p
 from cldiff.tape.value import Value, with_rule
 from cldiff.tensors.core import unwrap, wrap
-from cldiff.transforms.tracing import untaped
+from cldiff.tensors.fusing import one_node
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -65,8 +65,8 @@ class _Geometry(NamedTuple):
         return p.reshape(p.permute(p.reshape(stored, turned.shape), (1, 0)), shape)
 
 
-@untaped
-def _convolve_untaped(x: Value, weight: Value, g: _Geometry) -> Value:
+@one_node
+def _over_channels(x: Value, weight: Value, *, g: _Geometry) -> Value:
     axes = len(g.image)
     shape = (1, g.groups, g.outputs, g.inputs, *[1] * axes, *g.kernel)
     filters = p.reshape(g.filters_of(weight), shape)
@@ -74,16 +74,16 @@ def _convolve_untaped(x: Value, weight: Value, g: _Geometry) -> Value:
     return p.reshape(total, (g.batch, g.groups * g.outputs, *g.counts))
 
 
-@untaped
-def _toward_weight_untaped(x: Value, y: Value, g: _Geometry) -> Value:
+@one_node
+def _over_positions(x: Value, y: Value, *, g: _Geometry) -> Value:
     axes = len(g.image)
     outputs = p.reshape(y, (g.batch, g.groups, g.outputs, 1, *g.counts, *[1] * axes))
     total = p.contract(g.windows_of(x), outputs, [0, *range(4, 4 + axes)])
     return p.reshape(total, (g.groups * g.outputs, g.inputs, *g.kernel))
 
 
-@untaped
-def _toward_input_untaped(y: Value, weight: Value, g: _Geometry) -> Value:
+@one_node
+def _spread_back(y: Value, weight: Value, *, g: _Geometry) -> Value:
     """Spread `y` back over the image.
 
     With stride s, image position s*q + r meets only the taps s*j + r, of the window q - j. So each
@@ -139,15 +139,15 @@ def _spread_by_taps(y: Value, weight: Value, g: _Geometry) -> Value:
 
 
 def _convolve(x: Value, weight: Value, g: _Geometry) -> Value:
-    return with_rule(_convolve_untaped(x, weight, g), _convolve_rule, x, weight, arg=g)
+    return with_rule(_over_channels(x, weight, g=g), _convolve_rule, x, weight, arg=g)
 
 
 def _toward_weight(x: Value, y: Value, g: _Geometry) -> Value:
-    return with_rule(_toward_weight_untaped(x, y, g), _toward_weight_rule, x, y, arg=g)
+    return with_rule(_over_positions(x, y, g=g), _toward_weight_rule, x, y, arg=g)
 
 
 def _toward_input(y: Value, weight: Value, g: _Geometry) -> Value:
-    return with_rule(_toward_input_untaped(y, weight, g), _toward_input_rule, y, weight, arg=g)
+    return with_rule(_spread_back(y, weight, g=g), _toward_input_rule, y, weight, arg=g)
 
 
 _Pair = tuple[Value | None, Value | None]

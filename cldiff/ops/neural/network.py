@@ -32,24 +32,24 @@ if TYPE_CHECKING:
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `input @ weight.T + bias`."""
-    require_tensor("linear", input, weight)
+    if weight is None:
+        require_tensor("linear", weight)
     return _linear(input, weight, bias)
 
 
 @one_node
-def _linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    x, w = unwrap(input), unwrap(weight)
+def _linear(x: Value, w: Value, bias: Value | None) -> Value:
     if not x.shape or len(w.shape) not in (1, 2) or x.shape[-1] != w.shape[-1]:
         raise RuntimeError(
             f"linear: an input of shape {x.shape} and a weight of shape {w.shape} "
             "cannot be multiplied"
         )
-    biases = [] if bias is None else [unwrap(bias)]
+    biases = [] if bias is None else [bias]
     require_same_dtype("linear", x, w, *biases)
     rows = reshape(x, (math.prod(x.shape[:-1]), 1, x.shape[-1]))
     product = contract(rows, reshape(w, (1, math.prod(w.shape[:-1]), w.shape[-1])), [2])
     result = reshape(product, x.shape[:-1] + w.shape[:-1])
-    return wrap(result + biases[0] if biases else result)
+    return result + biases[0] if biases else result
 
 
 class SelectedGradient(Value):
@@ -88,16 +88,26 @@ def relu_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
 
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """Return the exponentials, scaled to sum to 1 along a dimension."""
-    return wrap(softmax_of(*_logits("softmax", input, dim, dtype)))
+    x, axes = _logits("softmax", input, dim, dtype)
+    return wrap(with_rule(_softmax(x, axes=axes), _softmax_gradient, x, arg=axes))
 
 
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """Return the logarithm of `softmax`, without forming it."""
     x, axes = _logits("log_softmax", input, dim, dtype)
+    return wrap(with_rule(_log_softmax(x, axes=axes), _log_softmax_gradient, x, arg=axes))
+
+
+@one_node
+def _softmax(x: Value, *, axes: tuple[int, ...]) -> Value:
+    return softmax_of(x, axes)
+
+
+@one_node
+def _log_softmax(x: Value, *, axes: tuple[int, ...]) -> Value:
     with recording(False):
         shifted = x - reduce(Op.MAX, x, axes)
-        result = shifted - reduce(Op.ADD, shifted.apply(Op.EXP), axes).apply(Op.LOG)
-    return wrap(with_rule(result, _log_softmax_gradient, x, arg=axes))
+        return shifted - reduce(Op.ADD, shifted.apply(Op.EXP), axes).apply(Op.LOG)
 
 
 def softmax_of(x: Value, axes: tuple[int, ...], *, masked_rows: bool = False) -> Value:
@@ -146,9 +156,9 @@ def layer_norm(
 
 @one_node
 def _layer_norm(
-    input: Tensor, weight: Tensor | None, bias: Tensor | None, *, shape: tuple[int, ...], eps: float
-) -> Tensor:
-    x, extras = unwrap(input), [unwrap(extra) for extra in (weight, bias) if extra is not None]
+    x: Value, weight: Value | None, bias: Value | None, *, shape: tuple[int, ...], eps: float
+) -> Value:
+    extras = [extra for extra in (weight, bias) if extra is not None]
     if not shape or x.shape[-len(shape) :] != shape or any(x.shape != shape for x in extras):
         raise RuntimeError(
             f"layer_norm: normalized_shape {shape} must be the end of the input's shape {x.shape}, "
@@ -158,8 +168,8 @@ def _layer_norm(
         raise RuntimeError(f"layer_norm is not implemented for {x.dtype.name}")
     require_same_dtype("layer_norm", x, *extras)
     result = standardize(x, tuple(range(len(x.shape) - len(shape), len(x.shape))), eps)
-    result = result if weight is None else result * extras[0]
-    return wrap(result if bias is None else result + extras[-1])
+    result = result if weight is None else result * weight
+    return result if bias is None else result + bias
 
 
 def standardize(x: Value, axes: Axes, eps: float) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from cldiff import dtypes
@@ -29,7 +29,7 @@ from cldiff.tape import primitives as p
 from cldiff.tape.rules import flat
 from cldiff.tape.value import Value, binary, constant, mode, scalar, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
-from cldiff.transforms import tracing
+from cldiff.tensors.fusing import one_node
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -52,7 +52,7 @@ def _max_pool(axes: int) -> Callable[..., Any]:
             name, axes, input, kernel_size, stride, padding, dilation, bool(ceil_mode)
         )
         x = unwrap(input)
-        largest, place = _largest(x, slidings)
+        largest, place = _largest(x, slidings=slidings)
         largest = with_rule(largest, _max_pool_gradient, x, place, arg=slidings)
         result = like_images(wrap(largest), input)
         if not return_indices:
@@ -63,8 +63,8 @@ def _max_pool(axes: int) -> Callable[..., Any]:
     return pool
 
 
-@tracing.untaped
-def _largest(x: Value, slidings: Slidings) -> tuple[Value, Value]:
+@one_node
+def _largest(x: Value, *, slidings: Slidings) -> tuple[Value, Value]:
     """Return each window's maximum, and its first place there. A NaN wins, padding never does."""
     sizes = tuple(sliding.size for sliding in slidings)
     elements = windows(x, slidings, x.dtype.lowest)
@@ -94,7 +94,7 @@ def _max_pool_gradient(
     grad: Value, result: Value, x: Value, place: Value, slidings: Slidings
 ) -> tuple[Value, None]:
     def routed(maxima: Value) -> Value:
-        return tracing.call(_route, (maxima, place), (slidings, x.shape))[0]
+        return _route(maxima, place, slidings=slidings, shape=x.shape)
 
     plain = routed(flat(grad, result))
     if mode.recording or x.record is None or x.record[0] is not relu_gradient:
@@ -105,12 +105,12 @@ def _max_pool_gradient(
     return selected, None
 
 
-def _route(values: Sequence[Value], settings: Any) -> Sequence[Value]:
+@one_node
+def _route(maxima: Value, place: Value, *, slidings: Slidings, shape: Shape) -> Value:
     """Put each window's value at its place, in an image of zeros."""
-    slidings, shape = settings
     sizes = tuple(sliding.size for sliding in slidings)
-    maxima, place = (p.reshape(x, (*x.shape, *[1] * len(sizes))) for x in values)
-    return [fold(select(place.equals(p.positions(sizes)), maxima, 0), slidings, shape)]
+    maxima, place = (p.reshape(x, (*x.shape, *[1] * len(sizes))) for x in (maxima, place))
+    return fold(select(place.equals(p.positions(sizes)), maxima, 0), slidings, shape)
 
 
 def _image_positions(x: Value, place: Value, slidings: Slidings) -> Value:
