@@ -12,7 +12,7 @@ import ctypes
 from pathlib import Path
 from typing import Any
 
-_RELEASE = "PoCL 3.0-rc2 "
+RELEASE = "PoCL 3.0-rc2 "
 _TRIPLE = b"x86_64-unknown-linux-gnu\0"
 _WORD = 8
 _WORDS_TO_SEARCH = 160
@@ -28,7 +28,7 @@ _SSE = b"""x86-64 core2 penryn nehalem westmere amdfam10 btver1 bonnell silvermo
 
 def correct_name(device: Any) -> None:
     """Give a device of that one PoCL release a name that suits its features. Call before builds."""
-    if _RELEASE in device.platform.version:
+    if RELEASE in device.platform.version:
         with contextlib.suppress(OSError):
             suitable = suitable_names(device.native_vector_width_float)
             field = name_field(device)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from cldiff import errors
-from cldiff.runtime import advice, build_workers, disk_cache, pocl_folder, profiling
+from cldiff.runtime import advice, build_workers, disk_cache, pocl_folder, pocl_header, profiling
 from cldiff.runtime.cores import allowed_cores
 from cldiff.runtime.driver import DriverError, check_process, cl, translate, translating
 from cldiff.runtime.kernel_objects import bare_kernel
@@ -142,7 +142,7 @@ class Programs:
         if (program := self._load(self.key(text))) is not None:
             return program
         try:
-            program = _build(self._context, self._device, text)
+            program = _compile(self._context, self._device, text)
         except errors.OpenCLError:
             if problem := build_problem(self._device, try_again=True):
                 message = f"{problem} {advice.driver()}"
@@ -168,7 +168,7 @@ def build_problem(device: Any, *, try_again: bool = False) -> str | None:
     try:
         with translating():
             context = cl.Context([device])
-        _build(context, device, _PROBE)
+        _compile(context, device, _PROBE)
     except errors.OpenCLError as error:
         disk_cache.store(key, b"")
         reason = (getattr(error, "log", "").strip() or str(error)).splitlines()[0].rstrip(".")
@@ -193,17 +193,26 @@ def _identity(device: Any) -> str:
     return repr((driver, device.native_vector_width_float, options))
 
 
-def _build(context: Any, device: Any, content: str | bytes) -> Any:
+def _compile(context: Any, device: Any, text: str) -> Any:
+    if shortened := pocl_header.with_own_declarations(device, text):
+        # Users' own code can make a function's name with a macro, and then needs the whole header.
+        with contextlib.suppress(errors.BuildProgramFailure):
+            return _build(context, device, shortened, pocl_header.SKIP_OPTION)
+    return _build(context, device, text)
+
+
+def _build(context: Any, device: Any, content: str | bytes, option: str = "") -> Any:
     """Have the driver build a program from its source or its binary."""
     check_process()
     pocl_folder.restore()
+    options = f"{_options(device)} {option}".strip()
     arguments = (content,) if isinstance(content, str) else ([device], [content])
     with translating():
         program = (_BareProgram or cl.Program)(context, *arguments)
     try:
         if _BareProgram is None:
-            return program.build(_options(device), [device])
-        program._build(_options(device).encode(), [device])
+            return program.build(options, [device])
+        program._build(options.encode(), [device])
     except DriverError as error:
         failure = translate(error)
         if isinstance(failure, errors.BuildProgramFailure) and isinstance(content, str):

@@ -1,10 +1,10 @@
-"""pip's PoCL on processors that its LLVM takes for others."""
+"""pip's PoCL: on processors that its LLVM takes for others, and with a shortened header."""
 
 import pytest
 from child_processes import ROOT, output_of, start
 
 import cldiff
-from cldiff.runtime import pocl_cpu
+from cldiff.runtime import pocl_cpu, programs
 
 pytestmark = pytest.mark.skipif(
     "PoCL 3.0" not in cldiff.get_default_device().handle.platform.version,
@@ -65,3 +65,13 @@ with build_workers.building(programs.identity, [text]):
 assert disk_cache.load(programs.key(text))
 """
     output_of(start_as("generic", script, tmp_path))
+
+
+@pytest.mark.parametrize(("call", "builds"), [("fabs", 1), ("JOIN(fa, bs)", 2)])
+def test_the_whole_header_is_read_only_when_a_macro_hides_a_name(call, builds, monkeypatch):
+    texts, build, device = [], programs._build, cldiff.get_default_device()
+    monkeypatch.setattr(programs, "_build", lambda *x: texts.append(x[2]) or build(*x))
+    text = f"#define JOIN(a, b) a##b\nkernel void f(global float *x) {{ *x = {call}(*x); }}"
+    programs._compile(device.queue.context, device.handle, text)
+    assert len(texts) == builds
+    assert "atan2" not in texts[0] and texts[0].count("\n") < 2000

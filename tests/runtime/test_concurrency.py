@@ -68,12 +68,12 @@ assert x.cos().tolist() == x.cosh().tolist() == [1, 1]
 
 def test_a_stored_kernel_is_found_in_any_company(tmp_path, monkeypatch):
     monkeypatch.setenv("CLDIFF_CACHE_DIR", str(tmp_path))
-    device, compiled, build = cldiff.get_default_device(), [], programs._build
+    device, compiled, build = cldiff.get_default_device(), [], programs._compile
     a, b, c = (KernelSource(x, (), f"kernel void {x}(global int *x) {{ *x = 1; }}") for x in "abc")
     programs.Programs(device.queue.context, device.handle).kernels([a, b])
-    monkeypatch.setattr(programs, "_build", lambda *x: compiled.append(x[-1]) or build(*x))
+    monkeypatch.setattr(programs, "_compile", lambda *x: compiled.append(x[-1]) or build(*x))
     assert set(programs.Programs(device.queue.context, device.handle).kernels([c, b])) == {"b", "c"}
-    assert [x for x in compiled if isinstance(x, str)] == [programs.program_text([c])]
+    assert compiled == [programs.program_text([c])]
 
 
 def test_a_damaged_cache_costs_only_time(tmp_path):
