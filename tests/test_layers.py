@@ -18,10 +18,11 @@ LAYERS = [
         ["runtime"],
         ["builder", "caching"],
         ["graph"],
+        ["tape"],
         ["compiler"],
         ["execution"],
     ),
-    *(["tape"], ["transforms"], ["tensors"], ["ops"], ["kernel", "autograd"], ["capture"]),
+    *(["transforms"], ["tensors"], ["ops"], ["kernel", "autograd"], ["capture"]),
 ]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names}
 

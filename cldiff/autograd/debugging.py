@@ -14,11 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cldiff.builder.ops import VIEWS, Op
+from cldiff.builder.ops import Op
 from cldiff.execution import submission
 from cldiff.graph.node import Node, next_serial
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.exclusion import lock
+from cldiff.tape.primitives import VIEWS
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.context import context
 

@@ -107,15 +107,12 @@ class Op(IntEnum):
     CALL = auto()
 
 
-def _span(first: Op, last: Op) -> frozenset[Op]:
-    return frozenset(op for op in Op if first <= op <= last)
-
-
-ELEMENTWISE = _span(Op.IDENTITY, Op.RAW)
-VIEWS = _span(Op.RESHAPE, Op.AFFINE)
-COSTLY = _span(Op.REDUCE, Op.HOST_STEP)
-PRODUCTS = _span(Op.CONTRACT, Op.ATTEND)
-COMPARISONS = _span(Op.LESS, Op.NOT_EQUAL)
-BITWISE = _span(Op.AND, Op.SHIFT_RIGHT) | {Op.NOT}
-TRANSCENDENTAL = _span(Op.EXP, Op.LGAMMA) | {Op.POW, Op.ATAN2}
-FLOAT_ONLY = TRANSCENDENTAL | _span(Op.FLOOR, Op.SQRT) | {Op.COPYSIGN, Op.FMA}
+# How terms are typed and written. `tape/primitives` declares what each means in a graph.
+COMPARISONS = frozenset({Op.LESS, Op.LESS_EQUAL, Op.EQUAL, Op.NOT_EQUAL})
+BITWISE = frozenset({Op.NOT, Op.AND, Op.OR, Op.XOR, Op.SHIFT_LEFT, Op.SHIFT_RIGHT})
+TRANSCENDENTAL = frozenset(
+    {Op.EXP, Op.EXP2, Op.EXPM1, Op.LOG, Op.LOG2, Op.LOG10, Op.LOG1P, Op.POW}
+    | {Op.SIN, Op.COS, Op.TAN, Op.ASIN, Op.ACOS, Op.ATAN, Op.ATAN2}
+    | {Op.SINH, Op.COSH, Op.TANH, Op.ASINH, Op.ACOSH, Op.ATANH, Op.ERF, Op.ERFC, Op.LGAMMA}
+)
+FLOAT_ONLY = TRANSCENDENTAL | {Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.SQRT, Op.COPYSIGN, Op.FMA}

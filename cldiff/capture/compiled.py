@@ -15,7 +15,7 @@ from cldiff.ops.tensor import Tensor
 from cldiff.runtime.devices import Device, get_default_device
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.backward import RELEASED
-from cldiff.tape.rules import LINEAR_RULES
+from cldiff.tape.primitives import LINEAR_RULES
 from cldiff.tape.value import mode
 from cldiff.tensors import storage
 from cldiff.tensors.context import context

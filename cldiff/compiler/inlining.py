@@ -9,14 +9,13 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cldiff.builder.ops import ELEMENTWISE, PRODUCTS, TRANSCENDENTAL, VIEWS, Op
+from cldiff.builder.ops import Op
 from cldiff.compiler.chains import NO_VIEWS, Chain, link
 from cldiff.dtypes import Shape
 from cldiff.graph.node import Node
+from cldiff.tape.primitives import ELEMENTWISE, PRIMITIVES, PRODUCTS, VIEWS, Trait
 
 # Costs are in additions, roughly.
-_COSTS = {Op.IDENTITY: 0, Op.DIV: 3, Op.SQRT: 3, Op.GATHER: 4, Op.RANDOM: 30}
-_COSTS |= dict.fromkeys(TRANSCENDENTAL, 8)
 _TRIVIAL_COST = 3
 _COST_WORTH_TWICE = 8
 _RECOMPUTED_COST = 24
@@ -104,7 +103,7 @@ def find_roots(nodes: Sequence[Node], outputs: Iterable[Node]) -> dict[Node, Exp
         if node.op not in TRANSPARENT:
             for position, operand in enumerate(node.inputs):
                 base, access, barred, chain = sources[operand]
-                stored = position == 0 and node.op in _NEED_BUFFER
+                stored = position == 0 and Trait.NEEDS_BUFFER in PRIMITIVES[node.op].traits
                 uses[base].append(_Use(access, node, barred or stored, chain))
     pinned = set(outputs)
     roots: dict[Node, Expression] = {}
@@ -118,9 +117,6 @@ def find_roots(nodes: Sequence[Node], outputs: Iterable[Node]) -> dict[Node, Exp
         else:
             roots[node] = expression
     return roots
-
-
-_NEED_BUFFER = (Op.GATHER, Op.SCATTER, Op.MERGE, Op.HOST_STEP)
 
 
 def _sources(nodes: Sequence[Node]) -> dict[Node, _Source]:
@@ -151,10 +147,11 @@ def _view_access(view: Node) -> Access:
 def _expression(
     node: Node, sources: dict[Node, _Source], inlined: dict[Node, Expression]
 ) -> Expression:
-    expression = Expression(steps={node: _COSTS.get(node.op, 1)})
+    primitive = PRIMITIVES[node.op]
+    expression = Expression(steps={node: primitive.cost})
     for position, operand in enumerate(node.inputs):
         base, access, _, chain = sources[operand]
-        if node.op not in ELEMENTWISE and (node.op, position) not in _READ_IN_ORDER:
+        if node.op not in ELEMENTWISE and position != primitive.read_in_order:
             access = SCATTERED.then(access)
         if base in inlined:
             inner = inlined[base]
@@ -172,9 +169,6 @@ def _expression(
             expression.scalars.update(shift.arg for shift in operand.inputs[1:])
             operand = operand.inputs[0]
     return expression
-
-
-_READ_IN_ORDER = ((Op.REDUCE, 0), (Op.GATHER, 1))
 
 
 def _inlines(expression: Expression, uses: Sequence[_Use]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from cldiff.builder.ops import ELEMENTWISE, VIEWS, Op
+from cldiff.builder.ops import Op
 from cldiff.compiler import tuning
 from cldiff.compiler.chains import NO_VIEWS, Chain, link
 from cldiff.compiler.extents import classify_axes
@@ -24,6 +24,7 @@ from cldiff.graph.attention import AttentionSizes
 from cldiff.graph.node import Node, Reduction, identity_of
 from cldiff.graph.structure import Structure, Subgraph
 from cldiff.graph.views import Steps
+from cldiff.tape.primitives import ELEMENTWISE, VIEWS
 
 UNIFORM = (Op.CONSTANT, Op.SIZE, Op.SCALAR)
 _FEWEST_FUSED_QUERIES = 8

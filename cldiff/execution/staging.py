@@ -8,9 +8,10 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterator, Sequence
 
-from cldiff.builder.ops import VIEWS, Op
+from cldiff.builder.ops import Op
 from cldiff.graph.repeats import find_loops
 from cldiff.graph.structure import Structure
+from cldiff.tape.primitives import VIEWS
 
 _ROUNDS_IN_A_STAGE = 8
 _ROUNDS_IN_A_LIGHT_STAGE = 16

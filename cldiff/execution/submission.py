@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cldiff.builder.ops import COSTLY, Op
+from cldiff.builder.ops import Op
 from cldiff.caching import Cache
 from cldiff.compiler.plan import Result
 from cldiff.compiler.planning import Request, check_buffer_size
@@ -20,11 +20,12 @@ from cldiff.execution.executor import Executor
 from cldiff.execution.staging import stages
 from cldiff.graph.host import host_array
 from cldiff.graph.node import Node
-from cldiff.graph.structure import Structure, creation_order, describe, is_product, walk
+from cldiff.graph.structure import Structure, creation_order, describe, walk
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.devices import Device, get_default_device, open_queues
 from cldiff.runtime.exclusion import lock
 from cldiff.runtime.queue import Queue
+from cldiff.tape.primitives import COSTLY, PRODUCTS
 
 # In kilobytes, roughly.
 _CACHE_CAPACITY = 48_000
@@ -98,11 +99,17 @@ class _Graph:
                     op, _, _, arg = self.structure.entries[inputs[position][0]]
                 elif op is Op.SUBGRAPH and len(arg.results) > 1:
                     op = Op.RESULT  # It has no value but its results.
-                if op in COSTLY or is_product(op, arg):
+                if op in COSTLY or _multiplies(op, arg):
                     saved.append(position)
                 else:
                     stack += inputs[position]
         return tuple(sorted(saved)), surviving
+
+
+def _multiplies(op: Op, arg: Any) -> bool:
+    """Whether a node multiplies matrices, by itself or in the function that it calls."""
+    entries = arg.structure.entries if op is Op.SUBGRAPH else ()
+    return op in PRODUCTS or any(_multiplies(entry[0], entry[3]) for entry in entries)
 
 
 _graphs: Cache[_Graph] = Cache(_CACHE_CAPACITY)

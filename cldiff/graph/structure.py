@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from cldiff.builder.ops import PRODUCTS, Op
+from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Shape
 from cldiff.graph.node import Node
 
@@ -75,7 +75,6 @@ class Subgraph:
         self.arguments = [positions.get(argument) for argument in arguments]
         self.results = [positions[result] for result in results]
         self.numbers = {at: node.data for at, node in enumerate(nodes) if node.data is not None}
-        self.is_costly = any(is_product(node.op, node.arg) for node in nodes)
 
     def without_unused_arguments(self) -> tuple[list[int], Subgraph]:
         """Return which arguments are used, and the function of those alone."""
@@ -85,8 +84,3 @@ class Subgraph:
         shorter = copy.copy(self)
         shorter.arguments = [self.arguments[at] for at in used]
         return used, shorter
-
-
-def is_product(op: Op, arg: Any) -> bool:
-    """Whether a node multiplies matrices, by itself or in the function that it calls."""
-    return op in PRODUCTS or (op is Op.SUBGRAPH and arg.is_costly)

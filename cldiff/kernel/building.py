@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-from cldiff.builder.ops import ELEMENTWISE, Op
+from cldiff.builder.ops import Op
 from cldiff.builder.terms import Term
 from cldiff.dtypes import TENSOR_DTYPES, Number, Shape
 from cldiff.kernel.rendering import render
@@ -24,6 +24,7 @@ from cldiff.ops.shaping.affine import checked_shape, read_affine
 from cldiff.ops.tensor import Tensor
 from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives
+from cldiff.tape.primitives import ELEMENTWISE
 from cldiff.tape.value import Value, binary, broadcast_shapes, constant, make, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.live import Live, current, number_value

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.tape import primitives
-from cldiff.tape.rules import LINEAR_RULES
+from cldiff.tape.primitives import LINEAR_RULES
 from cldiff.tape.value import Rule, Value, mode, recording
 
 _SERIAL = attrgetter("serial")

@@ -6,7 +6,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from cldiff import dtypes
 from cldiff.builder.ops import COMPARISONS, Op
@@ -17,7 +17,6 @@ from cldiff.runtime.devices import Device
 # Called as rule(grad, result, *inputs), with the arg last if there is one. It returns a gradient
 # or None for each input; a gradient may keep the shape that its input was broadcast to.
 Rule = Callable[..., Sequence[Any]]
-_Rule = TypeVar("_Rule", bound=Rule)
 
 RULES: dict[Op, Rule] = {}
 
@@ -45,16 +44,6 @@ def recording(enabled: bool) -> Iterator[None]:
         yield
     finally:
         mode.recording = before
-
-
-def rule(op: Op) -> Callable[[_Rule], _Rule]:
-    """Register the gradient rule of a primitive."""
-
-    def register(function: _Rule) -> _Rule:
-        RULES[op] = function
-        return function
-
-    return register
 
 
 def _operator(op: Op, *, reflected: bool = False) -> Callable[[Value, Value | Number], Value]:

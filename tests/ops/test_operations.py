@@ -12,6 +12,7 @@ from operation_table import FAMILIES
 
 import cldiff
 from cldiff.tape.value import RULES
+from cldiff.transforms.tracing import traces
 
 STEP = 1e-4
 TOLERANCE = 2e-5
@@ -142,6 +143,8 @@ def test_the_table_uses_every_gradient_rule(monkeypatch):
         used.add(op)
         return rule(*arguments)
 
+    # A kept trace would hide the rules that it was made with.
+    monkeypatch.setattr(traces, "get", lambda key: None)
     for op, rule in list(RULES.items()):
         monkeypatch.setitem(RULES, op, functools.partial(noting, op, rule))
     for rows in FAMILIES.values():

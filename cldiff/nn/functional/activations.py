@@ -14,7 +14,7 @@ from cldiff.ops.elementwise.unary import logistic
 from cldiff.ops.neural import network
 from cldiff.ops.tensor import Tensor
 from cldiff.tape import primitives
-from cldiff.tape.rules import flat
+from cldiff.tape.primitives import flat
 from cldiff.tape.value import Value, select, with_rule
 from cldiff.tensors.core import unwrap
 

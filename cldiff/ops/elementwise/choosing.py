@@ -9,7 +9,7 @@ import numpy as np
 from cldiff import dtypes
 from cldiff.dtypes import Number
 from cldiff.ops.arguments import Operand, as_value, promote, require_tensor, wrap_like
-from cldiff.tape.rules import flat
+from cldiff.tape.primitives import flat
 from cldiff.tape.value import Value, select, with_rule
 from cldiff.tensors.core import TensorCore, unwrap
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.ops.arguments import floating, require_tensor, wrap_like
-from cldiff.tape import rules
+from cldiff.tape import primitives
 from cldiff.tape.value import Value, binary, constant, select, with_rule
 from cldiff.tensors.core import unwrap
 from cldiff.tensors.live import number_value
@@ -169,7 +169,7 @@ def square(x: Value) -> Value:
 @_on_tensors
 def sign(x: Value) -> Value:
     """Return -1, 0 or 1 for each element."""
-    return x if x.dtype is dtypes.bool_ else with_rule(rules.sign(x), flat_gradient, x)
+    return x if x.dtype is dtypes.bool_ else with_rule(primitives.sign(x), flat_gradient, x)
 
 
 def flat_gradient(grad: Value, result: Value, *inputs: Value) -> list[Value]:

@@ -20,8 +20,7 @@ from cldiff.ops.arguments import (
 from cldiff.ops.products.matrix import require_same_dtype
 from cldiff.ops.reducing.reductions import Axes
 from cldiff.ops.reducing.statistics import moments
-from cldiff.tape.primitives import contract, mean, reduce, reshape
-from cldiff.tape.rules import flat
+from cldiff.tape.primitives import contract, flat, mean, reduce, reshape
 from cldiff.tape.value import Value, recording, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.fusing import one_node

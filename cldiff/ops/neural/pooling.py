@@ -26,7 +26,7 @@ from cldiff.ops.neural.windows import (
 from cldiff.ops.options import Sizes
 from cldiff.ops.ordering import like_images
 from cldiff.tape import primitives as p
-from cldiff.tape.rules import flat
+from cldiff.tape.primitives import flat
 from cldiff.tape.value import Value, binary, constant, mode, scalar, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.fusing import one_node

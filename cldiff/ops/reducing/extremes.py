@@ -10,8 +10,7 @@ from cldiff.builder.ops import Op
 from cldiff.ops.elementwise.choosing import maximum, minimum
 from cldiff.ops.elementwise.unary import refuse_bool
 from cldiff.ops.reducing.reductions import Axes, Dims, along_dims, axes_of, count_of, finish
-from cldiff.tape.primitives import iota, positions, reduce
-from cldiff.tape.rules import flat
+from cldiff.tape.primitives import flat, iota, positions, reduce
 from cldiff.tape.value import Value, constant, scalar, select, with_rule
 from cldiff.tensors.core import TensorCore, unwrap
 

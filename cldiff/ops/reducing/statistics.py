@@ -19,8 +19,7 @@ from cldiff.ops.reducing.reductions import (
     total,
 )
 from cldiff.tape import primitives
-from cldiff.tape.primitives import reduce
-from cldiff.tape.rules import sign
+from cldiff.tape.primitives import reduce, sign
 from cldiff.tape.value import Value, recording, scalar, select, with_rule
 
 if TYPE_CHECKING:
