@@ -44,9 +44,9 @@ def test_affine_views_whose_composed_positions_pass_64_bits_are_stored():
     far, array = 2**60, numbered(3, 40)
     steep = cldiff.affine_view(computed(array), [[far, 1, -far], [0, 1, 0]], (3, 3), 0)
     expected = np.diag([0, 1, 0]) @ np.tile(array.diagonal(), (3, 1))
-    assert_array_equal(steep.numpy(), expected)
     twice = cldiff.affine_view(steep, [[2**30, 1 - 2**30], [1, 0]], (3,))
     assert twice.tolist() == [0, 41, 0]
+    assert_array_equal(steep.numpy(), expected)
 
 
 @pytest.mark.parametrize(

@@ -1,66 +1,40 @@
-"""Random programs, each written twice: for cldiff, and for NumPy in double precision.
-
-NumPy's arrays are complex. A tiny imaginary part carries a directional derivative through the
-program, views and in-place writes included, which gives a reference for gradients too.
-"""
+"""The steps that random programs are made of."""
 
 import contextlib
 import math
 import random
 
-import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from program_rows import OPERATIONS
+from program_writer import LARGE_PRIMES, MOST_ELEMENTS, DoesNotFit, Writer, require
 
-SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 15, 16, 17, 31, 33, 48, 65, 130, 257, 1031)
-MOST_ELEMENTS = 40_000
-STEP = 1e-20
-
-
-def amax(x, axes):
-    attains = np.isclose(x.real, x.real.max(axes, keepdims=True), rtol=0, atol=1e-12)
-    return (x * attains).sum(axes, keepdims=True) / attains.sum(axes, keepdims=True)
-
-
-def softmax(x, axis):
-    grown = np.exp(x - x.real.max(axis, keepdims=True))
-    return grown / grown.sum(axis, keepdims=True)
+# Repeats make a kind of step more likely.
+KINDS = (
+    *("elementwise", "binary", "binary", "reduction", "reduction", "rows", "matmul", "convolution"),
+    *("view", "view", "view", "rearrange", "write", "write", "update", "read", "backward"),
+    *("row", "row", "row", "sized", "sized", "non_finite", "non_finite"),
+    *("chain", "chain", "nested_write", "nested_write"),
+)
 
 
-def convolve(x, weight, stride, padding):
-    padded = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
-    windows = sliding_window_view(padded, weight.shape[2:], (2, 3))[:, :, ::stride, ::stride]
-    return np.einsum("nchwij,ocij->nohw", windows, weight)
+class Program(Writer):
+    """A few steps of a form, a backward pass, and some results."""
 
-
-def add_into(x, amount):
-    """Write as no_grad does, which may also write to a leaf."""
-    x += amount.real
-
-
-REFERENCE_NAMES = {"np": np} | {f.__name__: f for f in (amax, softmax, convolve, add_into)}
-
-
-class Program:
-    """`lines` and `reference_lines` read the inputs `p0`, `p1`, ... and make `v0`, `v1`, ..."""
-
-    def __init__(self, steps):
-        self.lines, self.reference_lines = [], []
-        self.input_shapes = {}
-        self.names = []
-        self._unwritable = set()
-        self._scope = dict(REFERENCE_NAMES, results=[], losses=[])
-        for kind, seed in steps:
-            self._random = random.Random(seed)
-            if not self.names:
-                self._input(self._shape())
-            with contextlib.suppress(_DoesNotFit):
-                getattr(self, kind)(self._pick())
+    def __init__(self, form, number):
+        super().__init__(number)
+        outline = random.Random(form)
+        self.form.seed(outline.random())
+        self.input(self.shape())
+        self._next_row, self._watched = form, []
+        kinds = ["row", *outline.choices(KINDS, k=outline.randint(3, 9))]
+        for kind in outline.sample(kinds, len(kinds)):
+            # A step that draws more or less in one program leaves the others as they are.
+            self.form.seed(outline.random())
+            with contextlib.suppress(DoesNotFit):
+                getattr(self, kind)(self.pick())
         self.backward(self.names[-1])
-        for name in self.names[-1:] + self._random.sample(self.names, min(2, len(self.names))):
-            self._both(f"results.append({name}.detach().clone())", f"results.append({name}.copy())")
-
-    def __repr__(self):
-        return "\n".join([f"# inputs: {self.input_shapes}", *self.lines])
+        sampled = outline.sample(self.names, min(2, len(self.names)))
+        for name in dict.fromkeys([self.names[-1], *self._watched, *sampled]):
+            self.both(f"results.append({name}.detach().clone())", f"results.append({name}.copy())")
 
     def elementwise(self, x):
         forms = [
@@ -76,10 +50,10 @@ class Program:
             ("{0}.clone()", "{0}"),
             ("{0} * {0}.detach().tanh()", "{0} * np.tanh({0}.real)"),
         ]
-        self._new(*(form.format(x) for form in self._random.choice(forms)))
+        self.new(*(form.format(x) for form in self.form.choice(forms)))
 
     def binary(self, x):
-        other = self._operand(self._array(x).shape, may_grow=True)
+        other = self.operand(self.array(x).shape, may_grow=True)
         forms = [
             ("{0} + {1}",) * 2,
             ("{0} - {1}",) * 2,
@@ -87,13 +61,13 @@ class Program:
             ("{0} / ({1} * {1} + 1)",) * 2,
             ("cldiff.where({1} > 0.1234, {0}, {1})", "np.where({1}.real > 0.1234, {0}, {1})"),
         ]
-        self._new(*(form.format(x, other) for form in self._random.choice(forms)))
+        self.new(*(form.format(x, other) for form in self.form.choice(forms)))
 
     def reduction(self, x):
-        shape = self._array(x).shape
-        axes = tuple({self._axis(x) for _ in range(self._random.randint(1, 3))})
+        shape = self.array(x).shape
+        axes = tuple({self.axis(x) for _ in range(self.form.randint(1, 3))})
         scale = math.prod(shape[axis] for axis in axes) ** -0.75
-        keep = self._random.random() < 0.6
+        keep = self.form.random() < 0.6
         forms = [
             ("{0}.sum({1}, True) * {2}", "{0}.sum({1}, keepdims=True) * {2}"),
             ("{0}.mean({1}, True)", "{0}.mean({1}, keepdims=True)"),
@@ -101,70 +75,196 @@ class Program:
             ("{0}.logsumexp({1}, True)", "np.log(np.exp({0}).sum({1}, keepdims=True))"),
         ]
         ending = "" if keep else f".squeeze({axes})"
-        self._new(*(f"({x_.format(x, axes, scale)}){ending}" for x_ in self._random.choice(forms)))
+        self.new(*(f"({x_.format(x, axes, scale)}){ending}" for x_ in self.form.choice(forms)))
 
     def rows(self, x):
-        axis = self._axis(x)
+        axis = self.axis(x)
         forms = [
             ("{0}.softmax({1})", "softmax({0}, {1})"),
             ("{0} - {0}.mean({1}, True)", "{0} - {0}.mean({1}, keepdims=True)"),
             ("{0}.cumsum({1}) * {2}",) * 2,
             ("{0}.sort({1}).values.detach() + {0}", "np.sort({0}.real, {1}) + {0}"),
         ]
-        scale = self._array(x).shape[axis] ** -0.75
-        self._new(*(form.format(x, axis, scale) for form in self._random.choice(forms)))
+        scale = self.array(x).shape[axis] ** -0.75
+        self.new(*(form.format(x, axis, scale) for form in self.form.choice(forms)))
 
     def matmul(self, x):
-        length = self._array(x).shape[self._axis(x, -1)]
-        columns = self._size(MOST_ELEMENTS // max(length, self._array(x).size // length))
-        if self._array(x).ndim > 1 and self._random.random() < 0.3:
-            _require(self._array(x).size // length * self._array(x).shape[-2] <= MOST_ELEMENTS)
+        require(self.array(x).ndim > 0)
+        length = self.array(x).shape[-1]
+        columns = self.size(MOST_ELEMENTS // max(length, self.array(x).size // length))
+        if self.array(x).ndim > 1 and self.form.random() < 0.3:
+            require(self.array(x).size // length * self.array(x).shape[-2] <= MOST_ELEMENTS)
             other = f"{x}.swapaxes(-1, -2)"
-        elif self._random.random() < 0.5:
-            other = f"{self._input((columns, length))}.T"
+        elif self.form.random() < 0.5:
+            other = f"{self.input((columns, length))}.T"
         else:
-            other = self._input((length, columns))
-        self._new(f"{x} @ {other} * {length**-0.75}")
+            other = self.input((length, columns))
+        self.new(f"{x} @ {other} * {length**-0.75}")
 
     def convolution(self, x):
-        _require(self._array(x).size <= 4000)
-        shape = self._factors(self._array(x).size, 4)
-        stride, padding = self._random.randint(1, 2), self._random.randint(0, 1)
-        window = [self._random.randint(1, min(size + 2 * padding, 3)) for size in shape[2:]]
-        channels = self._size(MOST_ELEMENTS // (self._array(x).size * 9))
-        weight = self._input((channels, shape[1], *window))
+        require(self.array(x).size <= 4000)
+        shape = self.regrouped(self.array(x).shape, 4)
+        stride, padding = self.form.randint(1, 2), self.form.randint(0, 1)
+        window = [self.form.randint(1, min(size + 2 * padding, 3)) for size in shape[2:]]
+        channels = self.size(MOST_ELEMENTS // (self.array(x).size * 9))
+        weight = self.input((channels, shape[1], *window))
         image, scale = f"{x}.reshape({shape})", (shape[1] * math.prod(window)) ** -0.75
-        self._new(
-            f"F.conv2d({image}, {weight}, None, {stride}, {padding}) * {scale}",
+        self.new(
+            f"F.conv2d({image}, {weight}, None, *{self.integers((stride, padding))}) * {scale}",
             f"convolve({image}, {weight}, {stride}, {padding}) * {scale}",
         )
 
     def view(self, x):
-        array = self._array(x)
-        order = tuple(self._random.sample(range(array.ndim), array.ndim))
-        grown = (self._size(MOST_ELEMENTS // array.size), *array.shape)
+        array = self.array(x)
+        order = tuple(self.form.sample(range(array.ndim), array.ndim))
+        shape = self.integers(self.regrouped(array.shape, self.form.randint(1, 4)))
+        grown = self.integers((self.size(MOST_ELEMENTS // array.size), *array.shape))
         forms = [
-            (f"{x}.reshape({self._factors(array.size, self._random.randint(1, 4))})",) * 2,
+            (f"{x}.reshape({shape})",) * 2,
             (f"{x}.permute({order})", f"{x}.transpose({order})"),
-            (f"{x}[{self._slices(array.shape)}]",) * 2,
+            (f"{x}[{self.slices(array.shape)}]",) * 2,
         ] * 2
         if array.ndim < 4:
             forms.append((f"{x}.expand({grown})", f"np.broadcast_to({x}, {grown})"))
-        name = self._define(*self._random.choice(forms))
-        if x in self._unwritable:
-            self._unwritable.add(name)
+        if array.ndim > 1:
+            forms.append((f"{x}.diagonal(0, 0, -1)", f"diagonal({x})"))
+        if 0 < array.ndim < 4 and array.shape[-1] > 3:
+            window = self.integers((3, self.form.randint(1, 3)))
+            forms.append((f"{x}.unfold(-1, *{window})", f"windows({x}, *{window})"))
+        return self.alias(x, *self.form.choice(forms))
+
+    def chain(self, x):
+        """Take a few views again and again, mostly of a new value with a large prime size."""
+        if self.form.random() < 0.7:
+            prime = self.sizes[self.form.choices(LARGE_PRIMES, [6, 6, 1])[0]]
+            others = self.form.choice([[(5, 7)], [(3,)], [(2,), (3,)]])
+            shape = [prime, *(self.sizes[kind] for kind in others)]
+            x = self.new(f"{self.input(tuple(self.form.sample(shape, len(shape))))} * 0.5")
+        shape, axis = self.array(x).shape, self.axis(x)
+        sizes, margins = self.integers(shape), [(0, 0)] * (len(shape) - 1) + [(2, 0)]
+        shift = self.detail.randrange(1, max(shape[axis], 2))
+        shuffle = (f"{{0}}.swapaxes(0, -1).reshape({sizes})",) * 2
+        links = [
+            (f"{{0}}.reshape({self.regrouped(shape, 3)}).swapaxes(1, 2).reshape({sizes})",) * 2,
+            (f"{{0}}.flip({axis})", f"np.flip({{0}}, {axis})"),
+            (f"{{0}}.roll({shift}, {axis})", f"np.roll({{0}}, {shift}, {axis})"),
+            ("F.pad({0}, (2, 0))[..., 1:-1]", f"np.pad({{0}}, {margins})[..., 1:-1]"),
+            ("(-{0})",) * 2,
+        ]
+        ours = reference = "link"
+        chosen = self.form.sample([shuffle] * 6 + links, self.form.choice([1, 1, 2]))
+        for link, reference_link in chosen:
+            ours, reference = link.format(ours), reference_link.format(reference)
+        start = f"link = {x}\nfor _ in range({self.form.choice([4, 6, 8, 12])}): link = "
+        self.both(start + ours, start + reference)
+        self._watched.append(self.new("link * 1"))
+
+    def nested_write(self, x):
+        """Write through a view of a view of a view, and go on from its base."""
+        depth = self.form.choice([2, 3, 5, 20, 500])
+        if depth > 5:
+            x = self.input((self.sizes[LARGE_PRIMES[0]], *self.form.choice([(), (3,)])))
+        base = inner = self.new(f"{x} * 0.5")
+        if depth > 5:
+            steps = ["[1:]", "[None, 1:].swapaxes(0, 1)[:, 0]", "[1:].reshape(-1)"]
+            step = self.form.choice(steps[: 1 if depth > 20 else None])
+            self.both(*[f"rest = {base}\nfor _ in range({depth}): rest = rest{step}"] * 2)
+            inner = self.define("rest", "rest")
+        for _ in range(min(depth, 5)):
+            inner = view if self.array(view := self.view(inner)).flags.writeable else inner
+        self.write(inner)
+        self._watched.append(self.alias(base, base, base))
+
+    def row(self, x):
+        """Take an operation from the table. The forms begin with each in turn."""
+        names = list(OPERATIONS)
+        name, self._next_row = names[self._next_row % len(names)], self.form.randrange(len(names))
+        self._watched.append(self.new(f"table[{name!r}]({self._enough_for(name, x)})"))
+
+    def _enough_for(self, name, x):
+        least = 0 if OPERATIONS[name].is_elementwise else OPERATIONS[name].least
+        return x if self.array(x).size >= least else self.input((least,))
+
+    def sized(self, x):
+        """Take an operation whose arguments are sizes."""
+        array = self.array(x)
+        require(array.ndim > 0 and array.shape[-1] > 3 and array.size < 9000)
+        sizes = (self.form.randint(2, 3), 2, array.shape[-1], 2 * array.shape[-1])
+        n, two, length, doubled = self.integers(sizes)
+        lines = f"{x}.reshape(-1, 1, {length})"
+        forms = [
+            (
+                f"F.one_hot(({x} > 0.1234).long(), {n}).float()",
+                f"np.eye({n})[({x}.real > 0.1234) * 1]",
+            ),
+            (f"F.adaptive_avg_pool1d({lines}, {n})", f"adaptive_mean({lines}, {n})"),
+            (f"F.avg_pool1d({lines}, {n}, {two})", f"windows({lines}, {n}, {two}).mean(-1)"),
+            (f"F.interpolate({lines}, {doubled})", f"{lines}.repeat(2, -1)"),
+            (f"{x}.detach().topk({n}).values", f"-np.sort(-{x}.real)[..., :{n}]"),
+            (f"{lines}.repeat(1, {n}, 1)", f"np.tile({lines}, (1, {n}, 1))"),
+            (f"{x}.repeat_interleave({n}, -1)", f"{x}.repeat({n}, -1)"),
+            (f"{x}.narrow(-1, {self.integer(1)}, {n}) * 1", f"{x}[..., 1 : 1 + {n}]"),
+            (f"{x}.split({n}, -1)[0] * 1", f"{x}[..., :{n}]"),
+            (f"{x} * cldiff.arange({length}) / {length}", f"{x} * np.arange({length}) / {length}"),
+            (f"{lines} * cldiff.eye({n}, {length})", f"{lines} * np.eye({n}, {length})"),
+            (f"{lines} + cldiff.ones({n}, {length})", f"{lines} + np.ones(({n}, {length}))"),
+        ]
+        ours, reference = self.form.choice(forms)
+        self._watched.append(self.new(ours, f"({reference}).astype({x}.dtype)"))
+
+    def non_finite(self, x):
+        """Put an infinity or a NaN beside padding or a mask. It must reach only what reads it."""
+        require(self.array(x).ndim > 0 and self.array(x).shape[-1] > 2)
+        length, number = self.array(x).shape[-1], self.detail.choice(["inf", "-inf", "nan"])
+        place = self.detail.choice([0, length - 1, self.detail.randrange(length)])
+        if self.form.random() < 0.3:
+            name = self.form.choice([name for name, row in OPERATIONS.items() if row.only_moves])
+            x = self._enough_for(name, x)
+            call = f"results.append(table[{name!r}]({{}}, ({place}, {number})))"
+            self.both(call.format(f"{x}.detach()"), call.format(f"{x}.real"))
+            return
+        weight, stride = self.input((1, 1, 3), shared=False), self.form.choice([1, 2, 2, 3])
+        self.both(
+            f"hit = cldiff.arange({length}) == {place}\n"
+            f"bad = {x}.detach().reshape(-1, 1, {length}).masked_fill(hit, {number})",
+            f"hit = np.arange({length}) == {place}\n"
+            f"bad = np.where(hit, {number}, {x}.real.reshape(-1, 1, {length}))",
+        )
+        forms = [
+            *[
+                (
+                    f"F.conv_transpose1d(bad, {weight}, None, {stride})",
+                    f"spread(bad, {weight}.real, {stride})",
+                )
+            ]
+            * 3,
+            (
+                f"F.conv1d(bad, {weight}, None, {stride}, 1)",
+                f"(windows(bad, 3, {stride}, 1) * {weight}.real).sum(-1)",
+            ),
+            (f"F.max_pool1d(bad, 3, {stride}, 1)", f"windows(bad, 3, {stride}, 1, -inf).max(-1)"),
+            (f"F.avg_pool1d(bad, 3, {stride}, 1)", f"windows(bad, 3, {stride}, 1).mean(-1)"),
+            ("F.adaptive_avg_pool1d(bad, 3)", "adaptive_mean(bad, 3)"),
+            ("F.pad(bad, (2, -1)).sum(-1)", "bad[..., :-1].sum(-1)"),
+            ("cldiff.where(hit, 0.5, bad * 2).mean(-1)", "np.where(hit, 0.5, bad * 2).mean(-1)"),
+            (f"bad.cumsum(-1) / {length}", f"bad.cumsum(-1) / {length}"),
+        ]
+        ours, reference = self.form.choice(forms)
+        self.both(f"results.append(({ours}).detach())", f"results.append({reference})")
 
     def rearrange(self, x):
-        shape, axis = self._array(x).shape, self._axis(x)
-        _require(self._array(x).size * 2 <= MOST_ELEMENTS)
+        shape, axis = self.array(x).shape, self.axis(x)
+        require(self.array(x).size * 2 <= MOST_ELEMENTS)
         size, before = shape[axis], ":, " * axis
-        count = self._size(2 * size)
-        index = [self._random.randrange(-size, size) for _ in range(min(count, 40))]
-        shift = self._random.randint(-size, size)
-        margins = (self._random.randint(0, 3), self._random.randint(0, 3))
+        count = self.size(2 * size)
+        index = [self.detail.randrange(-size, size) for _ in range(min(count, 40))]
+        shift = self.integer(self.detail.randint(-size, size))
+        margins = self.integers((self.form.randint(0, 3), self.form.randint(0, 3)))
         padding = [(0, 0)] * (len(shape) - 1) + [margins]
-        pieces = [x] + [f"{x}[{before}{at % size}:][{before}:2] * 0.5" for at in index[:10]]
-        pieces = ", ".join(pieces if self._array(x).size < 2000 else pieces[:2])
+        pieces = [x] + [
+            f"{x}[{before}{at % max(size - 1, 1)}:][{before}:2] * 0.5" for at in index[:10]
+        ]
+        pieces = ", ".join(pieces if self.array(x).size < 2000 else pieces[:2])
         forms = [
             (f"{x}.flip({axis})", f"np.flip({x}, {axis})"),
             (f"{x}.roll({shift}, {axis})", f"np.roll({x}, {shift}, {axis})"),
@@ -172,12 +272,12 @@ class Program:
             (f"cldiff.cat([{pieces}], {axis})", f"np.concatenate([{pieces}], {axis})"),
             (f"F.pad({x}, {margins}, value=0.5)", f"np.pad({x}, {padding}, constant_values=0.5)"),
         ]
-        self._new(*self._random.choice(forms))
+        self.new(*self.form.choice(forms))
 
     def write(self, x):
-        _require(x not in self._unwritable and self._array(x).flags.writeable)
-        place = f"{x}[{self._slices(self._array(x).shape)}]"
-        other = self._operand(eval(place, self._scope).shape)
+        require(x not in self.unwritable and self.array(x).flags.writeable)
+        place = f"{x}[{self.slices(self.array(x).shape)}]"
+        other = self.operand(eval(place, self.scope).shape)
         forms = [
             ("{0} = {1}", "{0} = {1}.copy()"),
             ("{0} += {1}", "{0} += {1}.copy()"),
@@ -185,122 +285,23 @@ class Program:
             ("{0}.fill_(0.25)", "{0} = 0.25"),
             ("{0}.tanh_()", "{0} = np.tanh({0})"),
         ]
-        self._both(*(form.format(place, other) for form in self._random.choice(forms)))
+        self.both(*(form.format(place, other) for form in self.form.choice(forms)))
 
     def update(self, x):
-        _require(self._array(x).flags.writeable)
-        place = f"{x}[{self._slices(self._array(x).shape)}]"
-        other = self._operand(eval(place, self._scope).shape)
-        self._both(
+        require(self.array(x).flags.writeable)
+        place = f"{x}[{self.slices(self.array(x).shape)}]"
+        other = self.operand(eval(place, self.scope).shape)
+        self.both(
             f"with cldiff.no_grad(): {place}.add_({other} * 0.5)",
             f"add_into({place}, {other} * 0.5)",
         )
 
     def read(self, x):
-        self._both(f"results.append(read({x}))", f"results.append({x}.copy())")
+        self.both(f"results.append(read({x}))", f"results.append({x}.copy())")
 
     def backward(self, x):
-        weight = self._input(self._array(x).shape, shared=False)
-        self._both(
+        weight = self.input(self.array(x).shape, shared=False)
+        self.both(
             f"({x} * {weight}).sum().backward(retain_graph=True)",
             f"losses.append(({x} * {weight}).sum())",
         )
-
-    def _array(self, name):
-        return self._scope[name]
-
-    def _pick(self):
-        return self._random.choice(self.names[-self._random.choice([1, 1, 2, 3, 100]) :])
-
-    def _axis(self, x, axis=None):
-        _require(self._array(x).ndim > 0)
-        return self._random.randrange(self._array(x).ndim) if axis is None else axis
-
-    def _size(self, most):
-        return self._random.choice([size for size in SIZES if size <= max(most, 1)])
-
-    def _shape(self):
-        shape = []
-        for _ in range(self._random.choice([1, 2, 2, 2, 3, 3, 4])):
-            shape.append(self._size(MOST_ELEMENTS // math.prod(shape)))
-        return tuple(self._random.sample(shape, len(shape)))
-
-    def _factors(self, size, count):
-        shape = []
-        for _ in range(count - 1):
-            shape.append(self._random.choice([d for d in range(1, 300) if size % d == 0]))
-            size //= shape[-1]
-        return tuple(self._random.sample([*shape, size], count))
-
-    def _slices(self, shape):
-        parts = []
-        for size in shape:
-            start = self._random.randrange(size)
-            part = f"{start}:{self._random.randint(start + 1, size)}:{self._random.randint(1, 3)}"
-            parts.append(self._random.choice([":", ":", ":", part, part, f"{start}:", str(start)]))
-        return ", ".join([*parts, "..."])
-
-    def _operand(self, shape, may_grow=False):
-        """Return an earlier value that broadcasts with `shape`, or else a new input that does."""
-        fitting = []
-        for name in self.names:
-            with contextlib.suppress(ValueError):
-                common = np.broadcast_shapes(shape, self._array(name).shape)
-                if common == shape or (may_grow and math.prod(common) <= MOST_ELEMENTS):
-                    fitting.append(name)
-        if fitting and self._random.random() < 0.75:
-            return self._random.choice(fitting)
-        sizes = [self._random.choice([size, size, 1]) for size in shape]
-        return self._input(tuple(sizes[self._random.choice([0, 0, 1]) :]))
-
-    def _input(self, shape, shared=True):
-        name = f"p{len(self.input_shapes)}"
-        self.input_shapes[name] = shape
-        self._scope[name] = np.zeros(shape, complex)
-        self._unwritable.add(name)
-        if shared:
-            self.names.append(name)
-        return name
-
-    def _new(self, expression, reference=None):
-        # Both libraries then lay it out alike, so the same reshapes of it alias.
-        self._define(
-            f"({expression}).contiguous()", f"np.array({reference or expression}, order='C')"
-        )
-
-    def _define(self, expression, reference):
-        name = f"v{len(self.lines)}"
-        self._both(f"{name} = {expression}", f"{name} = {reference}")
-        self.names.append(name)
-        return name
-
-    def _both(self, line, reference_line):
-        exec(reference_line, self._scope)
-        self.lines.append(line)
-        self.reference_lines.append(reference_line)
-
-    def reference(self, inputs, directions):
-        """Return the results, the derivative along `directions`, and the largest value met."""
-        scope = dict(REFERENCE_NAMES, results=[], losses=[])
-        for name, array in inputs.items():
-            scope[name] = np.array(array.astype(complex) + 1j * STEP * directions[name])
-        exec("\n".join(self.reference_lines), scope)
-        results = [x.real for x in [*scope["results"], *(scope[name] for name in inputs)]]
-        largest = max(np.abs(scope[name]).max() for name in self.names)
-        return results, sum(scope["losses"]).imag / STEP, largest
-
-
-class _DoesNotFit(Exception):
-    pass
-
-
-def _require(condition):
-    if not condition:
-        raise _DoesNotFit
-
-
-# Repeats make a kind of step more likely.
-KINDS = (
-    *("elementwise", "binary", "binary", "reduction", "reduction", "rows", "matmul", "convolution"),
-    *("view", "view", "view", "rearrange", "write", "write", "update", "read", "backward"),
-)
