@@ -7,16 +7,17 @@ first builds kernels.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
+from cldiff.execution import submission
 from cldiff.graph.host import Array
 from cldiff.ops.arguments import is_tracked
 from cldiff.ops.gradients import grad
+from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import Value, recording
 from cldiff.tensors.core import unwrap, wrap, write
@@ -32,6 +33,9 @@ class _Tolerance(NamedTuple):
     atol: float
     rtol: float
 
+
+# How many evaluations are enqueued before any is read.
+_BATCH = 64
 
 _DOUBLE = _Tolerance(eps=1e-6, atol=1e-5, rtol=1e-3)
 _SINGLE = _Tolerance(eps=2.0**-8, atol=1e-3, rtol=1e-2)
@@ -88,7 +92,9 @@ def gradgradcheck(
         random = np.random.default_rng(0)
         with recording(True):
             outputs = differentiable_outputs(arguments)
-        grad_outputs = [wrap(_like(x, _weights(random, x))).requires_grad_() for x in outputs]
+        grad_outputs = [
+            wrap(_like(x, _weights(random, x)[None])[0]).requires_grad_() for x in outputs
+        ]
     return gradcheck(gradient, (*arguments, *_as_tuple(grad_outputs)), **options)
 
 
@@ -110,7 +116,9 @@ class _Check:
         self.inputs = {at: x for at, x in enumerate(arguments) if is_tracked(x)}
         if not self.inputs:
             raise ValueError("gradcheck: at least one input must be a tensor that requires grad")
-        self.points = {at: _array(x) for at, x in self.inputs.items()}
+        self.points = {
+            at: read(unwrap(x)).astype(np.float64).ravel() for at, x in self.inputs.items()
+        }
         results = dict(enumerate(_as_tuple(function(*arguments))))
         self.outputs = {at: x for at, x in results.items() if is_tracked(x)} or {
             at: x
@@ -128,11 +136,11 @@ class _Check:
     def agrees_at_random(self) -> bool:
         """Compare one random combination of each Jacobian's entries."""
         seeds = {at: _weights(self.random, x) for at, x in self.outputs.items()}
-        pulled = {at: self._pull_back(at, seed) for at, seed in seeds.items()}
+        pulled = {at: self._pull_back(at, seed[None]) for at, seed in seeds.items()}
         for source, tensor in self.inputs.items():
-            slopes, direction = self._slopes(source, _weights(self.random, tensor))
+            slopes, (direction,) = self._slopes(source, _weights(self.random, tensor)[None])
             for at, seed in seeds.items():
-                numerical, analytical = slopes[at] @ seed, pulled[at][source] @ direction
+                numerical, analytical = slopes[at][0] @ seed, pulled[at][source][0] @ direction
                 if not abs(analytical - numerical) <= self.atol + self.rtol * abs(numerical):
                     return False
         return True
@@ -141,12 +149,13 @@ class _Check:
         """Describe the worst entry of the first Jacobian that is wrong, if one is."""
         rows = {at: self._rows(at) for at in self.outputs}
         for source, point in self.points.items():
-            columns = [self._slopes(source, unit)[0] for unit in _units(point.size)]
+            units = _units(np.ones(point.size))
+            columns = [self._slopes(source, batch)[0] for batch in units]
             for at in self.outputs:
                 if not columns or not rows[at]:
                     continue
-                analytical = np.array([row[source] for row in rows[at]])
-                numerical = np.array([column[at] for column in columns]).T
+                analytical = np.concatenate([batch[source] for batch in rows[at]])
+                numerical = np.concatenate([batch[at] for batch in columns]).T
                 if failure := self._compare(at, source, analytical, numerical):
                     return failure
         return None
@@ -167,62 +176,79 @@ class _Check:
         )
 
     def _rows(self, at: int) -> list[dict[int, Array]]:
-        """Return an output's Jacobians by row. Seeds of 1 could hide a wrong backward."""
-        weights = _weights(self.random, self.outputs[at])
+        """Return an output's Jacobians, in batches of rows. Seeds of 1 could hide a wrong rule."""
         return [
-            {source: row / weight for source, row in self._pull_back(at, unit * weight).items()}
-            for unit, weight in zip(_units(weights.size), weights, strict=True)
+            {
+                source: rows / seeds.sum(1, keepdims=True)
+                for source, rows in self._pull_back(at, seeds).items()
+            }
+            for seeds in _units(_weights(self.random, self.outputs[at]))
         ]
 
-    def _pull_back(self, at: int, seed: Array) -> dict[int, Array]:
+    def _pull_back(self, at: int, seeds: Array) -> dict[int, Array]:
+        """Return each input's gradient for each row of seeds."""
         output, inputs = self.outputs[at], list(self.inputs.values())
         if not output.requires_grad:
-            return {source: np.zeros_like(point) for source, point in self.points.items()}
-        incoming = wrap(_like(output, seed))
-        found = grad(output, inputs, incoming, retain_graph=True, materialize_grads=True)
-        return dict(zip(self.inputs, map(_array, found), strict=True))
+            return {source: np.zeros((len(seeds), x.size)) for source, x in self.points.items()}
+        found = [
+            _started(grad(output, inputs, wrap(seed), retain_graph=True, materialize_grads=True))
+            for seed in _like(output, seeds)
+        ]
+        return dict(zip(self.inputs, _matrices(found), strict=True))
 
-    def _slopes(self, source: int, direction: Array) -> tuple[dict[int, Array], Array]:
-        """Return each output's slope along a direction, and that direction after rounding."""
+    def _slopes(self, source: int, directions: Array) -> tuple[dict[int, Array], Array]:
+        """Return each output's slope along each direction, and the directions after rounding."""
         tensor, point = self.inputs[source], self.points[source]
-        step = self.eps * direction * (np.maximum(abs(point), 1) if self.single else 1)
-        ends = [(point + move).astype(tensor.dtype.numpy) for move in (step, -step)]
-        span = ends[0].astype(np.float64) - ends[1]
-        values = []
-        for end in ends:
-            with _holding(tensor, end):
+        steps = self.eps * directions * (np.maximum(abs(point), 1) if self.single else 1)
+        ends = np.concatenate([point + steps, point - steps]).astype(tensor.dtype.numpy)
+        spans = np.subtract(*np.split(ends.astype(np.float64), 2))
+        found, original = [], _without_history(tensor)
+        try:
+            for end in _like(tensor, ends):
+                # In place, so that a function that closes over the tensor sees the change.
+                _overwrite(tensor, end)
                 results = _as_tuple(self.function(*self.arguments))
-                values.append({at: _array(results[at]) for at in self.outputs})
-        length = abs(span).max(initial=0)
+                found.append(_started([results[at] for at in self.outputs]))
+        finally:
+            _overwrite(tensor, original)
+        lengths = abs(spans).max(1, initial=0, keepdims=True)
         with np.errstate(invalid="ignore", divide="ignore"):
-            return {at: (values[0][at] - values[1][at]) / length for at in values[0]}, span / length
+            slopes = [np.subtract(*np.split(values, 2)) / lengths for values in _matrices(found)]
+            return dict(zip(self.outputs, slopes, strict=True)), spans / lengths
 
 
-@contextmanager
-def _holding(tensor: Tensor, elements: Array) -> Iterator[None]:
-    """Change a tensor in place for a while, so that a function that closes over it sees that."""
+def _overwrite(tensor: Tensor, value: Value) -> None:
     with recording(False):
-        original = unwrap(tensor)
-        write(tensor, _like(tensor, elements))
-    try:
-        yield
-    finally:
-        with recording(False):
-            write(tensor, original)
+        write(tensor, value)
+
+
+def _without_history(tensor: Tensor) -> Value:
+    with recording(False):
+        return unwrap(tensor).detached()
+
+
+def _started(tensors: Sequence[Tensor]) -> list[Value]:
+    """Start computing tensors, and return their values without waiting for them."""
+    values = [unwrap(tensor) for tensor in tensors]
+    submission.compute([x for x in values if x.op is not Op.HOST])
+    return [x.detached() for x in values]
+
+
+def _matrices(rows: Sequence[Sequence[Value]]) -> list[Array]:
+    """Read a table of values, and return each of its columns as a matrix."""
+    arrays, width = submission.read_all([x for row in rows for x in row]), len(rows[0])
+    columns = (np.array(arrays[at::width], np.float64) for at in range(width))
+    return [column.reshape(len(rows), column[0].size) for column in columns]
 
 
 def _as_tuple(items: Any) -> tuple[Any, ...]:
     return tuple(items) if isinstance(items, (tuple, list)) else (items,)
 
 
-def _array(tensor: Tensor) -> Array:
-    with recording(False):
-        return read(unwrap(tensor)).astype(np.float64).ravel()
-
-
-def _like(tensor: Tensor, elements: Array) -> Value:
-    array = elements.astype(tensor.dtype.numpy).reshape(tensor._shape)
-    return Value(Op.HOST, (), tensor._shape, tensor.dtype, None, None, array)
+def _like(tensor: Tensor, rows: Array) -> list[Value]:
+    """Return each row as a value with a tensor's shape and dtype."""
+    arrays = rows.astype(tensor.dtype.numpy)
+    return [hosted(row.reshape(tensor._shape).copy()) for row in arrays]
 
 
 def _weights(random: np.random.Generator, tensor: Tensor) -> Array:
@@ -231,8 +257,10 @@ def _weights(random: np.random.Generator, tensor: Tensor) -> Array:
     return random.integers(256, 1000, count) * random.choice([-1, 1], count) / 1024
 
 
-def _units(size: int) -> Iterator[Array]:
-    return (np.eye(1, size, position)[0] for position in range(size))
+def _units(diagonal: Array) -> Iterator[Array]:
+    """Yield the rows of a diagonal matrix, in batches."""
+    for first in range(0, diagonal.size, _BATCH):
+        yield np.eye(min(_BATCH, diagonal.size - first), diagonal.size, first) * diagonal
 
 
 def _element(position: int, tensor: Tensor) -> tuple[int, ...]:

@@ -55,7 +55,7 @@ class Categorical(Distribution):
             self.logits = given.log_softmax(-1)
         else:
             self.probs = given / given.sum(-1, keepdim=True)
-        super().__init__(given.shape[:-1], (), validate_args)
+        super().__init__(given._shape[:-1], (), validate_args)
         self._check(lambda: self.probs >= 0, "probabilities that are neither negative nor NaN")
 
     # Whichever form is derived keeps its history, even if it is first used under no_grad.

@@ -15,6 +15,8 @@ from cldiff.tensors.size import Size
 
 def as_parameters(*parameters: Tensor | float) -> tuple[Tensor, ...]:
     """Return tensors and numbers as tensors of one shape."""
+    if len(parameters) == 1 and isinstance(parameters[0], Tensor):
+        return (parameters[0],)
     dtype = next((x.dtype for x in parameters if isinstance(x, Tensor)), get_default_dtype())
     return broadcast_tensors(
         *(x if isinstance(x, Tensor) else full((), x, dtype=dtype) for x in parameters)

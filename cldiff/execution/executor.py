@@ -48,6 +48,8 @@ class Executor:
     place that may take over an input's buffer, that input's position.
     """
 
+    _bound: tuple[list[Any], list[Any]]
+
     def __init__(self, request: Request, device: Device) -> None:
         self._request, self._queue = request, device.queue
         self._runs = 0

@@ -141,6 +141,16 @@ def read(node: Node) -> np.ndarray[Any, Any]:
         return queue_of(node.data).read(node.data, node.shape, node.dtype.numpy)
 
 
+def read_all(nodes: Sequence[Node]) -> list[np.ndarray[Any, Any]]:
+    """Like `read`, but waiting only once if the nodes are buffers of one device."""
+    with lock:
+        pools = {node.data.pool if node.op is Op.BUFFER else None for node in nodes}
+        if len(pools) != 1 or None in pools:
+            return [*map(read, nodes)]
+        sources = [(node.data, node.shape, node.dtype.numpy) for node in nodes]
+        return queue_of(nodes[0].data).read_all(sources)
+
+
 def device_of(node: Node) -> Device:
     """Return where a node computes by itself."""
     return node.device or get_default_device()

@@ -125,7 +125,9 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
     def _write(self, cohort: _Cohort, number: int) -> _Update:
         """Give a cohort's tensors their next values, which one node computes."""
         group, on, names, states = cohort
-        tensors = [x for own, state in states.items() for x in (own, *map(state.get, names))]
+        tensors = [
+            x for own, state in states.items() for x in (own, *map(state.__getitem__, names))
+        ]
         counted = list(states.values())
         values = [*map(unwrap, tensors), *[unwrap(x._grad) for x in states]]
         values += self._advance(group, counted, values[0].dtype)

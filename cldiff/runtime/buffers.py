@@ -24,6 +24,7 @@ OUT_OF_MEMORY = (errors.MemObjectAllocationFailure, errors.OutOfResources, error
 # A handle, its identity and its size.
 _Block = tuple[Any, object, int]
 _SIZE = attrgetter("size")
+_FILLED = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
 
 
 class Buffer:
@@ -117,7 +118,23 @@ class Pool:
         if self.returned:
             self._collect()
         blocks = self._idle.get(size)
-        buffer = _PooledBuffer(blocks.pop() if blocks else self._find(size), self)
+        return self._lend(blocks.pop() if blocks else self._find(size))
+
+    def filled(self, array: Any) -> Buffer | None:
+        """Return a buffer made with an array in it, if there is an idle one for it to replace.
+
+        That takes no command, which on a processor would have to wake the driver's threads.
+        """
+        size = rounded_size(array.nbytes)
+        if not (blocks := self.idle.get(size)):
+            return None
+        contents = array.tobytes().ljust(size + _MARGIN, b"\0")
+        handle = cl.Buffer(self.context, _FILLED, hostbuf=contents)
+        blocks.pop()
+        return self._lend((handle, object(), size))
+
+    def _lend(self, block: _Block) -> Buffer:
+        buffer, size = _PooledBuffer(block, self), block[2]
         self.turnover += size
         self._lent += size
         if self._lent > self.peak:
@@ -144,7 +161,7 @@ class Pool:
     def disown(self, buffer: Buffer) -> None:
         """Take a buffer out of the pool for good."""
         if isinstance(buffer, _PooledBuffer):
-            buffer.__del__ = partial(int)
+            buffer.__del__ = partial(list[None]().append, None)
         self._lent -= buffer.size
         self._reserved -= buffer.size
         buffer.size = 0

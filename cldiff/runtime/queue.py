@@ -12,7 +12,7 @@ import numpy as np
 
 from cldiff.runtime import direct, pocl_folder, profiling
 from cldiff.runtime.buffers import Buffer, Pool
-from cldiff.runtime.driver import DriverError, check_process, cl, translate
+from cldiff.runtime.driver import DriverError, check_process, cl, translate, translating
 from cldiff.runtime.faults import REPORT_LENGTH, Fault
 from cldiff.runtime.programs import Kernel, Programs, program_text
 from cldiff.runtime.uploads import SideQueue
@@ -39,6 +39,7 @@ class Command:
 _LAUNCHES_PER_MILESTONE = 512
 _MILESTONES_AHEAD = 2
 _UPLOADS_AHEAD = 8
+_LARGEST_LIGHT_UPLOAD = 64 << 10
 
 _opened: list[Queue] = []
 
@@ -111,6 +112,9 @@ class Queue:
     def upload(self, array: Array) -> Buffer:
         """Start copying an array, which must not change afterwards, into a new buffer."""
         try:
+            is_light = self.side is None and array.nbytes <= _LARGEST_LIGHT_UPLOAD
+            if is_light and (filled := self.pool.filled(array)):
+                return filled
             array = np.ascontiguousarray(array)
             started = self.side.upload(self.handle, array) if self.side else None
             if started is not None:
@@ -161,6 +165,20 @@ class Queue:
         array = np.empty(shape, dtype)
         self._wait(buffer if array.size else None, array)
         return array
+
+    def read_all(
+        self, sources: Iterable[tuple[Buffer, tuple[int, ...], np.dtype[Any]]]
+    ) -> list[Array]:
+        """Like `read`, for several buffers in one round trip."""
+        arrays = []
+        with translating():
+            for buffer, shape, dtype in sources:
+                arrays.append(array := np.empty(shape, dtype))
+                if array.size:
+                    copy = cl.enqueue_copy(self.handle, array, buffer.handle, is_blocking=False)
+                    self._uploads.append(copy)
+        self.finish()
+        return arrays
 
     def finish(self) -> None:
         """Wait for the commands so far."""

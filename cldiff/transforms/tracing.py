@@ -85,7 +85,7 @@ class Trace:
             stand_ins = stand_ins_for(seeds)
             pairs = [(self._outputs[at], x) for at, x in zip(given, stand_ins, strict=True)]
             found = backward.gradients(pairs, retain_graph=True, create_graph=mode.recording)
-            parts = [x.record and found.get(x.record[1]) for x in self._arguments]
+            parts = [found.get(backward.target_behind(x)) for x in self._arguments]
             self._gradients[key] = Trace([*self._arguments, *stand_ins], parts)
         return self._gradients[key]([*saved, *seeds])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from typing import TypeVar
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
@@ -23,6 +24,7 @@ from cldiff.tape.value import (
     with_rule,
 )
 
+_Rule = TypeVar("_Rule", bound=Rule)
 _FUNCTION_COST = 8
 
 
@@ -47,10 +49,10 @@ def broadcasting(op: Op, inputs: tuple[Value, ...], dtype: DType, arg: Hashable 
     )
 
 
-def _pointwise(op: Op, traits: Trait = Trait.NONE, cost: int = 1) -> Callable[[Rule], Rule]:
+def _pointwise(op: Op, traits: Trait = Trait.NONE, cost: int = 1) -> Callable[[_Rule], _Rule]:
     """Declare an elementwise primitive whose gradient is the decorated function."""
 
-    def register(gradient: Rule) -> Rule:
+    def register(gradient: _Rule) -> _Rule:
         declare(op, Trait.ELEMENTWISE | traits, make=broadcasting, gradient=gradient, cost=cost)
         return gradient
 

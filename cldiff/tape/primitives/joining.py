@@ -42,7 +42,8 @@ def _written_in_turn(pieces: Sequence[Value], axis: int, shape: Shape) -> Value:
             earlier, history = history, constant(0, dtype, shape)
             history.record = (_written_gradient, axis, earlier, piece, start)
         offset += piece.shape[axis]
-    return p.take_slice(with_rule(result, _to_history, history), axis, 0, size)
+    # The tape is walked by age, so the whole must be newer than its history.
+    return p.take_slice(with_rule(result.alias(), _to_history, history), axis, 0, size)
 
 
 def _to_history(grad: Value, result: Value, history: Value) -> tuple[Value]:

@@ -1,0 +1,173 @@
+"""What a repeated step, a new size or a new length costs, counted in plans, traces and builds."""
+
+import collections
+
+import numpy as np
+import pytest
+
+import cldiff
+from cldiff import autograd, nn, optim
+from cldiff.caching import Cache
+from cldiff.execution import executor, ownership
+from cldiff.graph.node import next_serial
+from cldiff.graph.repeats import find_loops
+from cldiff.transforms import tracing
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """Count the executors and the traces that are made."""
+    counts = collections.Counter()
+
+    def count(kind):
+        original = kind.__init__
+
+        def counted(*arguments):
+            counts[kind.__name__] += 1
+            original(*arguments)
+
+        monkeypatch.setattr(kind, "__init__", counted)
+
+    count(executor.Executor)
+    count(tracing.Trace)
+    return counts
+
+
+def on_device(*shape, seed=0):
+    return cldiff.tensor(np.random.default_rng(seed).normal(size=shape).astype("f")).compute()
+
+
+def nodes_made_by(function):
+    start = next_serial()
+    function()
+    return next_serial() - start
+
+
+def test_a_repeated_backward_adds_no_node_for_each_operation():
+    x = on_device(4).requires_grad_()
+
+    def cost(depth):
+        for _ in range(2):
+            y = x
+            for _ in range(depth):
+                y = y.tanh() * y
+            x.grad = None
+            nodes = nodes_made_by(y.sum().backward)
+        return nodes
+
+    assert cost(2) == cost(7) < 8
+
+
+def test_a_repeated_step_is_neither_traced_nor_planned_again(made):
+    weight = on_device(4).requires_grad_()
+    optimizer = optim.Adam([weight])
+    for number in range(6):
+        optimizer.zero_grad()
+        (weight * weight).sum().backward()
+        optimizer.step()
+        if number == 2:
+            made.clear()
+    assert not made
+
+
+def test_two_hundred_recurring_sizes_all_keep_their_plans(made):
+    weight = on_device(16).requires_grad_()
+    for _ in range(2):
+        made.clear()
+        for rows in range(40, 240):
+            (total,) = autograd.grad((on_device(rows, 16) * weight).sum(), weight)
+            total.compute()
+    assert not made
+
+
+def test_a_cycle_slightly_too_long_for_a_cache_still_mostly_hits():
+    cache, hits = Cache(100), 0
+    for key in [*range(110)] * 20:
+        hits += cache.get(key) is not None
+        if cache.get(key) is None:
+            cache.add(key, "item", 1)
+    assert 1500 < hits < 2100
+
+
+def test_loops_are_found_between_other_work():
+    entries = [*"xy", *"abac" * 20, *"z", *"d" * 16, *"e" * 15]
+    assert find_loops(entries) == [range(2, 82, 4), range(83, 99)]
+
+
+@pytest.mark.parametrize("join", [cldiff.cat, sum], ids=["cat", "sum"])
+def test_joining_any_number_of_tensors_needs_few_kernels(join):
+    pieces = [on_device(1, seed=seed) for seed in range(130)]
+    numbers = np.concatenate([piece.numpy() for piece in pieces])
+    with cldiff.profile() as profile:
+        for count in range(20, 130, 3):
+            expected = numbers[:count] if join is cldiff.cat else numbers[:count].sum()
+            np.testing.assert_allclose(join(pieces[:count]).numpy(), expected, atol=1e-5)
+    assert len({kernel.name for kernel in profile.kernels}) <= 8
+
+
+def test_a_python_loop_of_a_new_length_is_right_and_builds_nothing():
+    weight = on_device(3).requires_grad_()
+
+    def check(length):
+        inputs = on_device(length, 3).requires_grad_()
+        state, states = on_device(3), []
+        for row in inputs:
+            state = (state * weight + row).tanh()
+            states.append(state)
+        found = autograd.grad(cldiff.stack(states).sum(), (weight, inputs))
+
+        w, history = weight.detach().numpy().astype("d"), [on_device(3).numpy()]
+        for row in inputs.detach().numpy():
+            history.append(np.tanh(history[-1] * w + row))
+        flowing, by_weight, by_inputs = 0, 0, np.zeros((length, 3))
+        for step in reversed(range(length)):
+            by_inputs[step] = (flowing + 1) * (1 - history[step + 1] ** 2)
+            flowing, by_weight = by_inputs[step] * w, by_weight + by_inputs[step] * history[step]
+        np.testing.assert_allclose(found[0].numpy(), by_weight, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(found[1].numpy(), by_inputs, rtol=1e-4, atol=1e-5)
+
+    check(70)
+    with cldiff.profile() as profile:
+        check(102)
+    assert profile.builds == 0
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["plain", "compiled"])
+def test_overwriting_buffers_changes_no_result(compiled):
+    def train():
+        weight = on_device(4).requires_grad_()
+        optimizer = optim.Adam([weight])
+
+        def step():
+            optimizer.zero_grad()
+            (weight * weight).sum().backward()
+            optimizer.step()
+
+        step, memory = cldiff.compile(step, disable=not compiled), []
+        for _ in range(5):
+            step()
+            memory.append(weight._storage.value.data.identity)
+        return weight.tolist(), memory[-1] is memory[-2]
+
+    with ownership.never_overwriting():
+        copied, stayed = train()
+    assert not stayed
+    assert train() == (copied, True)
+
+
+def test_a_parameter_that_is_listed_twice_takes_two_steps():
+    weight = nn.Parameter(cldiff.zeros(1))
+    optimizer = optim.Adam([weight, weight], lr=1)
+    weight.grad = cldiff.ones(1)
+    optimizer.step()
+    assert weight.item() == pytest.approx(-2)
+
+
+def test_momentum_that_starts_late_starts_from_the_whole_gradient():
+    weight = nn.Parameter(cldiff.zeros(1))
+    optimizer = optim.SGD([weight], lr=1, dampening=0.5)
+    weight.grad = cldiff.ones(1)
+    optimizer.step()
+    optimizer.param_groups[0]["momentum"] = 0.9
+    optimizer.step()
+    assert weight.item() == -2
