@@ -99,7 +99,13 @@ PATHS: dict[str, tuple[str, ...]] = {
     "utils.data.dataloader": ("utils.data",),
     "utils.data.dataset": ("utils.data",),
     "utils.data.sampler": ("utils.data",),
+    "utils.model_zoo": ("hub",),
     "version": ("everyday.version",),
+    "vision.io.image": ("vision.io",),
+    "vision.transforms.autoaugment": ("vision.transforms",),
+    "vision.transforms.transforms": ("vision.transforms",),
+    "vision.transforms.v2": ("vision.transforms",),
+    "vision.transforms.v2.functional": ("vision.transforms.functional",),
     "xpu": ("everyday.absent_devices",),
 }
 # PyTorch gives each class of these packages a module, such as `distributions.one_hot_categorical`.

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from resnet_images import find_images, normalized, read_images
-from resnet_model import PUBLISHED, ResNet18, load_model
+from resnet_model import PUBLISHED, load_model
 
 import cldiff
 from cldiff import Tensor, nn, optim
@@ -17,7 +17,9 @@ HELD_OUT_EVERY = 5
 HEAD_SPEED_UP = 30
 
 
-def fine_tune(model: ResNet18, pixels: Tensor, labels: Tensor, options: argparse.Namespace) -> None:
+def fine_tune(
+    model: nn.Module, pixels: Tensor, labels: Tensor, options: argparse.Namespace
+) -> None:
     """Train on four images in five, and print the accuracy on the others after each epoch."""
     held_out = cldiff.tensor(range(HELD_OUT_EVERY - 1, len(labels), HELD_OUT_EVERY))
     training = cldiff.tensor([n for n in range(len(labels)) if (n + 1) % HELD_OUT_EVERY])

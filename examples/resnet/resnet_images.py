@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 
 import cldiff
 from cldiff import Tensor
+from cldiff.vision.transforms.functional import normalize
 
 # The published model sees the middle 95% of an image, scaled by ImageNet's statistics.
 KEPT = 0.95
@@ -53,4 +54,4 @@ def read_images(paths: Sequence[Path], size: int) -> Tensor:
 
 def normalized(pixels: Tensor) -> Tensor:
     """Return the model's input for what `read_images` gave."""
-    return ((pixels / 255 - cldiff.tensor(MEAN)) / cldiff.tensor(DEVIATION)).permute(0, 3, 1, 2)
+    return normalize(pixels.permute(0, 3, 1, 2) / 255, MEAN, DEVIATION)

@@ -182,7 +182,7 @@ def test_never_keeps_a_download_with_a_wrong_checksum(mirror, cache, sample, cap
         path.write_bytes(gzip.compress(FILES[TEST_IMAGES]))
     assert load_digits() is sample
     assert f"{IMAGES}.gz: download failed: wrong checksum" in capsys.readouterr().out
-    assert not cache.exists()
+    assert not any(cache.iterdir())
 
 
 def test_falls_back_when_the_mirror_never_answers(monkeypatch, sample, capsys):

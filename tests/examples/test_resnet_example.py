@@ -4,10 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
-Image = pytest.importorskip("PIL.Image", reason="needs the 'pretrained' extra")
-
-from resnet_images import find_images, read_image  # noqa: E402
+from PIL import Image
+from resnet_images import find_images, read_image
 
 FOLDER = Path(__file__).parents[2] / "examples" / "resnet"
 
