@@ -39,7 +39,7 @@ class Loop:
             packed = packed.inputs[0]
         self.weights, self.history = draft.array(packed), draft.array(node)
         self._pitch = node.shape[2] * sizes.width
-        self._axes = (Variable(sizes.steps), Variable(sizes.rows), Variable(node.arg.width))
+        self.axes = (Variable(sizes.steps), Variable(sizes.rows), Variable(node.arg.width))
         self._define(node)
 
         routine, shares = self.routine, -(-sizes.width // self.division.columns)
@@ -55,7 +55,7 @@ class Loop:
 
     def _define(self, node: Node) -> None:
         """Make the terms of the initial states, and of the body over stand-ins for its operands."""
-        looping, (step, row, column) = node.arg, map(Index.of, self._axes)
+        looping, (step, row, column) = node.arg, map(Index.of, self.axes)
         count = len(looping.sequences)
         self.reading, starting, computing = (Formula(self.draft) for _ in range(3))
 
@@ -114,8 +114,8 @@ class Loop:
         """Return the point of an element or a vector. One in the padding reads the last column."""
         if lanes == 1:
             column = minimum(column, self.routine.size(self._looping.width - 1))
-        bound = dict(zip(self._axes, (step, row, column), strict=True))
-        return Point(self.draft, bound, Lanes(self._axes[2], lanes), known)
+        bound = dict(zip(self.axes, (step, row, column), strict=True))
+        return Point(self.draft, bound, Lanes(self.axes[2], lanes), known)
 
     def _write(
         self, point: Point, terms: Sequence[Term], slot: Term, row: Term, column: Term

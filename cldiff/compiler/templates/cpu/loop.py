@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
 from cldiff.builder.terms import Term, fma, literal, minimum
 from cldiff.compiler.formula import Draft
@@ -13,7 +14,7 @@ from cldiff.compiler.templates.cpu.contraction import pin
 from cldiff.compiler.templates.loop import Loop, Moment
 from cldiff.dtypes import int64
 
-_UNROLLING = 4
+_UNROLLING = 2
 # Fewer rows would take as long, since each sum waits for its last addition.
 _SHORT_TILE = 4
 
@@ -21,6 +22,13 @@ _SHORT_TILE = 4
 def loop_on_cpu(draft: Draft) -> int:
     """Write a loop in which each work item owns some rows."""
     return _CpuLoop(draft).write()
+
+
+class _Tile(NamedTuple):
+    moment: Moment
+    top: Term
+    bottom: Term
+    edge: Term
 
 
 class _CpuLoop(Loop):
@@ -47,34 +55,63 @@ class _CpuLoop(Loop):
     def _tile(self, moment: Moment, top: Term, edge: Term) -> None:
         routine, (_, _, tile_rows, panel) = self.routine, self.division
         bottom = routine.let(minimum(top + tile_rows, self.rows[1]))
-        with routine.when(bottom - top > _SHORT_TILE):
-            self._multiply(moment, top, tile_rows, edge)
-        with routine.otherwise():
-            self._multiply(moment, top, min(_SHORT_TILE, tile_rows), edge)
+        tile = _Tile(moment, top, bottom, edge)
+        if tile_rows > _SHORT_TILE:
+            with routine.when(bottom - top <= _SHORT_TILE):
+                self._multiply(tile, _SHORT_TILE)
+        with routine.otherwise() if tile_rows > _SHORT_TILE else nullcontext():
+            self._multiply(tile, tile_rows)
         end = minimum(edge + panel, self.columns[1])
         with self._vectors(top, bottom, edge, end) as (row, column):
             first = (row - top) * self.line + (column - edge)
             product = [self.sums.load(first + at, LANES) for at in range(0, self.line, panel)]
             self.advance(moment, row, column, product)
 
-    def _multiply(self, moment: Moment, top: Term, count: int, edge: Term) -> None:
+    def _multiply(self, tile: _Tile, count: int) -> None:
         """Put a panel of each piece of the product, for `count` rows, among the sums."""
         routine, panel = self.routine, self.division.tile_columns
         lanes, depth = register_lanes(self.draft.target, self.dtype), routine.size(self.sizes.depth)
-        rows = (minimum(top + row, self.rows[1] - 1) for row in range(count))
-        states = [routine.offset(self.history, moment.before + row * self.pitch) for row in rows]
+        rows = (minimum(tile.top + row, tile.bottom - 1) for row in range(count))
+        states = [routine.offset(self.history, tile.moment.before + x * self.pitch) for x in rows]
         vectors, zero = range(0, panel, lanes), literal(0, self.dtype).spread(lanes)
-        with routine.loop(0, self.line, panel, unroll=1) as piece:
-            weights = routine.offset(self.weights, (edge * self.sizes.product + piece) * depth)
+        with routine.loop(0, self.sizes.product, unroll=1) as piece:
+            first = (tile.edge * self.sizes.product + piece * panel) * depth
+            weights = routine.offset(self.weights, first)
             totals = [[routine.variable(zero) for _ in vectors] for _ in states]
-            with routine.loop(0, depth, _UNROLLING, unroll=1) as first:
-                for at in (first.cast(int64) + offset for offset in range(_UNROLLING)):
+            with self._along_depth(tile, piece) as start:
+                for at in (start + offset for offset in range(_UNROLLING)):
                     factors = [routine.let(weights.load(at * panel + x, lanes)) for x in vectors]
                     for state, line in zip(states, totals, strict=True):
                         element = routine.let(state.load(at))
                         for total, factor in zip(line, factors, strict=True):
                             routine.assign(total, fma(element, factor, total))
                         pin(self.draft, line)
+            sums = routine.offset(self.sums, piece * panel)
             for row, line in enumerate(totals):
                 for column, total in zip(vectors, line, strict=True):
-                    routine.store(self.sums, piece + (row * self.line + column), total)
+                    routine.store(sums, row * self.line + column, total)
+
+    @contextmanager
+    def _along_depth(self, tile: _Tile, piece: Term) -> Iterator[Term]:
+        routine, depth = self.routine, self.routine.size(self.sizes.depth)
+        with routine.loop(0, depth, LANES, unroll=1) as start:
+            if self.draft.target.clang_builtins:
+                self._fetch_early(tile, (piece * depth + start) >> LANES.bit_length() - 1)
+            with routine.loop(start, start + LANES, _UNROLLING, unroll=1) as first:
+                # In 64 bits, addresses are plain increments.
+                yield first.cast(int64)
+
+    def _fetch_early(self, tile: _Tile, turn: Term) -> None:
+        """Ask the cache for what the body will touch, one vector every few turns of the product."""
+        routine, vectors = self.routine, self.division.tile_columns // LANES
+        turns = self.sizes.product * self.sizes.depth // LANES
+        spacing = max(turns // (self.division.tile_rows * vectors), 1).bit_length() - 1
+        number = routine.let(turn >> routine.size(spacing))
+        row, column = tile.top + number / vectors, tile.edge + number % vectors * LANES
+        with routine.when((number << routine.size(spacing)).equals(turn) & (row < tile.bottom)):
+            if not self.reading.has_unknowns:
+                point = self.point(tile.moment.step, row, column, LANES, {})
+                point.touch_lines(self.reading, self.axes[0], self.axes[2], 1)
+            first = tile.moment.after + row * self.pitch + column
+            with routine.loop(first, first + self.pitch, self.width, unroll=1) as at:
+                routine.perform(f"__builtin_prefetch({self.history.name} + {{0}}, 0, 2);", at)
