@@ -17,7 +17,25 @@ if TYPE_CHECKING:
 
 # More rows than this would push a core's states out of its caches.
 _MOST_CPU_ROWS = 32
-_LARGE_GPU_MATRIX = 1 << 20
+# A matrix of more bytes does not stay in the cache of one core, or of one part of a GPU.
+_CACHED_MATRIX = 1 << 20
+# Fewer rows take a processor as long, since each sum waits for its last addition.
+SHORT_TILE = 4
+# A launch for each step also keeps the host busy, so it has to win clearly.
+_GAIN_WORTH_LAUNCHES = 1.5
+
+
+class _Speeds(NamedTuple):
+    """A compute unit's bytes a cycle from a cached matrix and a larger one; a launch's cycles."""
+
+    cached: int
+    streamed: int
+    launch: int
+
+
+_CPU_SPEEDS = _Speeds(32, 5, 200_000)
+_GPU_SPEEDS = _Speeds(45, 45, 11_000)
+_GPU_PRODUCTS_A_CYCLE = 64
 
 
 class Division(NamedTuple):
@@ -28,25 +46,60 @@ class Division(NamedTuple):
     tile_rows: int
     tile_columns: int
 
+    def groups(self, sizes: LoopSizes) -> int:
+        """Return the number of work groups."""
+        return -(-sizes.rows // self.rows) * -(-sizes.width // self.columns)
+
+    def launches(self, sizes: LoopSizes) -> int:
+        """Groups that share rows must meet after the start and each step, between launches."""
+        return 1 if self.columns >= sizes.width else sizes.steps + 1
+
 
 def register_lanes(target: Target, dtype: DType) -> int:
     """Return how many numbers one of a processor's vector registers holds."""
     return 4 * min(max(target.native_lanes, 4), 16) // dtype.itemsize
 
 
+def launches_of(anchor: Node | None, target: Target) -> int:
+    """Return how many times in a row the kernel of a group with this anchor is launched."""
+    if anchor is None or anchor.op is not Op.LOOP:
+        return 1
+    sizes = LoopSizes.of(anchor)
+    return divide(target, sizes, anchor.dtype).launches(sizes)
+
+
 def divide(target: Target, sizes: LoopSizes, dtype: DType) -> Division:
-    """Choose the shares. The tile does not depend on the rows or the steps, nor then the kernel."""
-    rows = -(-sizes.rows // target.compute_units)
+    """Give each group whole rows, unless so few groups would take too long to read the matrix.
+
+    Both ways run one kernel, whose text depends on neither the rows nor the steps.
+    """
+    units, lanes = target.compute_units, register_lanes(target, dtype)
+    is_cached = sizes.weights * dtype.itemsize <= _CACHED_MATRIX
     if target.is_gpu:
-        is_large = sizes.weights * dtype.itemsize > _LARGE_GPU_MATRIX
-        tile_rows = 8 if is_large and dtype.itemsize == 4 else 4
-        tile_columns = min(GPU_GROUP_SIZE // sizes.product * target.lanes, sizes.width)
-        return Division(min(rows, tile_rows), sizes.width, tile_rows, tile_columns)
-    lanes = register_lanes(target, dtype)
-    tile_columns = max(2 * lanes, target.lanes)
-    tile_rows = 8 if target.native_lanes >= 16 else max(12 * lanes // tile_columns, 1)
-    rows = -(-rows // -(-rows // _MOST_CPU_ROWS))
-    return Division(rows, sizes.width, tile_rows, tile_columns)
+        most_rows = tile_rows = 4 if is_cached or dtype.itemsize > 4 else 8
+        panel, multiple = GPU_GROUP_SIZE // sizes.product * target.lanes, 4 * target.lanes
+    else:
+        panel = multiple = max(2 * lanes, target.lanes)
+        tile_rows = 8 if target.native_lanes >= 16 else max(12 * lanes // panel, 1)
+        most_rows = _MOST_CPU_ROWS
+
+    def shared_among(row_groups: int, column_groups: int) -> Division:
+        columns = round_up(-(-sizes.width // column_groups), multiple)
+        return Division(-(-sizes.rows // row_groups), columns, tile_rows, min(panel, columns))
+
+    def cycles(division: Division) -> float:
+        speeds = _GPU_SPEEDS if target.is_gpu else _CPU_SPEEDS
+        reading = dtype.itemsize / (speeds.cached if is_cached else speeds.streamed)
+        on_cpu = max(division.rows, SHORT_TILE) / lanes
+        arithmetic = tile_rows / _GPU_PRODUCTS_A_CYCLE if target.is_gpu else on_cpu
+        share = sizes.product * division.columns * sizes.depth * max(reading, arithmetic)
+        launch = speeds.launch * (division.columns < sizes.width)
+        return -(-division.groups(sizes) // units) * share + launch
+
+    fewest = -(-sizes.rows // most_rows)
+    by_rows = shared_among(round_up(fewest, units), 1)
+    by_columns = shared_among(fewest, max(units // fewest, 1))
+    return by_columns if _GAIN_WORTH_LAUNCHES * cycles(by_columns) < cycles(by_rows) else by_rows
 
 
 def with_packed_weight(rewriter: Rewriter, loop: Node) -> Node:

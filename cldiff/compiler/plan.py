@@ -29,7 +29,8 @@ class Launch(NamedTuple):
     """One kernel's tasks. `copied` has the two places of a launch that only copies.
 
     `in_place` pairs an input's place with that of the output from which the kernel reads it.
-    `assembly` is the parts as a kernel that takes its sizes from a table.
+    `assembly` is the parts as a kernel that takes its sizes from a table. A kernel that `repeats`
+    is told which turn it is by its global offset.
     """
 
     label: str
@@ -39,6 +40,7 @@ class Launch(NamedTuple):
     reports_faults: bool
     in_place: list[tuple[int, int]]
     assembly: Assembly
+    repeats: int = 1
 
 
 class HostStep(NamedTuple):

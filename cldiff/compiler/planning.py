@@ -14,6 +14,7 @@ from cldiff.compiler.emission import Task, emit
 from cldiff.compiler.formula import FAULT_REPORT, IndexOverflowError, Layout, row_major
 from cldiff.compiler.fusion import Group, fuse, is_plain_copy
 from cldiff.compiler.inlining import find_roots
+from cldiff.compiler.loop_layout import launches_of
 from cldiff.compiler.plan import Argument, HostStep, Launch, Plan, Result
 from cldiff.compiler.rewriting import Rewriter
 from cldiff.compiler.scheduling import schedule
@@ -164,7 +165,8 @@ def _step(
     in_place = [(places[read], places[output]) for read, output in successors.items()]
     fence = target.needs_fenced_branches
     assembly = assemble(label, parts, target.attributes, specialise=False, fence=fence)
-    return Launch(label, parts, work, copied, reports, in_place, assembly)
+    repeats = launches_of(launch[0].anchor, target)
+    return Launch(label, parts, work, copied, reports, in_place, assembly, repeats)
 
 
 def _result(

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 from cldiff.builder.ops import Op
 from cldiff.compiler.emission import Task
 from cldiff.compiler.fusion import Group, is_plain_copy
+from cldiff.compiler.loop_layout import launches_of
 from cldiff.compiler.target import Target
 from cldiff.graph.node import Node
 
@@ -66,7 +67,9 @@ def _fill(
     """Take the first ready group, and the others that can run beside it."""
     first = tasks.get(ready[0])
     updating = _is_update(first)
-    if first is None or not _can_share(first) or not (updating or first.work.bytes < shared_bytes):
+    if first is None or not _can_share(first, target):
+        return [ready[0]]
+    if not (updating or first.work.bytes < shared_bytes):
         return [ready[0]]
     launch: list[Group] = []
     arguments: set[Hashable] = set()
@@ -74,7 +77,7 @@ def _fill(
     traffic = 0
     for group in ready:
         task = tasks.get(group)
-        if task is None or not _can_share(task) or _is_update(task) != updating:
+        if task is None or not _can_share(task, target) or _is_update(task) != updating:
             continue
         keys = arguments.union(map(argument_key, task.arguments))
         texts = routines | {task.code.text}
@@ -86,8 +89,10 @@ def _fill(
     return launch
 
 
-def _can_share(task: Task) -> bool:
-    """Whether a task is sure to run. A plain copy is dropped when its source's buffer is free."""
+def _can_share(task: Task, target: Target) -> bool:
+    """Whether a task runs just once. A plain copy is dropped when its source's buffer is free."""
+    if launches_of(task.group.anchor, target) > 1:
+        return False
     return not is_plain_copy(task.group.members[0]) or not task.group.is_needed
 
 

@@ -178,8 +178,10 @@ class Executor:
                         scalar_users[key.place, key.dtype].append((kernel.set_bytes, index))
                 if assembly.sizes:
                     kernel.set_buffer(len(assembly.arguments), self._table(assembly, tables).handle)
-                command = Command(kernel, assembly.groups * size, size, step.work)
-                steps.append(_Copy(command, *step.copied) if step.copied else command)
+                work = step.work.share(step.repeats)
+                for turn in range(step.repeats):
+                    command = Command(kernel, assembly.groups * size, size, work, turn)
+                    steps.append(_Copy(command, *step.copied) if step.copied else command)
         commands = [step for step in steps if isinstance(step, Command)]
         scalars = sorted(scalar_users, key=lambda key: key[0])
         with Uninterrupted():

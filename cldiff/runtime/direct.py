@@ -23,10 +23,10 @@ def _find_entry() -> Callable[..., int] | None:
 enqueue = _find_entry()
 
 
-def launch_arguments(kernel: Any, items: int, group_size: int) -> tuple[Any, ...]:
+def launch_arguments(kernel: Any, items: int, group_size: int, offset: int) -> tuple[Any, ...]:
     """Return what `enqueue` takes after the queue, for a launch in one dimension."""
-    sizes = (ctypes.byref(ctypes.c_size_t(size)) for size in (items, group_size))
-    return (pointer(kernel), 1, None, *sizes, 0, None, None)
+    start, *sizes = (ctypes.byref(ctypes.c_size_t(size)) for size in (offset, items, group_size))
+    return (pointer(kernel), 1, start if offset else None, *sizes, 0, None, None)
 
 
 def pointer(handle: Any) -> Any:

@@ -16,6 +16,10 @@ class Work(NamedTuple):
     flops: int
     bytes: int
 
+    def share(self, launches: int) -> Work:
+        """Return the part that falls to each of several launches."""
+        return Work(self.operations, self.flops // launches, self.bytes // launches)
+
 
 @dataclass
 class KernelRun:

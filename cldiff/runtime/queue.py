@@ -25,14 +25,12 @@ class Command:
 
     __slots__ = ("direct", "kernel", "sizes", "work")
 
-    def __init__(self, kernel: Kernel, items: int, group_size: int, work: profiling.Work) -> None:
+    def __init__(
+        self, kernel: Kernel, items: int, group_size: int, work: profiling.Work, offset: int = 0
+    ) -> None:
         self.kernel, self.work = kernel, work
-        self.sizes = ((items,), (group_size,))
-        self.direct = direct.launch_arguments(kernel.handle, items, group_size)
-
-    def copy(self) -> Command:
-        """Return the same launch, of a kernel with arguments of its own."""
-        return Command(self.kernel.copy(), self.sizes[0][0], self.sizes[1][0], self.work)
+        self.sizes = ((items,), (group_size,), (offset,) if offset else None)
+        self.direct = direct.launch_arguments(kernel.handle, items, group_size, offset)
 
 
 # The host may run this far ahead of the device, which bounds the driver's memory.

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 import cldiff
-from cldiff import optim, selfcheck
+from cldiff import nn, optim, selfcheck
 from cldiff.compiler import memory
 from cldiff.nn import functional as F
 from cldiff.runtime import buffers
@@ -37,6 +37,12 @@ def train():
     assert np.isfinite(weight.detach().numpy()).all()
 
 
+def recur():
+    layer, steps = nn.GRU(2, 19), cldiff.randn(3, 5, 2)
+    (grad,) = cldiff.autograd.grad(layer(steps)[0].sum(), layer.weight_hh_l0)
+    assert np.isfinite(grad.numpy()).all()
+
+
 def index_out_of_bounds():
     table, index = cldiff.randn(6, 5), cldiff.tensor([1, 10**6, -(10**6)]) * 1
     for attempt in (lambda: table[index], lambda: table.index_add(0, index, table[:3])):
@@ -49,4 +55,5 @@ if __name__ == "__main__":
     expose_every_buffer(margin=sys.argv[1] == "margin")
     assert selfcheck.main() == 0
     train()
+    recur()
     index_out_of_bounds()

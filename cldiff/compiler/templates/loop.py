@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from cldiff.builder.ops import Op
-from cldiff.builder.terms import Term, Type, minimum, select
+from cldiff.builder.terms import Term, Type, maximum, minimum, raw, select
 from cldiff.compiler.formula import Draft, Formula, row_major
 from cldiff.compiler.loop_layout import divide
 from cldiff.compiler.point import Lanes, Point
@@ -43,7 +43,11 @@ class Loop:
         self._define(node)
 
         routine, shares = self.routine, -(-sizes.width // self.division.columns)
-        self.groups = shares * -(-sizes.rows // self.division.rows)
+        self.groups = self.division.groups(sizes)
+        # Turn 0 copies the initial states, and each later one is a step. A launch takes all of
+        # them, or the one that is its offset.
+        self._turn = routine.let(raw("get_global_offset(0)", Type(routine.index_dtype)))
+        self.is_first_launch = self._turn.equals(0)
         self.pitch = routine.let(routine.size(self._pitch))
         self.width = routine.let(routine.size(sizes.width))
         self.rows = self._share(
@@ -88,7 +92,8 @@ class Loop:
         """Visit the steps. Their direction is only a size, so both share a kernel."""
         routine, steps, reverse = self.routine, self.sizes.steps, self._looping.reverse
         slot, pace = self._pitch * self.sizes.rows, -1 if reverse else 1
-        with routine.loop(0, routine.size(steps), unroll=1) as count:
+        turns = routine.size((steps + 1) // self.division.launches(self.sizes))
+        with routine.loop(maximum(self._turn - 1, 0), self._turn + turns - 1, unroll=1) as count:
             step = routine.let(routine.size((steps - 1) * reverse) + count * routine.size(pace))
             before = routine.let(step * routine.size(slot) + routine.size(slot * reverse))
             yield Moment(step, before, routine.let(before + routine.size(slot * pace)))

@@ -8,19 +8,17 @@ from typing import NamedTuple
 
 from cldiff.builder.terms import Term, fma, literal, minimum
 from cldiff.compiler.formula import Draft
-from cldiff.compiler.loop_layout import register_lanes
+from cldiff.compiler.loop_layout import SHORT_TILE, register_lanes
 from cldiff.compiler.templates.cpu.blocking import LANES
 from cldiff.compiler.templates.cpu.contraction import pin
 from cldiff.compiler.templates.loop import Loop, Moment
 from cldiff.dtypes import int64
 
 _UNROLLING = 2
-# Fewer rows would take as long, since each sum waits for its last addition.
-_SHORT_TILE = 4
 
 
 def loop_on_cpu(draft: Draft) -> int:
-    """Write a loop in which each work item owns some rows."""
+    """Write a loop in which each work item owns some rows, or some columns of them."""
     return _CpuLoop(draft).write()
 
 
@@ -36,8 +34,9 @@ class _CpuLoop(Loop):
         routine, (_, _, tile_rows, panel) = self.routine, self.division
         self.line = self.sizes.product * panel
         self.sums = routine.local(self.dtype, tile_rows * self.line)
-        with self._vectors(*self.rows, *self.columns) as (row, column):
-            self.start(row, column, LANES)
+        with routine.when(self.is_first_launch):
+            with self._vectors(*self.rows, *self.columns) as (row, column):
+                self.start(row, column, LANES)
         with self.steps() as moment:
             with routine.loop(*self.columns, panel, unroll=1) as edge:
                 with routine.loop(*self.rows, tile_rows, unroll=1) as top:
@@ -56,10 +55,10 @@ class _CpuLoop(Loop):
         routine, (_, _, tile_rows, panel) = self.routine, self.division
         bottom = routine.let(minimum(top + tile_rows, self.rows[1]))
         tile = _Tile(moment, top, bottom, edge)
-        if tile_rows > _SHORT_TILE:
-            with routine.when(bottom - top <= _SHORT_TILE):
-                self._multiply(tile, _SHORT_TILE)
-        with routine.otherwise() if tile_rows > _SHORT_TILE else nullcontext():
+        if tile_rows > SHORT_TILE:
+            with routine.when(bottom - top <= SHORT_TILE):
+                self._multiply(tile, SHORT_TILE)
+        with routine.otherwise() if tile_rows > SHORT_TILE else nullcontext():
             self._multiply(tile, tile_rows)
         end = minimum(edge + panel, self.columns[1])
         with self._vectors(top, bottom, edge, end) as (row, column):

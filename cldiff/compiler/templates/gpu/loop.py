@@ -21,7 +21,7 @@ _STATES_WRITTEN = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
 
 
 def loop_on_gpu(draft: Draft) -> int:
-    """Write a loop in which each work group owns some rows."""
+    """Write a loop in which each work group owns some rows, or some columns of them."""
     return _GpuLoop(draft).write()
 
 
@@ -31,7 +31,7 @@ class _GpuLoop(Loop):
         self.thread, self.panel = routine.thread(), routine.let(routine.size(panel))
         self.sums = routine.local(self.dtype, tile_rows * _LINE)
         self.slices = min(_LINE // (sizes.product * panel), sizes.depth // _SHORTEST_SLICE)
-        with self._elements(*self.columns) as (row, column):
+        with routine.when(self.is_first_launch), self._elements(*self.columns) as (row, column):
             self.start(row, column, 1)
         routine.emit(_STATES_WRITTEN)
         with self.steps() as moment:
