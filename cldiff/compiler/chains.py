@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
 from cldiff.graph.node import Node
+from cldiff.graph.symbolic import one_step
 from cldiff.graph.views import matching_runs
 
 _MOST_GROWTH = 32
@@ -51,13 +52,14 @@ def link(view: Node) -> Chain:
     """Return the chain of one view."""
     match view.op:
         case Op.RESHAPE:
-            return Chain(_most_joined_axes(view.inputs[0].shape, view.shape), 0, 1)
+            return Chain(int(_most_joined_axes(view.inputs[0].shape, view.shape)), 0, 1)
         case Op.AFFINE:
             mixing = [x for x in view.arg.rows if x.divisor > 1 and sum(map(bool, x.factors)) > 1]
             return Chain(max(len(mixing), 1), 1, 1)
     return Chain(1, int(view.op is Op.PAD or len(view.inputs) > 1), 1)
 
 
+@one_step
 @functools.lru_cache(maxsize=4096)
 def _most_joined_axes(source: Shape, shape: Shape) -> int:
     """Each of the axes that a reshape joins is found by dividing the same position."""

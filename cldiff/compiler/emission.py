@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable
-from typing import NamedTuple
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
-from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Code, Routine
+from cldiff.caching import Cache
+from cldiff.compiler import recipes
 from cldiff.compiler.formula import FAULT_REPORT, Draft, Layout, NeedsWideIndicesError
 from cldiff.compiler.fusion import Group
 from cldiff.compiler.target import Target
@@ -21,10 +21,12 @@ from cldiff.compiler.templates.gpu.attention import attend_on_gpu
 from cldiff.compiler.templates.gpu.contraction import contract_on_gpu
 from cldiff.compiler.templates.gpu.loop import loop_on_gpu
 from cldiff.compiler.templates.sweep import sweep
+from cldiff.dtypes import DType, Shape, int32, int64
 from cldiff.graph.attention import attention_flops
 from cldiff.graph.loop import LoopSizes
 from cldiff.graph.node import Node
-from cldiff.graph.structure import walk
+from cldiff.graph.structure import Structure, walk
+from cldiff.graph.symbolic import largest, memo_key
 from cldiff.runtime.profiling import Work
 
 _ROUTINES_KEPT = 512
@@ -46,8 +48,19 @@ class Task(NamedTuple):
     work: Work
 
 
+class _Roles(NamedTuple):
+    """What a group's structure leaves out. Its members come first in it."""
+
+    target: Target
+    members: int
+    anchor: int | None
+    cost: int
+    stored: tuple[int, ...]
+    layouts: tuple[Layout | None, ...]
+
+
 class _Written(NamedTuple):
-    """A routine, with positions in a group's walk in place of the group's nodes."""
+    """A routine, with positions in a group's structure in place of the group's nodes."""
 
     code: Code
     sizes: list[int]
@@ -55,10 +68,9 @@ class _Written(NamedTuple):
     layouts: list[Layout]
     overwritable: list[tuple[int, int]]
     work_groups: int
-    work: Work
 
 
-_written: OrderedDict[Hashable, _Written] = OrderedDict()
+_written: Cache[tuple[_Written, Work]] = Cache(_ROUTINES_KEPT)
 
 
 def emit(
@@ -69,48 +81,62 @@ def emit(
     outputs = [member for member in group.members if member in stored]
     scalars: dict[int, int] = {}
 
-    def describe(node: Node) -> Hashable:
+    def describe(node: Node) -> tuple[Op, Shape, DType, Any]:
         if node in group.reads:
-            return node.shape, node.dtype, layouts[node]
-        arg = scalars.setdefault(node.arg, len(scalars)) if node.op is Op.SCALAR else node.arg
-        arg = repr(arg) if node.op is Op.CONSTANT else arg
-        return node.op, node.shape, node.dtype, arg, node in stored, layouts.get(node)
+            return Op.BUFFER, node.shape, node.dtype, None
+        op, arg = node.op, node.arg
+        if op is Op.SCALAR:
+            arg = scalars.setdefault(arg, len(scalars))
+        elif op is Op.ATTEND:
+            arg = arg._replace(spelled_out=None)
+        return op, node.shape, node.dtype, arg
 
-    key = (target, len(group.members), tuple(map(describe, nodes)), tuple(links))
-    nodes.append(FAULT_REPORT)
-    written = _written.pop(key, None) or _write(group, nodes, outputs, layouts, target)
-    _written[key] = written
-    if len(_written) > _ROUTINES_KEPT:
-        _written.popitem(last=False)
+    structure = Structure(tuple(map(describe, nodes)), tuple(links))
+    roles = _Roles(
+        target,
+        len(group.members),
+        nodes.index(group.anchor) if group.anchor else None,
+        sum(group.steps.values()),
+        tuple(map(nodes.index, outputs)),
+        tuple([layouts.get(x) if x in group.reads or x in outputs else None for x in nodes]),
+    )
+    # As numbers, 0.0 and -0.0 would be one key.
+    constants = repr([node.arg for node in nodes if node.op is Op.CONSTANT])
+    key = (memo_key(structure.entries), structure.links, roles, constants)
+    written, work = _written.get(key) or _written.add(
+        key, (recipes.reusing(_write, structure, roles), _work(group, outputs)), 1
+    )
     layouts.update(zip(outputs, written.layouts, strict=True))
+    nodes.append(FAULT_REPORT)
     arguments = [nodes[position] for position in written.arguments]
     pairs = [(nodes[output], nodes[read]) for output, read in written.overwritable]
-    code, sizes, *_, work_groups, work = written
+    code, sizes, *_, work_groups = written
     return Task(group, code, sizes, arguments, outputs, pairs, work_groups, work)
 
 
-def _write(
-    group: Group,
-    nodes: list[Node],
-    outputs: list[Node],
-    layouts: dict[Node, Layout],
-    target: Target,
-) -> _Written:
-    cost = sum(group.steps.values())
+def _write(structure: Structure, roles: _Roles) -> _Written:
+    nodes = [Node(op, (), shape, dtype, arg) for op, shape, dtype, arg in structure.entries]
+    for node, inputs in zip(nodes, structure.inputs(), strict=True):
+        node.inputs = tuple(nodes[at] for at in inputs)
+    target, members = roles.target, nodes[: roles.members]
+    anchor = None if roles.anchor is None else nodes[roles.anchor]
+    outputs = [nodes[at] for at in roles.stored]
 
-    def attempt(index_dtype: dtypes.DType) -> tuple[Draft, int]:
-        known = {node: layouts[node] for node in (*group.reads, *outputs) if node in layouts}
+    def attempt(index_dtype: DType) -> tuple[Draft, int]:
+        known = {
+            x: order for x, order in zip(nodes, roles.layouts, strict=True) if order is not None
+        }
         # PoCL's `vload16` and `vstore16` work in pieces, which its compiler often fails to rejoin.
         routine = Routine(index_dtype, whole_vectors=target.clang_builtins)
-        draft = Draft(target, routine, group.anchor, group.members, cost, outputs, known)
-        draft.require_range(max(node.size for node in (*group.reads, *outputs)))
-        return draft, _template(group, target)(draft)
+        draft = Draft(target, routine, anchor, members, roles.cost, outputs, known)
+        draft.require_range(largest(*(node.size for node in (*known, *outputs))))
+        return draft, _template(anchor, target)(draft)
 
     try:
-        draft, work_groups = attempt(dtypes.int32)
+        draft, work_groups = attempt(int32)
     except NeedsWideIndicesError:
-        draft, work_groups = attempt(dtypes.int64)
-    position = {node: at for at, node in enumerate(nodes)}
+        draft, work_groups = attempt(int64)
+    position = {node: at for at, node in enumerate([*nodes, FAULT_REPORT])}
     return _Written(
         draft.routine.finish(),
         draft.routine.sizes,
@@ -118,12 +144,11 @@ def _write(
         [draft.layouts[node] for node in outputs],
         [(position[output], position[read]) for output, read in draft.overwritable],
         work_groups,
-        _work(group, outputs),
     )
 
 
-def _template(group: Group, target: Target) -> Callable[[Draft], int]:
-    match group.anchor and group.anchor.op:
+def _template(anchor: Node | None, target: Target) -> Callable[[Draft], int]:
+    match anchor and anchor.op:
         case Op.CONTRACT:
             return contract_on_gpu if target.is_gpu else contract_on_cpu
         case Op.ATTEND:

@@ -16,6 +16,7 @@ from cldiff.compiler.target import Target
 from cldiff.graph import views
 from cldiff.graph.index import NARROW_LIMIT, ZERO, Index, Variable, flatten
 from cldiff.graph.node import Node
+from cldiff.graph.symbolic import largest
 from cldiff.graph.views import Coordinates
 from cldiff.runtime.faults import REPORT_LENGTH
 
@@ -151,7 +152,7 @@ class Formula:
 
     def position(self, index: Index, node: Node | None = None) -> Position:
         """Return a position that follows later changes of the variables."""
-        self.magnitude = max(self.magnitude, *(part.magnitude for part in index.parts()))
+        self.magnitude = largest(self.magnitude, *(part.magnitude for part in index.parts()))
         self.draft.require_range(self.magnitude)
         self.positions.append(Position(index, node))
         return self.positions[-1]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from cldiff.compiler.formula import Formula, Position
 from cldiff.compiler.tuning import round_up
 from cldiff.dtypes import Shape
 from cldiff.graph.index import ZERO, Division, Index, Variable
+from cldiff.graph.symbolic import gcd
 from cldiff.graph.views import Coordinates
 
 Loops = list[Variable]
@@ -95,7 +95,7 @@ def _find_split(formulas: Sequence[Formula], loops: Loops) -> tuple[Variable, in
     for division in (atom for part in parts for atom, _ in part.terms):
         if isinstance(division, Division):
             for variable, factor in division.dividend.terms:
-                period = division.divisor // math.gcd(division.divisor, factor)
+                period = division.divisor // gcd(division.divisor, factor)
                 if not isinstance(variable, Variable) or variable not in loops:
                     continue
                 if 1 < period < variable.size and variable.size % period == 0:

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from cldiff.builder.ops import Op
 from cldiff.compiler.emission import Task
+from cldiff.compiler.formula import FAULT_REPORT
 from cldiff.compiler.fusion import Group
 from cldiff.graph.node import Node
+from cldiff.graph.symbolic import one_step
 from cldiff.runtime.buffers import rounded_size
 
 _SLOTS_TRIED = 256
@@ -23,6 +25,15 @@ class Slot(NamedTuple):
     donor: int | None = None
 
 
+class _Claim(NamedTuple):
+    """What a chain needs: bytes for some launches, and for ever if it `is_kept`."""
+
+    size: int
+    donor: int | None
+    is_kept: bool
+    life: range
+
+
 def buffer_under(node: Node) -> Node:
     """Return the node whose buffer a stored node uses."""
     return node.inputs[0] if node.op is Op.RESHAPE else node
@@ -33,8 +44,8 @@ def assign_slots(
     tasks: Mapping[Group, Task],
     outputs: Collection[Node],
     replacing: Mapping[Node, Node] | None,
-) -> tuple[list[Slot], dict[Node, int]]:
-    """Return the slots, and the slot of each computed node.
+) -> tuple[list[Slot], dict[Node, int], dict[Node, Node]]:
+    """Return the slots, the slot of each computed node, and the first value in its chain.
 
     With `replacing`, an output takes only the input's buffer that is named there.
     """
@@ -48,7 +59,7 @@ def assign_slots(
 
     # A chain is the values that follow each other in one buffer.
     chains: dict[Node, list[Node]] = {}
-    born: list[list[list[Node]]] = [[] for _ in launches]
+    born: list[tuple[int, list[Node]]] = []
     taken: set[Node] = set(outputs)
     for time, launch in enumerate(launches):
         for group in launch:
@@ -61,11 +72,20 @@ def assign_slots(
                 ]
                 earlier = _choose(node, free, chains, replacing)
                 if earlier not in chains:
-                    born[time].append([] if earlier is None else [earlier])
-                chains[node] = chains[earlier] if earlier in chains else born[time][-1]
+                    born.append((time, [] if earlier is None else [earlier]))
+                chains[node] = chains[earlier] if earlier in chains else born[-1][1]
                 chains[node].append(node)
                 taken.update([] if earlier is None else [earlier])
-    return _allocate(born, {node: time for node, (time, _) in last_readers.items()}, outputs)
+
+    def claim(time: int, first: Node, last: Node) -> _Claim:
+        end = len(launches) if last in outputs else last_readers.get(last, (time,))[0]
+        donor = first.arg if first.op is Op.BUFFER else None
+        return _Claim(last.size * last.dtype.itemsize, donor, last in outputs, range(time, end + 1))
+
+    slots, (*numbers, count) = _allocate(*(claim(time, x[0], x[-1]) for time, x in born))
+    pairs = zip(born, numbers, strict=True)
+    assigned = {node: slot for (_, chain), slot in pairs for node in chain if node in chains}
+    return slots, assigned | {FAULT_REPORT: count}, {x: chain[0] for x, chain in chains.items()}
 
 
 def _overwritable(node: Node, task: Task | None) -> list[Node]:
@@ -90,36 +110,28 @@ def _choose(
     return next((read for read in free if read.op is not Op.BUFFER or feeds_scatter), None)
 
 
-def _allocate(
-    born: Sequence[Sequence[list[Node]]], last_read: Mapping[Node, int], outputs: Collection[Node]
-) -> tuple[list[Slot], dict[Node, int]]:
-    slots: list[Slot] = []
-    assigned: dict[Node, int] = {}
-    sharing = []
-    for time, chains in enumerate(born):
-        for chain in chains:
-            size = rounded_size(chain[-1].size * chain[-1].dtype.itemsize)
-            if chain[0].op is Op.BUFFER:
-                slots.append(Slot(size, chain.pop(0).arg))
-                assigned.update(dict.fromkeys(chain, len(slots) - 1))
-            else:
-                is_kept = chain[-1] in outputs
-                end = len(born) if is_kept else last_read.get(chain[-1], time)
-                sharing.append((size, is_kept, range(time, end + 1), chain))
+@one_step
+def _allocate(*claims: _Claim) -> tuple[list[Slot], tuple[int, ...]]:
+    """Return the slots, and the number of each claim's slot followed by the count of slots."""
+    sizes = [rounded_size(claim.size) for claim in claims]
+    donated = [at for at, claim in enumerate(claims) if claim.donor is not None]
+    slots = [Slot(sizes[at], claims[at].donor) for at in donated]
+    numbers = {at: number for number, at in enumerate(donated)}
+    sharing = [at for at in range(len(claims)) if at not in numbers]
     # Largest and longest first, so that the rest fill the gaps in their slots.
-    sharing.sort(key=lambda entry: (entry[0], entry[1], len(entry[2])), reverse=True)
+    sharing.sort(key=lambda at: (sizes[at], claims[at].is_kept, len(claims[at].life)), reverse=True)
     busy: deque[tuple[int, list[int]]] = deque(maxlen=_SLOTS_TRIED)
-    for size, is_kept, life, chain in sharing:
+    for at in sharing:
+        _, _, is_kept, life = claims[at]
         # An output outlives the plan, so its buffer is no larger than it needs.
         idle = (entry for entry in (() if is_kept else busy) if _is_idle(entry[1], life))
-        slot, edges = next(idle, None) or (len(slots), [])
+        numbers[at], edges = next(idle, None) or (len(slots), [])
         if not edges:
-            busy.appendleft((slot, edges))
-            slots.append(Slot(size))
-        at = bisect.bisect(edges, life.start)
-        edges[at:at] = life.start, life.stop
-        assigned.update(dict.fromkeys(chain, slot))
-    return slots, assigned
+            busy.appendleft((numbers[at], edges))
+            slots.append(Slot(sizes[at]))
+        gap = bisect.bisect(edges, life.start)
+        edges[gap:gap] = life.start, life.stop
+    return slots, (*(numbers[at] for at in range(len(claims))), len(slots))
 
 
 def _is_idle(edges: Sequence[int], life: range) -> bool:

@@ -24,6 +24,10 @@ class Argument(NamedTuple):
     dtype: DType | None
     identity: int = 0
 
+    def __hash__(self) -> int:
+        # A buffer's place depends on sizes, which a hash would fix.
+        return self.place if self.dtype else self.identity
+
 
 class Launch(NamedTuple):
     """One kernel's tasks. `copied` has the two places of a launch that only copies.

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cldiff import dtypes, errors
 from cldiff.builder.assembly import Part, assemble
 from cldiff.builder.ops import Op
-from cldiff.compiler import memory
+from cldiff.compiler import memory, recipes
 from cldiff.compiler.emission import Task, emit
 from cldiff.compiler.formula import FAULT_REPORT, IndexOverflowError, Layout, row_major
 from cldiff.compiler.fusion import Group, fuse, is_plain_copy
@@ -44,15 +44,21 @@ def make_plan(request: Request, target: Target) -> Plan:
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return _make_plan(request, Rewriter(target))
-    except IndexOverflowError:
-        return _make_plan(request, Rewriter(target, stores_views=True))
+        return recipes.reusing(_compile, request.structure, target, *request[1:])
     finally:
         if collecting:
             gc.enable()
 
 
-def _make_plan(request: Request, rewriter: Rewriter) -> Plan:
+def _compile(structure: Structure, target: Target, *rest: Any) -> Plan:
+    request = Request(structure, *rest)
+    try:
+        return _run_passes(request, Rewriter(target))
+    except IndexOverflowError:
+        return _run_passes(request, Rewriter(target, stores_views=True))
+
+
+def _run_passes(request: Request, rewriter: Rewriter) -> Plan:
     target = rewriter.target
     copies = rewriter.copy(request.structure, request.order, {})
     wanted = {at: rewriter.stored(copies[at]) for at in (*request.results, *request.saved)}
@@ -77,20 +83,19 @@ def _make_plan(request: Request, rewriter: Rewriter) -> Plan:
     if request.replacing is not None:
         pairs = ((at, leaf) for at, leaf in request.replacing.items() if at in wanted)
         replacing = {memory.buffer_under(wanted[at]): copies[leaf] for at, leaf in pairs}
-    slots, assigned = memory.assign_slots(launches, tasks, outputs, replacing)
+    slots, assigned, origins = memory.assign_slots(launches, tasks, outputs, replacing)
     inputs = [node for node in nodes if node.op is Op.BUFFER]
     places = {node: at for at, node in enumerate(inputs)}
     places |= {node: len(inputs) + slot for node, slot in assigned.items()}
-    places[FAULT_REPORT] = len(inputs) + len(slots)
+    # The identity keeps an input apart from the output that overwrites it, so the kernel's text
+    # is the same whether or not one does.
+    buffers = {node: Argument(place, None, at) for at, (node, place) in enumerate(places.items())}
     # A replay nearly always overwrites its state, and a GPU's driver charges for every argument.
-    donors = {
-        places[successor]: leaf
-        for successor, leaf in (replacing or {}).items()
-        if successor in assigned and slots[assigned[successor]].donor == leaf.arg
-    }
+    replaced = {leaf for node, leaf in (replacing or {}).items() if origins.get(node) is leaf}
+    donors = {node: leaf for node, leaf in origins.items() if leaf in replaced}
     if any(node.op is Op.HOST_STEP for node in nodes):
         donors.clear()
-    steps = [_step(launch, tasks, places, donors, target) for launch in launches]
+    steps = [_step(launch, tasks, places, buffers, donors, target) for launch in launches]
     results = [
         _result(at, wanted.get(at), places, layouts) for at in (*request.results, *request.saved)
     ]
@@ -124,7 +129,8 @@ def _step(
     launch: Sequence[Group],
     tasks: Mapping[Group, Task],
     places: Mapping[Node, int],
-    donors: Mapping[int, Node],
+    buffers: Mapping[Node, Argument],
+    donors: Mapping[Node, Node],
     target: Target,
 ) -> Launch | HostStep:
     first = launch[0].members[0]
@@ -136,16 +142,12 @@ def _step(
         read: output
         for task in chosen
         for output, read in task.overwritable
-        if read is donors.get(places[output]) and not is_plain_copy(output)
+        if read is donors.get(output) and not is_plain_copy(output)
     }
 
     def key(node: Node) -> Hashable:
         node = successors.get(node, node)
-        if node.op is Op.SCALAR:
-            return Argument(node.arg, node.dtype)
-        # The node keeps an input apart from the output that overwrites it, so the kernel's text
-        # is the same whether or not one does.
-        return Argument(places[node], None, node.serial)
+        return Argument(node.arg, node.dtype) if node.op is Op.SCALAR else buffers[node]
 
     parts = [
         Part(x.code, x.sizes, x.work_groups, [*map(key, x.arguments)], bool(x.overwritable))

@@ -13,6 +13,7 @@ from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, literal, maximum, minimum, post_order, ramp, select, vector
 from cldiff.compiler.formula import FAULT_REPORT, Draft, Formula, Output, Position
 from cldiff.graph.index import ZERO, Atom, Index, Variable
+from cldiff.graph.symbolic import largest, smallest
 
 Bindings = Mapping[Variable, Term]
 
@@ -63,7 +64,7 @@ class Point:
         variable, count, aligned, owned = lanes
         scale = count if aligned else 1
         # A loop shorter than one vector gets the same text as a long one, and so the same build.
-        start = Variable(max(-(-variable.size // scale), 2 if lanes.overruns else 1))
+        start = Variable(largest(-(-variable.size // scale), 2 if lanes.overruns else 1))
         self._by_lane = {variable: Index.of(start) * scale + Index.of(self._lane)}
         self._atoms[start] = first >> (scale.bit_length() - 1) if aligned else first
         self._atoms[self._lane] = ramp(count, self.routine.index_dtype)
@@ -127,7 +128,7 @@ class Point:
             return array.load(clamp(self.address(index)))
         first = index.substitute({self._lane: ZERO})
         if stride == 1 and self._ahead and (pace := first.stride_along(self._ahead[0])):
-            distance = routine.size(min(pace * self._ahead[1], length))
+            distance = routine.size(smallest(pace * self._ahead[1], length))
             self._touch(position, self.address(first) + distance)
         whole = first.is_multiple_of(self.count) and length % self.count == 0 and not overruns
         if stride == 1 and (inside or whole):
@@ -231,7 +232,7 @@ class Point:
             # C rounds toward zero, so the dividend is first made non-negative.
             borrowed = max(-(atom.dividend.low // atom.divisor), 0)
             dividend = self.address(atom.dividend + borrowed * atom.divisor)
-            self.draft.require_range(max(atom.divisor, borrowed))
+            self.draft.require_range(largest(atom.divisor, borrowed))
             divisor = self.routine.size(atom.divisor)
             if atom.is_remainder:
                 self._atoms[atom] = dividend % divisor

@@ -21,6 +21,7 @@ from cldiff.compiler.templates.cpu.blocking import (
 from cldiff.compiler.templates.gpu.tiling import gpu_fuses_attention, gpu_tiling
 from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph.attention import AttentionSizes
+from cldiff.graph.index import NARROW_LIMIT
 from cldiff.graph.node import Node, Reduction, identity_of
 from cldiff.graph.structure import Structure, Subgraph
 from cldiff.graph.views import Steps
@@ -28,7 +29,6 @@ from cldiff.tape.primitives import ELEMENTWISE, VIEWS
 
 UNIFORM = (Op.CONSTANT, Op.SIZE, Op.SCALAR)
 _FEWEST_FUSED_QUERIES = 8
-_LARGEST_SIZE = 2**31
 
 
 class Rewriter:
@@ -41,7 +41,7 @@ class Rewriter:
         self.target = target
         self._stores_views = stores_views
         self._chains: dict[Node, Chain] = {}
-        self._made: dict[Hashable, Node] = {}
+        self._made: dict[Hashable, list[Node]] = {}
         self._calls: dict[Node, list[Node]] = {}
 
     def copy(
@@ -87,12 +87,13 @@ class Rewriter:
         self, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType, arg: Any = None
     ) -> Node:
         """Return the one node with exactly these fields."""
-        # As numbers, 0.0 and -0.0 would be one key.
-        key = (op, inputs, shape, dtype, repr(arg) if op is Op.CONSTANT else arg)
-        node = self._made.get(key)
-        if node is None:
-            node = self._made[key] = Node(op, inputs, shape, dtype, arg)
-        return node
+        # Sizes are compared and not hashed. As numbers, 0.0 and -0.0 would be one key.
+        alike = self._made.setdefault((op, dtype, inputs or op is Op.SIZE or repr(arg)), [])
+        for node in alike:
+            if (op is Op.CONSTANT or node.arg == arg) and node.shape == shape:
+                return node
+        alike.append(Node(op, inputs, shape, dtype, arg))
+        return alike[-1]
 
     def _bounded(self, view: Node) -> Node:
         """Return a view, which reads a stored copy of its source if their chain is too long."""
@@ -114,9 +115,15 @@ class Rewriter:
         copy = self.intern(Op.IDENTITY, (node,), node.shape, node.dtype)
         return self.intern(Op.BARRIER, (copy,), node.shape, node.dtype)
 
+    def _number(self, number: Number, shape: Shape, dtype: DType) -> Node:
+        """Return a subgraph's scalar. One such as the count in a mean must not cost a build."""
+        if isinstance(number, int) and 1 < abs(number) < NARROW_LIMIT:
+            return self.intern(Op.SIZE, (), shape, dtype, number)
+        return self.constant(number, shape, dtype)
+
     def _inline(self, subgraph: Subgraph, inputs: tuple[Node, ...]) -> Node:
         known = {
-            at: self._fixed(number, *subgraph.structure.entries[at][1:3])
+            at: self._number(number, *subgraph.structure.entries[at][1:3])
             for at, number in subgraph.numbers.items()
         }
         for position, source in zip(subgraph.arguments, inputs, strict=True):
@@ -129,12 +136,6 @@ class Rewriter:
         call = Node(Op.SUBGRAPH, (), (), results[0].dtype)
         self._calls[call] = results
         return call
-
-    def _fixed(self, number: Number, shape: Shape, dtype: DType) -> Node:
-        """Return a traced function's number. A whole one may be a size, so it costs no build."""
-        if 1 < abs(number) < _LARGEST_SIZE and number == int(number):
-            return self.intern(Op.SIZE, (), shape, dtype, int(number))
-        return self.constant(number, shape, dtype)
 
     def _fuses(self, attention: Node) -> bool:
         """Whether attention gets its own kernel. With few queries, the scores are small anyway."""

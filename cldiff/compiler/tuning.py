@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from cldiff.compiler.extents import Extents
 from cldiff.compiler.target import Target
 from cldiff.dtypes import Shape
+from cldiff.graph.symbolic import one_step
 
 # Below this many vector operations, handing work to another core costs more than it saves.
 _LEAST_CPU_WORK = 4096
@@ -24,6 +25,7 @@ def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
+@one_step
 def steps_per_group(target: Target, steps: int, work_per_step: int) -> int:
     """Return how many independent steps each work group takes."""
     if target.is_gpu:
@@ -34,6 +36,7 @@ def steps_per_group(target: Target, steps: int, work_per_step: int) -> int:
     return -(-steps // max(groups, 1))
 
 
+@one_step
 def reduction_parts(target: Target, shape: Shape, axes: Sequence[int]) -> int:
     """Return into how many partial results a reduction is split, to occupy the whole device."""
     length = math.prod(shape[axis] for axis in axes)
@@ -55,6 +58,7 @@ def reduction_parts(target: Target, shape: Shape, axes: Sequence[int]) -> int:
     return parts
 
 
+@one_step
 def team_size(target: Target, results: int, steps: int, along_rows: bool) -> int:
     """Return how many of a GPU's work items share each of `results` reductions."""
     crowded = results >= 2 * target.compute_units * target.group_size
@@ -74,6 +78,7 @@ def merge_piece(target: Target) -> int:
     return 8 if target.is_gpu else 4096
 
 
+@one_step
 def scatter_owners(target: Target, columns: int, rows: int) -> int:
     """Return among how many work items a scatter's rows are divided. Each reads every position."""
     wanted = target.compute_units * target.group_size if target.is_gpu else target.compute_units

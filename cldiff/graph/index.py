@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from cldiff.graph.symbolic import gcd, largest
 
 _serials = itertools.count()
 
@@ -37,7 +38,7 @@ class Division:
         self.low = 0 if is_remainder else dividend.low // divisor
         self.high = divisor - 1 if is_remainder else dividend.high // divisor
         self.rank: tuple[int, ...] = (*dividend.terms[0][0].rank, is_remainder, divisor)
-        self._hash = hash((dividend, divisor, is_remainder))
+        self._hash = hash((dividend, is_remainder))
 
     def __hash__(self) -> int:
         return self._hash
@@ -74,7 +75,8 @@ class Index:
         for atom, factor in self.terms:
             self.low += factor * (atom.low if factor > 0 else atom.high)
             self.high += factor * (atom.high if factor > 0 else atom.low)
-        self._hash = hash((constant, self.terms))
+        # The numbers stay out of the hash, since they may be symbolic.
+        self._hash = hash(tuple([atom for atom, _ in self.terms]))
 
     @staticmethod
     def of(atom: Atom) -> Index:
@@ -141,12 +143,12 @@ class Index:
     def magnitude(self) -> int:
         """A bound on every number met in adding up the terms, in any order, after the constant."""
         low = high = self.constant
-        largest = 0
+        widest = 0
         for atom, factor in self.terms:
             ends = (0, atom.low * factor, atom.high * factor)
             low, high = low + min(ends), high + max(ends)
-            largest = max(largest, *map(abs, ends))
-        return max(largest, -low, high)
+            widest = largest(widest, max(ends), -min(ends))
+        return largest(widest, -low, high)
 
     def factor_of(self, atom: Atom) -> int:
         """Return the multiple of `atom` that this index holds outside any division."""
@@ -193,8 +195,8 @@ class Index:
 
     def _factor(self, divisor: int) -> tuple[int, Index, Index] | None:
         """Write this index as `common * multiple + small`, where `common` divides `divisor`."""
-        commons = {math.gcd(factor, divisor) for _, factor in self.terms} - {1}
-        for common in sorted(commons, reverse=True):
+        commons = sorted([gcd(factor, divisor) for _, factor in self.terms], reverse=True)
+        for common in itertools.takewhile(lambda common: common > 1, commons):
             multiple, small = self._split(common)
             if small.low >= 0 and small.high < common:
                 return common, multiple, small
@@ -229,8 +231,7 @@ def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return _row_major_strides(tuple(shape))
 
 
-@functools.lru_cache(maxsize=4096)
-def _row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+def _strides(shape: Sequence[int]) -> tuple[int, ...]:
     strides, stride = [], 1
     for size in reversed(shape):
         strides.append(stride)
@@ -238,16 +239,19 @@ def _row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
+_row_major_strides = functools.lru_cache(maxsize=4096)(_strides)
+
+
 def flatten(coordinates: Sequence[Index], shape: Sequence[int]) -> Index:
     """Return the row-major position of an element."""
-    return combine(zip(coordinates, row_major_strides(shape), strict=True))
+    return combine(zip(coordinates, _strides(shape), strict=True))
 
 
 def unflatten(position: Index, shape: Sequence[int]) -> list[Index]:
     """Return the coordinates of the element at a row-major position."""
     coordinates = []
     outermost = True
-    for size, stride in zip(shape, row_major_strides(shape), strict=True):
+    for size, stride in zip(shape, _strides(shape), strict=True):
         if size <= 1:
             coordinates.append(ZERO)
         else:

@@ -8,7 +8,8 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from cldiff.builder.ops import Op
-from cldiff.dtypes import DType, Shape
+from cldiff.dtypes import DType, Number, Shape
+from cldiff.graph.index import NARROW_LIMIT
 from cldiff.graph.node import Node
 
 _END = -1
@@ -65,6 +66,7 @@ class Subgraph:
     """A graph that stands for a function. One SUBGRAPH node calls it, and the compiler inlines it.
 
     `arguments` gives, for each input of that node, its position here (None if it is unused).
+    `numbers` has the scalars that the function made. Whole ones are `int`s, and count as sizes.
     """
 
     def __init__(self, arguments: Sequence[Node], results: Sequence[Node]) -> None:
@@ -74,7 +76,7 @@ class Subgraph:
         self.order = creation_order(nodes)
         self.arguments = [positions.get(argument) for argument in arguments]
         self.results = [positions[result] for result in results]
-        self.numbers = {at: node.data for at, node in enumerate(nodes) if node.data is not None}
+        self.numbers = {at: _whole(x.data) for at, x in enumerate(nodes) if x.data is not None}
 
     def without_unused_arguments(self) -> tuple[list[int], Subgraph]:
         """Return which arguments are used, and the function of those alone."""
@@ -84,3 +86,8 @@ class Subgraph:
         shorter = copy.copy(self)
         shorter.arguments = [self.arguments[at] for at in used]
         return used, shorter
+
+
+def _whole(number: Number) -> Number:
+    is_count = isinstance(number, float) and 1 < abs(number) < NARROW_LIMIT and number.is_integer()
+    return int(number) if is_count else number

@@ -180,4 +180,4 @@ def test_a_contraction_fits_the_least_local_memory_that_a_device_may_have(reach,
     least = dataclasses.replace(usual, local_bytes=31 << 10, native_lanes=native_lanes)
     for sizes in [(5, 7, 9), (3000, 700, 5000), (2, 2, 2), (1000, 3, 17)]:
         blocking = cpu_blocking(least, Extents(1, *sizes), cldiff.float64, 1, reach)
-        assert 8 * sum(lines * pitch for lines, pitch in blocking.shapes) <= least.local_bytes
+        assert 8 * sum(lines * pitch for lines, pitch in blocking.shapes()) <= least.local_bytes

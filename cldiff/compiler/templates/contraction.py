@@ -14,6 +14,7 @@ from cldiff.compiler.loops import Loops
 from cldiff.graph import views
 from cldiff.graph.index import ZERO, Index, Variable
 from cldiff.graph.node import Node
+from cldiff.graph.symbolic import largest
 
 _SHORT_LOOP = 8
 
@@ -74,7 +75,7 @@ class Product:
         # Vectors run along the innermost column loop, so a strided convolution's phases go outside.
         columns.sort(key=lambda loop: loop.size >= _SHORT_LOOP)
         self.extents = Extents(*map(extent, (batch, rows, columns, depth)))
-        draft.require_range(max(self.extents))
+        draft.require_range(largest(*self.extents))
         loops.place_outputs(formulas[2], [self.part, *batch, *rows, *columns])
         self.left = _matrix(formulas[0], terms[0], batch, rows, depth)
         self.right = _matrix(formulas[1], terms[1], batch, columns, depth)

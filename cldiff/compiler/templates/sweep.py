@@ -16,6 +16,7 @@ from cldiff.compiler.templates.iteration import Bound, Share, Space
 from cldiff.graph import views
 from cldiff.graph.index import ZERO, Index, Variable
 from cldiff.graph.node import Node, identity_of
+from cldiff.graph.symbolic import smallest
 
 # Rounding errors grow with the length of a running sum, so long ones restart this often.
 _STEPS_PER_BLOCK = 256
@@ -74,7 +75,8 @@ class _Sweep:
         self.along_rows = False
         if kept or reduced:
             candidates = [*reversed(reduced), *reversed(kept)]
-            inner = min(candidates, key=lambda loop: loops.vector_cost(formula, loop, target.lanes))
+            costs = [loops.vector_cost(formula, loop, target.lanes) for loop in candidates]
+            inner = candidates[costs.index(smallest(*costs))]
             self.along_rows = inner in reduced
             owner = reduced if self.along_rows else kept
             owner.append(owner.pop(owner.index(inner)))
@@ -88,6 +90,8 @@ class _Sweep:
         self.reduced = Space(self.routine, reduced, count if self.along_rows else 1)
         self.steps_per_part = -(-self.reduced.steps // self.parts)
         self.draft.require_range(self.reduced.size)
+        down_columns = target.clang_builtins and not self.along_rows
+        self.prefetches = down_columns and self.steps_per_part > _LARGEST_UNROLLED_WINDOW
 
     def write(self) -> int:
         if self.reductions and self.draft.target.is_gpu:
@@ -126,7 +130,7 @@ class _Sweep:
         """Let a team of work items share each point of the kept loops."""
         routine, kept, target = self.routine, self.kept, self.draft.target
         self.draft.require_range(kept.size)
-        self.team = tuning.team_size(target, kept.steps, self.steps_per_part, self.along_rows)
+        self.team = int(tuning.team_size(target, kept.steps, self.steps_per_part, self.along_rows))
         teams = target.group_size // self.team
         self.thread = routine.thread()
         # Neighbouring work items must read neighbouring memory.
@@ -174,7 +178,7 @@ class _Sweep:
         with self._blocks(bound, reductions, totals) as (start, stop, accumulators):
             for inner in self._steps(start, stop):
                 point = Point(self.draft, bound | inner, self.lanes, self.known)
-                if not self.along_rows and self.steps_per_part > _STEPS_AHEAD:
+                if self.prefetches:
                     point.prefetch(self.reduced.loops[-1], _STEPS_AHEAD)
                 for reduction, accumulator in zip(reductions, accumulators, strict=True):
                     value = point.value(reduction.operands[0])

@@ -137,7 +137,7 @@ def _updated(
         mixed = _per_channel(operation, name, old, x) * (1 - momentum) + new * momentum
         return primitives.reshape(mixed, old.shape).cast(old.dtype)
 
-    unbiased = variance * scalar(count / (count - 1), x.dtype)
+    unbiased = variance * (scalar(count, x.dtype) / scalar(count - 1, x.dtype))
     return blend("running_mean", old_mean, center), blend("running_var", old_variance, unbiased)
 
 

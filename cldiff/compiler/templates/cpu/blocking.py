@@ -6,19 +6,22 @@ import enum
 import functools
 import itertools
 import math
-from dataclasses import dataclass
-from typing import ClassVar
+from typing import NamedTuple
 
 from cldiff.compiler.extents import Extents
 from cldiff.compiler.target import Target
 from cldiff.compiler.tuning import round_up
 from cldiff.dtypes import DType
 from cldiff.graph.attention import AttentionSizes
+from cldiff.graph.symbolic import one_step
 
 LANES = 16
 SQUARE = 8  # The side of a transpose in registers.
 # Elements this far apart, or a multiple, fall in so few cache sets that they evict each other.
 CONFLICTING_STRIDE = 128
+MOST_STRIP = 96
+# Rounding errors grow with the length of a running sum.
+MOST_DEPTH = 640
 
 _STRIP_ELEMENTS = 1024
 # In multiply-adds: packing one element, reading one in place, updating one sum, starting one work
@@ -45,13 +48,8 @@ class Reach(enum.Enum):
     IN_PLACE = enum.auto()
 
 
-@dataclass(frozen=True)
-class CpuBlocking:
+class CpuBlocking(NamedTuple):
     """A work item's block of the result, its step along the depth, and its register tile."""
-
-    MOST_STRIP: ClassVar[int] = 96
-    # Rounding errors grow with the length of a running sum.
-    MOST_DEPTH: ClassVar[int] = 640
 
     rows: int
     columns: int
@@ -62,34 +60,35 @@ class CpuBlocking:
     reach: Reach
     scatters: bool
 
-    @property
+    @one_step
     def strip(self) -> int:
         """Few enough rows for the first cache. Packing across, and scattering, need whole lines."""
         if self.reach is Reach.ACROSS:
-            return min(self.rows, self.MOST_STRIP)
+            return min(self.rows, MOST_STRIP)
         if self.scatters:
-            return min(self.rows, self.MOST_STRIP // 2)
+            return min(self.rows, MOST_STRIP // 2)
         tiles = _STRIP_ELEMENTS // (self.tile_rows * max(self.depth, self.columns))
-        return min(self.tile_rows * max(tiles, 1), self.MOST_STRIP, self.rows)
+        return min(self.tile_rows * max(tiles, 1), MOST_STRIP, self.rows)
 
-    @property
-    def keeps_sums(self) -> bool:
-        """Whether the whole block's sums wait for further steps along the depth."""
-        return self.depth < self.depth_per_part
+    @one_step
+    def keeps_sums(self) -> int:
+        """1 if the whole block's sums wait for further steps along the depth, else 0."""
+        return int(self.depth < self.depth_per_part)
 
-    @property
-    def shapes(self) -> list[tuple[int, int]]:
+    @one_step
+    def shapes(self) -> tuple[tuple[int, int], ...]:
         """(lines, pitch) for the left, right, sum and staging blocks.
 
         The spare vector in a pitch takes overruns, and keeps lines out of each other's cache sets.
         """
-        strip, depth = round_up(self.strip, self.tile_rows), round_up(self.depth, LANES)
+        strip, depth = round_up(self.strip(), self.tile_rows), round_up(self.depth, LANES)
         row_pitch, column_pitch = round_up(strip, LANES) + LANES, self.columns + LANES
         left = (depth, row_pitch) if self.reach is Reach.ACROSS else (strip, depth + LANES)
-        summed = round_up(self.rows, self.tile_rows) if self.keeps_sums else strip
-        return [left, (depth + 1, column_pitch), (summed, column_pitch), (SQUARE, depth + LANES)]
+        summed = round_up(self.rows, self.tile_rows) if self.keeps_sums() else strip
+        return left, (depth + 1, column_pitch), (summed, column_pitch), (SQUARE, depth + LANES)
 
 
+@one_step
 def cpu_parts(target: Target, extents: Extents, dtype: DType) -> int:
     """Return into how many parts to split the depth, which unlike other splits repeats no reads."""
     results = extents.batch * extents.rows * extents.columns
@@ -107,6 +106,7 @@ def cpu_parts(target: Target, extents: Extents, dtype: DType) -> int:
     return min(sorted({1, max(min(target.compute_units, most), 1)}), key=time)
 
 
+@one_step
 @functools.lru_cache(maxsize=1024)
 def cpu_blocking(
     target: Target, extents: Extents, dtype: DType, parts: int, reach: Reach, scatters: bool = False
@@ -121,15 +121,23 @@ def cpu_blocking(
         counts.add(round_up(fewest, target.compute_units))
         return sorted({round_up(-(-total // count), multiple) for count in counts})
 
-    choices = itertools.product(
-        sizes(extents.rows, LANES if reach is Reach.ACROSS else tile[0], 2048),
-        sizes(extents.columns, tile[1], 512),
-        sizes(per_part, LANES, CpuBlocking.MOST_DEPTH),
-    )
-    candidates = (CpuBlocking(*choice, per_part, *tile, reach, scatters) for choice in choices)
-    capacity = target.local_bytes // dtype.itemsize * _CACHE_SHARE
-    ranked = sorted(candidates, key=functools.partial(_time, target, extents, parts))
-    return next(x for x in ranked if sum(map(math.prod, x.shapes)) <= capacity)
+    def ranked(depths: list[int]) -> list[CpuBlocking]:
+        choices = itertools.product(
+            sizes(extents.rows, LANES if reach is Reach.ACROSS else tile[0], 2048),
+            sizes(extents.columns, tile[1], 512),
+            depths,
+        )
+        candidates = (CpuBlocking(*choice, per_part, *tile, reach, scatters) for choice in choices)
+        return sorted(candidates, key=functools.partial(_time, target, extents, parts))
+
+    def fits(blocking: CpuBlocking) -> bool:
+        capacity = target.local_bytes // dtype.itemsize * _CACHE_SHARE
+        return sum(map(math.prod, blocking.shapes())) <= capacity
+
+    depths = sizes(per_part, LANES, MOST_DEPTH)
+    # Fewer steps along the depth are quicker, so the others matter only if memory is short.
+    best = ranked([min(depths, key=lambda depth: -(-per_part // depth))])[0]
+    return best if fits(best) else next(filter(fits, ranked(depths)))
 
 
 def _time(target: Target, extents: Extents, parts: int, blocking: CpuBlocking) -> float:

@@ -54,7 +54,7 @@ class _Contraction:
         )
         memory = routine.local(product.dtype, draft.target.local_bytes // product.dtype.itemsize)
         self.blocks, start = [], 0
-        for lines, pitch in self.blocking.shapes:
+        for lines, pitch in self.blocking.shapes():
             array = routine.offset(memory, routine.size(start))
             self.blocks.append(Block(array, routine.size(pitch)))
             start += lines * pitch
@@ -79,10 +79,10 @@ class _Contraction:
         with self._pieces(depth, blocking.depth) as slab:
             right.pack(columns, slab, staging)
             left.start_slab(slab)
-            with self._pieces(rows, blocking.strip) as strip:
+            with self._pieces(rows, blocking.strip()) as strip:
                 left.start_strip(strip, slab)
                 # A depth of one slab needs only one strip of sums, which then stays in cache.
-                first_line = (strip.start - rows.start) * routine.size(int(blocking.keeps_sums))
+                first_line = (strip.start - rows.start) * routine.size(blocking.keeps_sums())
                 array = routine.offset(all_sums.array, first_line * all_sums.pitch)
                 sums, continues = all_sums._replace(array=array), slab.start > depth.start
                 with routine.loop(0, strip.length, blocking.tile_rows, unroll=1) as top:

@@ -14,11 +14,19 @@ from cldiff.compiler import loops
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.point import Point
 from cldiff.compiler.templates.contraction import Matrix
-from cldiff.compiler.templates.cpu.blocking import CONFLICTING_STRIDE, LANES, CpuBlocking, Reach
+from cldiff.compiler.templates.cpu.blocking import (
+    CONFLICTING_STRIDE,
+    LANES,
+    MOST_DEPTH,
+    MOST_STRIP,
+    CpuBlocking,
+    Reach,
+)
 from cldiff.compiler.templates.cpu.packing import MOST_EARLY, Block, Operand, Range
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.dtypes import int64
 from cldiff.graph.index import Index
+from cldiff.graph.symbolic import smallest
 
 # Given a step along the depth, a tile's element for each of its rows.
 Elements = Callable[[Term], list[Term]]
@@ -60,7 +68,7 @@ class Left(Operand):
         overhang = strip.overhang(self.blocking.tile_rows)
         if self.blocking.reach is Reach.ALONG:
             self._clear(self.block, overhang, steps)
-            self._pack(strip, slab, self.block, True, self.blocking.strip)
+            self._pack(strip, slab, self.block, True, self.blocking.strip())
         else:
             self._clear(self.block, steps, overhang)
             self._pack(slab, strip, self.block, False)
@@ -72,8 +80,10 @@ class Left(Operand):
             below = top + blocking.tile_rows
             self._touch(below, slab.start + edge, blocking.tile_rows, along=True)
         else:
-            share = min(blocking.depth * blocking.tile_columns // blocking.columns + 1, MOST_EARLY)
-            strip, count = routine.size(blocking.strip), routine.size(share)
+            share = smallest(
+                blocking.depth * blocking.tile_columns // blocking.columns + 1, MOST_EARLY
+            )
+            strip, count = routine.size(blocking.strip()), routine.size(share)
             # After the last strip comes the first one of the next slab.
             wraps = top + strip >= rows.stop
             row = select(wraps, rows.start + (top - rows.start) % strip, top + strip)
@@ -106,10 +116,10 @@ class LeftInPlace(Left):
         self._across, self._along = sides
         self._array = draft.array(matrix.term.detail.position.node)
         routine = self.routine
-        self._rows = routine.private(routine.index_dtype, blocking.MOST_STRIP + blocking.tile_rows)
+        self._rows = routine.private(routine.index_dtype, MOST_STRIP + blocking.tile_rows)
         self._steps = None
         if len(matrix.along) > 1:
-            self._steps = routine.private(routine.index_dtype, blocking.MOST_DEPTH)
+            self._steps = routine.private(routine.index_dtype, MOST_DEPTH)
 
     def start_slab(self, slab: Range) -> None:
         """Note where each step along the depth lies."""

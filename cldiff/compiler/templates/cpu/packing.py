@@ -19,6 +19,7 @@ from cldiff.compiler.templates.contraction import Matrix
 from cldiff.compiler.templates.cpu.blocking import LANES, SQUARE, CpuBlocking
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.graph.index import Variable
+from cldiff.graph.symbolic import smallest
 
 _TRANSPOSE_COST = 3
 _LINES_AHEAD = 8
@@ -145,8 +146,8 @@ class Right(Operand):
     def fetch_early(self, slab: Range, row: Term, column: Term) -> None:
         """Ask the cache for a tile's share of the next slab. `row` counts within the block."""
         blocking = self.blocking
-        share = min(blocking.depth * blocking.tile_rows // blocking.rows + 1, MOST_EARLY)
-        count = self.routine.size(share * blocking.keeps_sums)
+        share = smallest(blocking.depth * blocking.tile_rows // blocking.rows + 1, MOST_EARLY)
+        count = self.routine.size(share * blocking.keeps_sums())
         self._touch(column, slab.stop + row / blocking.tile_rows * count, count, along=False)
 
     def pack(self, columns: Range, slab: Range, staging: Block) -> None:

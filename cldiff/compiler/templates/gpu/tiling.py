@@ -11,6 +11,7 @@ from cldiff.compiler.extents import Extents
 from cldiff.compiler.target import GPU_GROUP_SIZE, Target
 from cldiff.dtypes import DType
 from cldiff.graph.attention import AttentionSizes
+from cldiff.graph.symbolic import one_step
 
 ATTENTION_BLOCK = 64
 _BUFFERS_OF_SCORES = 16
@@ -77,6 +78,7 @@ _SECOND_LAUNCH = 6500
 _PARTIALS_PER_NANOSECOND = 400
 
 
+@one_step
 @functools.lru_cache(maxsize=1024)
 def gpu_tiling(target: Target, extents: Extents, dtype: DType) -> tuple[Tile, int]:
     """Return the tile, and the number of parts of the depth, that should finish soonest."""

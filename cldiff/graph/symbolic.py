@@ -1,0 +1,310 @@
+"""Running ordinary code once for many sizes.
+
+A `Size` acts as a number, and notes on a tape the arithmetic done with it. Whatever lets its value
+steer the code (a comparison, a hash, a use as an index or as text) is noted as a check. Where other
+numbers pass every check, the code would take the same path, so the tape alone gives its result.
+
+Code needs no change to be right under this. To serve more sizes it should not hash them, and can
+hide a choice among numbers in a function marked `@one_step`.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import itertools
+import math
+import operator
+import pickle
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_tape: ContextVar[_Tape | None] = ContextVar("tape", default=None)
+_serials = itertools.count()
+
+
+def _binary(function: Any, neutral: int | None = None, *, reflected: bool = False) -> Any:
+    def method(size: Size, other: Any) -> Any:
+        if type(other) is int:
+            if other == neutral and type(size.value) is int:
+                return size
+            if other == 0 and function is operator.mul:
+                return size.value * 0
+        elif not isinstance(other, (int, float)):
+            return NotImplemented
+        return _apply(function, other, size) if reflected else _apply(function, size, other)
+
+    return method
+
+
+class Size:
+    """A number whose `value` may differ when its tape is replayed."""
+
+    __slots__ = ("serial", "slot", "value")
+
+    def __init__(self, value: Any, slot: int, serial: int) -> None:
+        self.value, self.slot, self.serial = value, slot, serial
+
+    __add__ = __radd__ = _binary(operator.add, 0)
+    __mul__ = __rmul__ = _binary(operator.mul, 1)
+    __sub__, __rsub__ = _binary(operator.sub, 0), _binary(operator.sub, reflected=True)
+    __mod__, __rmod__ = _binary(operator.mod), _binary(operator.mod, reflected=True)
+    __floordiv__ = _binary(operator.floordiv, 1)
+    __rfloordiv__ = _binary(operator.floordiv, reflected=True)
+    __truediv__, __rtruediv__ = _binary(operator.truediv), _binary(operator.truediv, reflected=True)
+    __pow__, __rpow__ = _binary(operator.pow), _binary(operator.pow, reflected=True)
+    __lshift__, __rlshift__ = _binary(operator.lshift), _binary(operator.lshift, reflected=True)
+    __rshift__, __rrshift__ = _binary(operator.rshift), _binary(operator.rshift, reflected=True)
+    __and__ = __rand__ = _binary(operator.and_)
+    __or__ = __ror__ = _binary(operator.or_)
+    __xor__ = __rxor__ = _binary(operator.xor)
+    __divmod__, __rdivmod__ = _binary(divmod), _binary(divmod, reflected=True)
+    __lt__, __gt__ = _binary(operator.lt), _binary(operator.lt, reflected=True)
+    __le__, __ge__ = _binary(operator.le), _binary(operator.le, reflected=True)
+    __eq__ = _binary(operator.eq)
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __abs__(self) -> Any:
+        return largest(self, -self)
+
+    def __bool__(self) -> bool:
+        return not self == 0
+
+    def fixed(self) -> Any:
+        """Return the plain number, which the tape then requires."""
+        _apply(operator.eq, self, self.value)
+        return self.value
+
+    def __index__(self) -> int:
+        return operator.index(self.fixed())
+
+    def __int__(self) -> int:
+        return int(self.fixed())
+
+    def __float__(self) -> float:
+        return float(self.fixed())
+
+    def __hash__(self) -> int:
+        return hash(self.fixed())
+
+    def __repr__(self) -> str:
+        return repr(self.fixed())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.fixed(), specification)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.fixed(), name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # `isinstance` must not steer code differently from the plain number.
+        return type(self.value)
+
+
+def one_step(function: _Function) -> _Function:
+    """Make a pure function one step on a tape, so that its comparisons are no checks.
+
+    It takes and returns numbers, tuples of them, and values that do not depend on sizes.
+    """
+
+    @functools.wraps(function)
+    def step(*arguments: Any) -> Any:
+        if _tape.get() is None or not _varies(arguments):
+            return function(*arguments)
+        return _apply(_call, step, *arguments)
+
+    return cast(_Function, step)
+
+
+@one_step
+def largest(*numbers: Any) -> Any:
+    """Return the largest number, for when it does not matter which one that is."""
+    return max(numbers)
+
+
+@one_step
+def smallest(*numbers: Any) -> Any:
+    """Return the smallest number, likewise."""
+    return min(numbers)
+
+
+@one_step
+def gcd(first: int, second: int) -> int:
+    """Return the greatest common divisor."""
+    return math.gcd(first, second)
+
+
+def memo_key(key: Any) -> Hashable:
+    """Return a key that tells sizes apart with no check, for a cache of a pure function."""
+    if type(key) is Size:
+        return Size, key.serial, key.slot
+    if _tape.get() is not None and isinstance(key, tuple):
+        return tuple(map(memo_key, key))
+    return key
+
+
+class Recipe(NamedTuple):
+    """What one run returned, as a function of its numbers.
+
+    `values` has a slot for each number met, and `slots` says which of them the run was given. Each
+    step fills a slot or checks it, and `result` is a pickle that refers to slots.
+    """
+
+    values: list[Any]
+    slots: list[int]
+    variables: dict[int, int]
+    steps: list[tuple[int, Callable[..., Any], Callable[..., Any], bool]]
+    result: bytes
+
+    def follow(self, numbers: list[int]) -> Any:
+        """Return what the code would for these numbers, or None if it would go another way.
+
+        The numbers may be sizes of an enclosing run, whose tape then takes these steps too.
+        """
+        values = self._given(numbers)
+        taken = tuple(map(values.__getitem__, self.slots))
+        if memo_key(taken) != memo_key(tuple(numbers)):
+            return None
+        # The enclosing run need not depend on the checks of a recipe that does not apply.
+        if _tape.get() and not self._passes(self._given(list(map(_plain, numbers)))):
+            return None
+        if not self._passes(values):
+            return None
+        unpickler = pickle.Unpickler(io.BytesIO(self.result))
+        unpickler.persistent_load = values.__getitem__  # type: ignore[method-assign]
+        return unpickler.load()
+
+    def varies(self, position: int, number: int) -> bool:
+        """Whether a number, or an earlier one, differs from what the run had at a position."""
+        return self.slots[position] in self.variables or self.values[self.slots[position]] != number
+
+    def _given(self, numbers: list[int]) -> list[Any]:
+        values = self.values.copy()
+        for slot, position in self.variables.items():
+            values[slot] = numbers[position]
+        return values
+
+    def _passes(self, values: list[Any]) -> bool:
+        for slot, function, operands, is_check in self.steps:
+            if not is_check:
+                values[slot] = function(*operands(values))
+            elif values[slot] != function(*operands(values)):
+                return False
+        return True
+
+
+def record(
+    run: Callable[[list[int]], Any],
+    numbers: list[int],
+    earlier: Recipe | None,
+    shared: tuple[type, ...],
+) -> Recipe:
+    """Call `run(numbers)`, with a `Size` for each number that is known to vary.
+
+    In the result, objects of the `shared` types hold no sizes, and are not copied by `follow`.
+    """
+    tape = _Tape()
+    given: list[Any] = list(numbers)
+    variables = {}
+    # Numbers that have always been equal are one variable.
+    sizes: dict[Hashable, Size] = {}
+    for position, number in enumerate(numbers):
+        slot = earlier and earlier.slots[position]
+        if type(number) is Size or (earlier and earlier.varies(position, number)):
+            key = (slot, memo_key(number))
+            if key not in sizes:
+                sizes[key] = Size(_plain(number), tape.add(_plain(number)), tape.serial)
+                variables[sizes[key].slot] = position
+            given[position] = sizes[key]
+    slots = list(map(tape.slot_of, given))
+    token = _tape.set(tape if sizes else None)
+    try:
+        result = run(given)
+    finally:
+        _tape.reset(token)
+
+    needed = set(slots)
+
+    def refer(item: Any) -> int | None:
+        if type(item) is not Size and type(item) not in shared:
+            return None
+        needed.add(slot := tape.slot_of(item))
+        return slot
+
+    pickler = pickle.Pickler(pickled := io.BytesIO())
+    pickler.persistent_id = refer  # type: ignore[method-assign]
+    pickler.dump(result)
+    steps: list[Any] = []
+    for slot, function, operands, is_check in reversed(tape.steps):
+        if is_check or slot in needed:
+            needed.update(operands)
+            steps.append((slot, function, operator.itemgetter(*operands), is_check))
+    return Recipe(tape.values, slots, variables, steps[::-1], pickled.getvalue())
+
+
+class _Tape:
+    def __init__(self) -> None:
+        self.serial = next(_serials)
+        self.values: list[Any] = []
+        self.steps: list[tuple[int, Callable[..., Any], tuple[int, ...], bool]] = []
+        self._constants: dict[Hashable, int] = {}
+        self._results: dict[Hashable, Any] = {}
+
+    def add(self, value: Any) -> int:
+        self.values.append(value)
+        return len(self.values) - 1
+
+    def slot_of(self, item: Any) -> int:
+        if type(item) is Size:
+            # One that a cache kept from another tape was fixed there, by being hashed.
+            return item.slot if item.serial == self.serial else self.slot_of(item.value)
+        if isinstance(item, tuple) and _varies(item):
+            return self.apply(_pack, type(item), *item).slot
+        key = item if type(item) is int else (id(item),)
+        if key not in self._constants:
+            self._constants[key] = self.add(item)
+        return self._constants[key]
+
+    def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
+        slots = tuple(map(self.slot_of, operands))
+        result = self._results.get((function, slots))
+        if result is None:
+            value = function(*map(self.values.__getitem__, slots))
+            is_check = type(value) not in (int, float, list) and not isinstance(value, tuple)
+            self.steps.append((self.add(value), function, slots, is_check))
+            result = value if is_check else Size(value, len(self.values) - 1, self.serial)
+            if isinstance(value, tuple) and function is not _pack:
+                self.apply(_has_length, result, len(value))
+                items = (self.apply(operator.getitem, result, at) for at in range(len(value)))
+                result = _pack(type(value), *items)
+            self._results[function, slots] = result
+        return result
+
+
+def _apply(function: Callable[..., Any], *operands: Any) -> Any:
+    return (_tape.get() or _Tape()).apply(function, *operands)
+
+
+def _plain(number: Any) -> Any:
+    return number.value if type(number) is Size else number
+
+
+def _varies(items: tuple[Any, ...]) -> bool:
+    return any(type(x) is Size or (isinstance(x, tuple) and _varies(x)) for x in items)
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def _has_length(items: tuple[Any, ...], length: int) -> bool:
+    return len(items) == length
+
+
+def _pack(kind: type, *items: Any) -> Any:
+    return tuple.__new__(kind, items)
