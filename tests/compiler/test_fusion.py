@@ -5,9 +5,10 @@ import pytest
 from training import compiled_step
 
 import cldiff
-from benchmarks import models
+from benchmarks import kernels, models
 from benchmarks.workloads import NETWORKS
 from cldiff import nn, optim
+from cldiff.compiler.planning import make_plan
 
 
 def launches_of_a_step(name):
@@ -22,16 +23,27 @@ def launches_of_a_step(name):
     return profile.launches
 
 
+@pytest.mark.parametrize(
+    ("name", "on_cpu", "on_gpu"),
+    [("mlp", 16, 8), ("cnn", 29, 16), ("gpt", 127, 72), ("mixer", 93, 44), ("encoder", 82, 45)],
+)
+def test_the_launches_that_a_step_is_planned_as(name, on_cpu, on_gpu):
+    """These are for fixed targets, and so exact. Lower them when the compiler gets better."""
+    request = kernels.request_for(kernels.PROGRAMS[name]())
+    plans = [make_plan(request, target) for target in (kernels.CPU, kernels.GPU)]
+    assert [len(plan.steps) for plan in plans] == [on_cpu, on_gpu]
+
+
 def test_launches_of_the_mlp():
-    assert launches_of_a_step("mlp") <= 20
+    assert launches_of_a_step("mlp") <= 16
 
 
 @pytest.mark.parametrize(
     ("name", "most"),
     [
-        ("mlp", 10),
-        pytest.param("cnn", 28, marks=pytest.mark.slow),
-        pytest.param("gpt", 110, marks=pytest.mark.slow),
+        ("mlp", 8),
+        pytest.param("cnn", 16, marks=pytest.mark.slow),
+        pytest.param("gpt", 75, marks=pytest.mark.slow),
     ],
 )
 def test_launches_with_the_gpu_templates(name, most, monkeypatch):
@@ -132,6 +144,6 @@ def test_a_longer_lstm_builds_no_new_kernels(monkeypatch):
     with cldiff.profile() as over_1000:
         losses = [step(long) for _ in range(2)]
     assert losses[1] < losses[0]
-    kernels = [{kernel.name for kernel in run.kernels} for run in (over_100, over_1000)]
-    assert over_1000.builds <= len(kernels[0])
-    assert len(kernels[1]) <= len(kernels[0])
+    names = [{kernel.name for kernel in run.kernels} for run in (over_100, over_1000)]
+    assert over_1000.builds <= len(names[0])
+    assert len(names[1]) <= len(names[0])
