@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import cldiff
 from cldiff import errors
 from cldiff.compiler.target import target_for
-from cldiff.graph.host import Array
+from cldiff.graph.host import Array, limits
 from cldiff.nn import functional
 from cldiff.runtime import advice
 from cldiff.runtime.cores import allowed_cores
@@ -103,6 +103,7 @@ CASES = (
 )
 
 
+@limits.zeroed()
 def problems(device: Device, cases: Sequence[Case] = CASES) -> dict[str, str | None]:
     """Run the cases on a device. Return, by name, what went wrong with each, or None."""
     generator = np.random.default_rng(0)

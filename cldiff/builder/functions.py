@@ -34,9 +34,9 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in the lowest bits.
 _EXPONENT_BIAS = 127
 _SQRT_HALF_BITS = 0x3F3504F3
-_THREEFRY_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
-_THREEFRY_PARITY = 0x1BD11BDA
-_THREEFRY_ROUNDS = 16
+THREEFRY_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+THREEFRY_PARITY = 0x1BD11BDA
+THREEFRY_ROUNDS = 16
 
 
 def rebuild(term: Term, operands: Sequence[Term], *, trust_driver: bool = False) -> Term:
@@ -185,12 +185,12 @@ def _erf(x: Term) -> Term:
 def _random_bits(key: Term, counter: Term) -> Term:
     """Threefry-2x32 (Salmon and others, 2011), which passes BigCrush from 13 rounds."""
     keys = [key.cast(uint32), (key >> 32).cast(uint32)]
-    keys.append(keys[0] ^ keys[1] ^ _THREEFRY_PARITY)
+    keys.append(keys[0] ^ keys[1] ^ THREEFRY_PARITY)
     left, right = counter.cast(uint32) + keys[0], keys[1]
     if counter.dtype.itemsize == 8:
         right = right + (counter >> 32).cast(uint32)
-    for number in range(_THREEFRY_ROUNDS):
-        rotation = _THREEFRY_ROTATIONS[number % 8]
+    for number in range(THREEFRY_ROUNDS):
+        rotation = THREEFRY_ROTATIONS[number % 8]
         left = left + right
         right = ((right << rotation) | (right >> (32 - rotation))) ^ left
         if number % 4 == 3:

@@ -16,6 +16,8 @@ from typing import Any
 
 # What `references` gives for an object with one holder, such as the list that it was passed in.
 ONE_HOLDER = max(map(sys.getrefcount, [object()]))
+_holder = SimpleNamespace(item=[])
+_IN_A_CALL = sys.getrefcount(_holder.item)
 _MANY = sys.maxsize // 2
 
 _overwriting = True
@@ -37,6 +39,16 @@ def alone(owners: Sequence[Any], *paths: Callable[[Any], Any]) -> list[bool]:
         return [False] * len(owners)
     counts = zip(*[references(map(path, owners)) for path in paths], strict=True)
     return list(map(((ONE_HOLDER,) * len(paths)).__eq__, counts))
+
+
+def holds_array_alone(storage: Any) -> bool:
+    """Say quickly whether a storage's value and its NumPy array have one holder each."""
+    return (
+        _overwriting
+        and sys.getrefcount(storage.value) == sys.getrefcount(storage.value.data) == _IN_A_CALL
+        and storage.value.data.base is None
+        and _counts_are_exact()
+    )
 
 
 @contextlib.contextmanager

@@ -1,55 +1,140 @@
-"""Data that has not left the host yet: slicing, joining and casting it costs no kernel."""
+"""Computing on the host what follows exactly from small data that has not left it."""
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from cldiff.builder.ops import Op
+from cldiff.graph.equivalents import EQUIVALENTS, VIEWS, Array
 from cldiff.graph.node import Node
+from cldiff.runtime.exclusion import lock
 
-Array = np.ndarray[Any, Any]
+__all__ = ["Array", "evaluate", "host_array", "limits", "settle"]
 
-_MOVES = (Op.IDENTITY, Op.CAST, Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SLICE)
+_HOST, _SCALAR, _RANDOM = Op.HOST, Op.SCALAR, Op.RANDOM
+
+
+class _Limits:
+    """How much the host takes on, in elements."""
+
+    # Up to here NumPy takes about as long for an operation as Python does to describe it.
+    small = 1 << 14
+    # An operator on so few is computed at once, with no node.
+    tiny = 256
+    # Every random word costs a hundred of NumPy's operations.
+    random = 1024
+    # Samples as large as an image are joined on the host, since each would be an upload.
+    sample = 1 << 18
+    # A fill up to this size becomes a host array when host data is written into it.
+    edited = 1 << 24
+
+    @contextlib.contextmanager
+    def zeroed(self) -> Iterator[None]:
+        """Leave every computation to the device within a block, to put its kernels to the test."""
+        before = vars(self).copy()
+        self.small = self.tiny = self.random = self.sample = self.edited = 0
+        try:
+            yield
+        finally:
+            vars(self).clear()
+            vars(self).update(before)
+
+
+limits = _Limits()
 
 
 def host_array(node: Node) -> Array | None:
-    """Return a node's value if it only rearranges host data. The array must not be changed."""
-    moves = []
-    while node.op in _MOVES:
-        moves.append(node)
-        node = node.inputs[0]
-    if node.op is Op.HOST:
-        array: Array = node.data
-    elif node.op is Op.CONSTANT or (node.op is Op.SCALAR and not callable(node.arg)):
-        number = node.arg if node.op is Op.CONSTANT else node.data
-        array = np.broadcast_to(np.array(number, node.dtype.numpy), node.shape)
-    else:
+    """Return a node's value if it only rearranges or casts host data. It must not be changed."""
+    if node.op is _HOST:
+        return node.data
+    moves = _moves(node)
+    if moves is None:
         return None
-    # Casts come last, when the fewest elements are left.
+    leaf = moves.pop()
     moves.reverse()
-    for move in sorted(moves, key=lambda move: move.op is Op.CAST):
-        if move.op is Op.CAST and array.dtype.kind == "f" and move.dtype.numpy.kind in "iu":
-            return None  # Out of range, the host's answer may not be the device's.
-        array = _move(move, array)
+    array = VIEWS[leaf.op](leaf)
+    with np.errstate(all="ignore"):
+        # Casts come last, when the fewest elements are left.
+        for move in sorted(moves, key=lambda move: move.op is Op.CAST):
+            shifts = (shift.data for shift in move.inputs[1:])
+            array = np.asarray(EQUIVALENTS[move.op](move, array, *shifts))
     return array
 
 
-def _move(move: Node, array: Array) -> Array:
-    match move.op:
-        case Op.CAST:
-            with np.errstate(over="ignore"):
-                return array.astype(move.dtype.numpy)
-        case Op.RESHAPE:
-            return array.reshape(move.shape)
-        case Op.PERMUTE:
-            return array.transpose(move.arg)
-        case Op.EXPAND:
-            return np.broadcast_to(array, move.shape)
-        case Op.SLICE:
-            axis, start, step, _ = move.arg
-            start += sum(shift.data for shift in move.inputs[1:])
-            before = (slice(None),) * axis
-            return array[(*before, slice(start, None, step))][(*before, slice(move.shape[axis]))]
-    return array
+def _moves(node: Node) -> list[Node] | None:
+    """Return the views and casts from a node down to host data or a fixed number, inclusive."""
+    moves = [node]
+    while node.inputs and (node.op in VIEWS or node.op is Op.CAST):
+        node = node.inputs[0]
+        moves.append(node)
+    return moves if node.op in VIEWS and not callable(node.arg) else None
+
+
+def evaluate(
+    nodes: Sequence[Node], most: int | None = None, *, needed: bool = True
+) -> list[Array] | None:
+    """Return the nodes' values, if the host can compute them through arrays of `most` elements.
+
+    What is computed turns into host data, and the arrays must not be changed. Unless the values
+    are `needed` now, random numbers and parts of large arrays are left to the device.
+    """
+    order = _in_order(nodes, limits.small if most is None else most, needed)
+    return None if order is None else _computed(order, nodes)
+
+
+def _in_order(roots: Sequence[Node], most: int, needed: bool) -> dict[Node, None] | None:
+    """Return the nodes that `roots` need, inputs first, or None if any is not for the host."""
+    order: dict[Node, None] = {}
+    stack = [(root, False) for root in roots]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            order[node] = None
+        elif node not in order:
+            op = node.op
+            # A number that is read anew for each replay has a function as its `arg`.
+            if op not in EQUIVALENTS or (op is _SCALAR and node.arg is not None):
+                return None
+            if op is _RANDOM and not (needed and node.size <= limits.random):
+                return None
+            if math.prod(node.shape) > most and not (needed and _is_free(node)):
+                return None
+            stack.append((node, True))
+            for source in node.inputs:
+                stack.append((source, False))
+    return order
+
+
+def _is_free(node: Node) -> bool:
+    """Whether a node is a view, or a cast of host data, which costs no more than its upload."""
+    if node.op is not Op.CAST:
+        return node.op in VIEWS
+    moves = _moves(node)
+    return moves is not None and moves[-1].op is Op.HOST and node.size <= moves[-1].size
+
+
+@np.errstate(all="ignore")
+def _computed(order: dict[Node, None], roots: Sequence[Node]) -> list[Array] | None:
+    arrays: dict[Node, Array] = {}
+    with lock:
+        for node in order:
+            function = EQUIVALENTS.get(node.op)  # Another thread may have uploaded it since.
+            array = function and function(node, *[arrays[source] for source in node.inputs])
+            if array is None:
+                return None
+            if node.inputs and node.op not in VIEWS:
+                if array.shape != node.shape:
+                    array = np.broadcast_to(array, node.shape)
+                array = np.asarray(array, order="C")
+                settle(node, array)
+            arrays[node] = array
+    return [arrays[root] for root in roots]
+
+
+def settle(node: Node, array: Array) -> None:
+    """Turn a node into the row-major array that holds its value."""
+    node.data, node.op, node.inputs, node.arg = array, _HOST, (), None

@@ -14,6 +14,7 @@ from cldiff.ops.arguments import get_default_dtype, normalize_dim, require_tenso
 from cldiff.ops.shaping import views
 from cldiff.runtime.devices import Device, get_default_device
 from cldiff.tape.value import mode
+from cldiff.tensors import hosting
 from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, unwrap
 from cldiff.tensors.size import Size
@@ -99,7 +100,8 @@ def numpy(input: Tensor, *, force: bool = False) -> Array:
         raise RuntimeError(
             "numpy: can't be called on a tensor that requires grad; use tensor.detach().numpy()"
         )
-    return read(unwrap(input))
+    array = hosting.elements(input)
+    return read(unwrap(input)) if array is None else array.copy()
 
 
 def as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -111,14 +113,19 @@ def as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Arra
 
 def tolist(input: Tensor) -> Any:
     """Return the elements as nested lists of Python numbers."""
-    return read(unwrap(input)).tolist()
+    return _elements(input).tolist()
 
 
 def item(input: Tensor) -> Any:
     """Return the only element as a Python number."""
-    if (value := unwrap(input)).size != 1:
-        raise RuntimeError(f"item: a tensor with {value.size} elements is not a scalar")
-    return read(value).item()
+    if input._shape and (count := math.prod(input._shape)) != 1:
+        raise RuntimeError(f"item: a tensor with {count} elements is not a scalar")
+    return _elements(input).item()
+
+
+def _elements(input: Tensor) -> Array:
+    array = hosting.peek(input)
+    return read(unwrap(input)) if array is None else array
 
 
 def is_nonzero(input: Tensor) -> bool:

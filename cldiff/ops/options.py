@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 DeviceLike: TypeAlias = Device | str | int | None
 Sizes: TypeAlias = int | Sequence[int]
 
+_HOST = Op.HOST
+
 
 class MemoryFormat(enum.Enum):
     """An order of axes. It decides what aliases; the compiler chooses the real layout."""
@@ -90,6 +92,8 @@ def chosen_dtype(operation: str, dtype: Any, default: DType) -> DType:
 
 def checked_shape(operation: str, sizes: Sequence[Any]) -> Shape:
     """Return the shape in `f(2, 3)` or in `f((2, 3))`."""
+    if len(sizes) == 1 and type(sizes[0]) is int and sizes[0] >= 0:
+        return (sizes[0],)
     try:
         shape = integers(sizes)
     except TypeError:
@@ -118,14 +122,14 @@ def filled(operation: str, number: Any, dtype: DType, shape: Shape = ()) -> Valu
 def hosted(array: Array, device: Device | None = None) -> Value:
     """Return a value that takes over a row-major array, which nothing else may change."""
     dtype = dtypes.from_numpy_dtype(array.dtype)
-    return Value(Op.HOST, (), array.shape, dtype, None, device, array)
+    return Value(_HOST, (), array.shape, dtype, None, device, array)
 
 
 def new_tensor(
     operation: str, value: Value, options: Options, strides: Strides | None = None
 ) -> Tensor:
     """Return a tensor of a value that was made for it, placed and tracked as `options` ask."""
-    if not options:
+    if not options or (len(options) == 1 and "dtype" in options):
         return wrap(value, strides)
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"{operation}: unexpected keyword argument {unknown.pop()!r}")

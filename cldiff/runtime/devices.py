@@ -10,6 +10,8 @@ from typing import Any
 
 from cldiff import errors
 from cldiff.runtime import discovery
+from cldiff.runtime.driver import cl
+from cldiff.runtime.programs import rounds_correctly
 from cldiff.runtime.queue import Queue
 
 _lock = threading.RLock()
@@ -37,6 +39,9 @@ class Device:
     max_work_item_sizes: tuple[int, ...]
     memory: int
     supports_float64: bool
+    # Whether float32 follows IEEE 754 where OpenCL leaves it open.
+    keeps_subnormals: bool
+    rounds_quotients: bool
     _queue: Queue | None
 
     def __new__(cls, type: Device | str | int, index: int | None = None) -> Device:
@@ -79,6 +84,8 @@ class Device:
         device.max_work_item_sizes = tuple(handle.max_work_item_sizes)
         device.memory = handle.global_mem_size
         device.supports_float64 = "cl_khr_fp64" in handle.extensions
+        device.keeps_subnormals = bool(handle.single_fp_config & cl.device_fp_config.DENORM)
+        device.rounds_quotients = rounds_correctly(handle)
         device._queue = None
         return device
 
@@ -152,6 +159,11 @@ def get_default_device() -> Device:
         with _lock:
             name = os.environ.get("CLDIFF_DEVICE")
             _default = find_device(name) if name else _best_working_device()
+    return _default
+
+
+def chosen_device() -> Device | None:
+    """Return the default device if it is known without starting a driver."""
     return _default
 
 

@@ -12,6 +12,7 @@ from cldiff.dtypes import DType, Shape
 from cldiff.runtime.devices import Device, get_default_device
 from cldiff.tape.backward import Leaf
 from cldiff.tape.value import RULES, Value, constant, mode, recording, with_rule
+from cldiff.tensors import hosting
 from cldiff.tensors.aliasing import Step, Strides, read_through, write_through
 from cldiff.tensors.context import context
 from cldiff.tensors.size import Size
@@ -173,7 +174,9 @@ def refresh(tensor: TensorCore, stale: Value) -> Value:
     """Read a tensor again after a write to its storage."""
     base = _root(tensor)
     with recording(True):
-        if base is not tensor:
+        if (copy := hosting.eager_read(tensor)) is not None:
+            value = copy
+        elif base is not tensor:
             value = _read_view(unwrap(base), tensor._steps[len(base._steps) :])
         else:
             value = read_through(tensor._storage.value.detached(), tensor._steps)
@@ -236,7 +239,7 @@ def write(tensor: TensorCore, new: Value) -> None:
         root._cached, root._seen = new, storage.version
         if root._retains_grad is not None:
             _retain(root, new)
-    else:
+    elif not (tensor._steps and hosting.write_on_host(tensor, new)):
         _store(storage, tensor._steps, new)
 
 

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from cldiff import errors
 from cldiff.builder.ops import Op
 from cldiff.execution import submission
-from cldiff.graph.host import Array, host_array
+from cldiff.graph.equivalents import EQUIVALENTS
+from cldiff.graph.host import Array, evaluate, host_array, limits, settle
 from cldiff.graph.node import Node
 from cldiff.graph.structure import walk
 from cldiff.runtime.devices import Device, open_queues
@@ -24,20 +25,29 @@ _MOST_RECORDED_NODES = 250_000
 _MOST_HELD_BYTES = 8 << 20
 _LARGEST_TOTAL = 1024
 
+_HOST, _BUFFER = Op.HOST, Op.BUFFER
+
 
 class Storage:
     """The current value behind a tensor and its aliases.
 
     `version` counts the writes. `generation` counts the changes that outdate a capture: a tensor
     leaves this storage, or its `requires_grad` changes. `strides` are its first tensor's.
+
+    `mirror` pairs a version with the host's copy of small data, which outlasts an upload. The
+    counts of reads and writes are for `hosting`.
     """
 
-    __slots__ = ("__weakref__", "generation", "strides", "value", "version")
+    __slots__ = (
+        *("__weakref__", "eager_reads", "generation", "mirror", "missed_writes"),
+        *("strides", "value", "version"),
+    )
 
     def __init__(self, value: Value, strides: tuple[int, ...] | None = None) -> None:
         self.version, self.generation, self.strides = -1, 0, strides
+        self.eager_reads = self.missed_writes = 0
         self.replace(value)
-        if value.op is Op.BUFFER and value.data is not None:
+        if value.op is _BUFFER and value.data is not None:
             _note_arrival(value.data.size)
 
     def replace(self, value: Value) -> None:
@@ -46,9 +56,14 @@ class Storage:
             mode.inspector(value)
         self.value = value
         self.version += 1
-        if value.op is Op.HOST:
-            _note_hosted(self)
-        elif value.op is not Op.BUFFER:
+        self.mirror: tuple[int, Array] | None = None
+        if value.op is _HOST:
+            size = value.data.size
+            if size <= limits.small:
+                self.mirror = (self.version, value.data)
+            if size > limits.tiny or context.capture is not None:
+                _note_hosted(self)
+        elif value.op is not _BUFFER:
             pending = context.pending
             pending.append(weakref.ref(self))
             if len(pending) > context.next_sweep:
@@ -60,9 +75,20 @@ def read(value: Value) -> Array:
     if context.capture is not None or context.tracing:
         return _read_during_capture(value)
     with lock:
-        if value.op is not Op.BUFFER and host_array(value) is None:
+        if value.op is not Op.BUFFER:
+            if (array := known(value)) is not None:
+                return array.copy()
             compute(value)
         return submission.read(value)
+
+
+def known(value: Value) -> Array | None:
+    """Return a value's elements if the host has them or can compute them. They must not change."""
+    array = host_array(value)
+    # A traced function's graph is used again, so it can hold no data.
+    if array is None and value.record is None and not context.tracing:
+        return arrays[0] if (arrays := evaluate([value])) else None
+    return array
 
 
 def compute(value: Value) -> None:
@@ -85,6 +111,7 @@ def submit() -> None:
     """Enqueue the work for every pending value that a tensor holds."""
     if context.capture is None:
         with lock:
+            _compute_on_host(limits.small)
             _enqueue(_held_values())
             _submitted()
 
@@ -96,7 +123,7 @@ def synchronize() -> None:
     with lock:
         submit()
         for storage in _alive(context.hosted):
-            if storage.value.op is Op.HOST:
+            if storage.value.op is Op.HOST and not (storage.mirror or storage.eager_reads):
                 submission.bring_to(submission.device_of(storage.value), storage.value)
         context.hosted = []
         for queue in open_queues():
@@ -128,7 +155,7 @@ def _with_history(values: Sequence[Value]) -> list[Value]:
 
 
 def _read_during_capture(value: Value) -> Array:
-    if (array := host_array(value)) is not None:
+    if (array := known(value)) is not None:
         return array.copy()
     raise RuntimeError(
         "a tensor's value cannot be read inside a function under cldiff.compile, because later "
@@ -142,6 +169,19 @@ def _alive(references: Iterable[weakref.ref[Storage]]) -> list[Storage]:
 
 def _pending_storages() -> list[Storage]:
     return [x for x in _alive(context.pending) if x.value.op not in (Op.BUFFER, Op.HOST)]
+
+
+def _compute_on_host(most: int) -> None:
+    """Turn the held values that follow from small host data into host data."""
+    for storage in _pending_storages():
+        value = storage.value
+        if value.op not in EQUIVALENTS or _with_history([value]):
+            continue
+        if arrays := evaluate([value], most, needed=False):
+            if value.op is not _HOST:
+                settle(value, arrays[0].copy())
+            if value.size <= limits.small:
+                storage.mirror = (storage.version, value.data)
 
 
 def _held_values() -> list[Value]:
@@ -209,6 +249,8 @@ def _sweep(*, weigh: bool = False) -> None:
     if context.capture is None and not context.tracing:
         # This runs in the middle of writes. A failure is left for a read to raise.
         with lock, contextlib.suppress(errors.OpenCLError):
+            # New data is often samples, which are about to be joined.
+            _compute_on_host(limits.sample if weigh else limits.small)
             held = _held_values()
             plain = [x for x in held if x.record is None or follows_released(x)]
             # Running totals come first: cutting a model in the middle would need new kernels.

@@ -12,6 +12,7 @@ from cldiff.tensors.aliasing import Reshape, Step, Strides, is_contiguous, read_
 from cldiff.tensors.collapsing import collapsed
 from cldiff.tensors.context import context
 from cldiff.tensors.core import MOST_DIMENSIONS, TensorCore, refresh, refuse_dimensions, unwrap
+from cldiff.tensors.hosting import UNREAD
 from cldiff.tensors.storage import Storage
 
 if TYPE_CHECKING:
@@ -121,5 +122,7 @@ def _alias_of(
     alias._storage, alias._steps, alias._strides = tensor._storage, steps, strides
     alias._cached = value if steps or mode.recording else None
     alias._seen, alias._shape = tensor._storage.version, value.shape
+    if steps and tensor._storage.eager_reads and value.record is None:
+        alias._cached, alias._seen = UNREAD, -1
     alias._base = alias._grad = alias._leaf = None
     return alias

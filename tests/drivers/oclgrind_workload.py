@@ -8,6 +8,7 @@ import numpy as np
 import cldiff
 from cldiff import nn, optim, selfcheck
 from cldiff.compiler import memory
+from cldiff.graph.host import limits
 from cldiff.nn import functional as F
 from cldiff.runtime import buffers
 
@@ -54,6 +55,7 @@ def index_out_of_bounds():
 if __name__ == "__main__":
     expose_every_buffer(margin=sys.argv[1] == "margin")
     assert selfcheck.main() == 0
-    train()
-    recur()
-    index_out_of_bounds()
+    with limits.zeroed():
+        train()
+        recur()
+        index_out_of_bounds()

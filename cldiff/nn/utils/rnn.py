@@ -11,8 +11,11 @@ import numpy as np
 from cldiff import dtypes
 from cldiff.graph.host import Array
 from cldiff.ops.making.construction import tensor
+from cldiff.ops.options import filled
 from cldiff.ops.shaping.joining import cat, stack
 from cldiff.ops.tensor import Tensor
+from cldiff.tensors import hosting
+from cldiff.tensors.core import wrap
 
 __all__ = [
     "PackedSequence",
@@ -87,6 +90,9 @@ def pad_sequence(
     if not listed:
         raise RuntimeError("pad_sequence: received an empty list of sequences")
     longest = max(map(len, listed))
+    on_host = _padded_on_host(listed, longest, batch_first, padding_value, padding_side)
+    if on_host is not None:
+        return on_host
 
     def padded(sequence: Tensor) -> Tensor:
         # An empty list makes a float tensor, so only the first sequence says what the dtype is.
@@ -95,6 +101,22 @@ def pad_sequence(
         return cat([sequence, filler] if padding_side == "right" else [filler, sequence])
 
     return stack([padded(sequence) for sequence in listed], 0 if batch_first else 1)
+
+
+def _padded_on_host(
+    sequences: list[Tensor], longest: int, batch_first: bool, padding: float, side: str
+) -> Tensor | None:
+    first = sequences[0]
+    kinds = {(x.dtype, x._shape[1:], x._storage.value.device) for x in sequences}
+    if len(kinds) > 1 or (arrays := hosting.gathered(sequences)) is None:
+        return None
+    sizes = (len(arrays), longest) if batch_first else (longest, len(arrays))
+    number = filled("pad_sequence", padding, first.dtype).data
+    result = np.full(sizes + first._shape[1:], number, first.dtype.numpy)
+    for row, array in zip(result if batch_first else result.swapaxes(0, 1), arrays, strict=True):
+        start = 0 if side == "right" else longest - len(array)
+        row[start : start + len(array)] = array
+    return wrap(hosting.host_value(result, first._storage.value))
 
 
 def pack_padded_sequence(

@@ -6,17 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from cldiff import dtypes
 from cldiff.dtypes import Shape
-from cldiff.graph.host import host_array
 from cldiff.ops.arguments import NUMBERS, require_tensor
-from cldiff.ops.indexing import positions
+from cldiff.ops.indexing import direct, positions
 from cldiff.ops.indexing.subscripts import Pick, parse
 from cldiff.ops.making.construction import value_of
 from cldiff.ops.making.conversion import beside, clone
-from cldiff.ops.options import distinct, filled, hosted
+from cldiff.ops.options import distinct, filled
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, broadcast_shapes, scalar, select
 from cldiff.tensors.aliasing import Reshape, read_through
@@ -64,7 +61,7 @@ def _permuted(x: Value, order: tuple[int, ...]) -> Value:
 
 def _combined(picks: Sequence[Pick], shape: Shape, dtype: dtypes.DType) -> Value:
     """Return the row-major position within the picked axes, or -1 where any index is bad."""
-    indices = [_of_mask(x) if x.dtype is dtypes.bool_ else x for _, x in picks]
+    indices = [positions.true_positions(x) if x.dtype is dtypes.bool_ else x for _, x in picks]
     try:
         common = broadcast_shapes("index", *(index.shape for index in indices))
     except RuntimeError as error:
@@ -84,13 +81,6 @@ def _combined(picks: Sequence[Pick], shape: Shape, dtype: dtypes.DType) -> Value
     return total
 
 
-def _of_mask(mask: Value) -> Value:
-    known = host_array(mask)
-    if known is None:
-        return positions.true_positions(mask)
-    return hosted(np.flatnonzero(known).astype(primitives.index_dtype(mask.size).numpy))
-
-
 def _broadcast(source: Value, shape: Shape) -> Value:
     """Broadcast what is assigned, which may have extra leading dimensions of size 1."""
     extra = max(len(source.shape) - len(shape), 0)
@@ -106,15 +96,20 @@ def _broadcast(source: Value, shape: Shape) -> Value:
 
 def get_item(input: Tensor, key: Any) -> Tensor:
     """Serve `tensor[key]`: a view, unless the key has index tensors or masks."""
+    if (result := direct.unread_view(input, key)) is not None:
+        return result
     steps, picks = parse(input, key)
     if not picks:
         return view(input, *(steps or [Reshape(input._shape)]))
+    if (result := direct.picked(input, steps, picks)) is not None:
+        return result
     return wrap(_Selection(read_through(unwrap(input), steps), picks).read())
 
 
 def set_item(input: Tensor, key: Any, value: Any) -> None:
     """Serve `tensor[key] = value`. Of repeated indices, the last wins."""
-    _put(input, key, value, add=False)
+    if not direct.put(input, key, value):
+        _put(input, key, value, add=False)
 
 
 def _put(input: Tensor, key: Any, value: Any, *, add: bool) -> None:
@@ -129,6 +124,8 @@ def _put(input: Tensor, key: Any, value: Any, *, add: bool) -> None:
     if not picks:
         source = _broadcast(source, target._shape)
         write(target, unwrap(target) + source if add else distinct(source))
+        return
+    if not add and direct.put_picked(target, picks, source):
         return
     old, (axes, mask) = unwrap(target), picks[0]
     trailing = old.shape[axes.stop :]

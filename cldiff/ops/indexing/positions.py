@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
 from cldiff.graph.host import host_array
+from cldiff.ops.options import hosted
 from cldiff.runtime.faults import Fault, IndexRangeError
 from cldiff.tape import primitives
 from cldiff.tape.primitives import index_dtype
 from cldiff.tape.value import Value, constant, scalar, select
-from cldiff.tensors.storage import read
+from cldiff.tensors.storage import known, read
 
 
 def checked(operation: str, index: Value, size: int, *, from_end: bool = False) -> Value:
@@ -23,8 +26,8 @@ def checked(operation: str, index: Value, size: int, *, from_end: bool = False) 
     lowest = -size if from_end else 0
     if index.size and not size:
         raise IndexRangeError(f"{operation}: any index is out of bounds for a dimension of size 0")
-    if index.size and (known := host_array(index)) is not None:
-        for extreme in (known.max(), known.min()):
+    if index.size and (array := host_array(index)) is not None:
+        for extreme in (array.max(), array.min()):
             if not lowest <= extreme < size:
                 raise IndexRangeError(f"{operation}: {Fault.INDEX.error(extreme, size)}")
     # Checking before a broadcast lets whole rows share one position, and load as vectors.
@@ -63,6 +66,8 @@ def true_before(mask: Value) -> Value:
 def true_positions(mask: Value) -> Value:
     """Return the row-major positions at which a mask is true. Their number has to be read."""
     mask, dtype = flat(mask), index_dtype(mask.size)
+    if (array := known(mask)) is not None:
+        return hosted(np.flatnonzero(array).astype(dtype.numpy))
     counts = true_before(mask)
     total = read(primitives.take_slice(counts, 0, mask.size - 1, 1)).item() if mask.size else 0
     if not total:

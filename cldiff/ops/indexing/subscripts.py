@@ -17,7 +17,6 @@ from cldiff.tape.value import Value, constant
 from cldiff.tensors.aliasing import Reshape, Slice, Step
 from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, unwrap
-from cldiff.tensors.storage import read
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -114,7 +113,7 @@ def _item(input: Tensor, item: Any) -> int | Value:
     if index.dtype.itemsize == 1:
         return beside(index.cast(dtypes.bool_), input)
     if not index.shape and context.capture is None and not context.tracing:
-        return int(read(index))
+        return int(item)  # For an element of a tensor, this reads with no launch.
     return beside(index, input)
 
 

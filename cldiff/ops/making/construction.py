@@ -24,7 +24,7 @@ from cldiff.ops.options import (
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, constant, recording
 from cldiff.tensors.context import context
-from cldiff.tensors.core import TensorCore, attach, unwrap
+from cldiff.tensors.core import TensorCore, attach, unwrap, wrap
 from cldiff.tensors.live import Live, current
 from cldiff.tensors.size import Size
 from cldiff.tensors.storage import read, submit
@@ -36,11 +36,15 @@ if TYPE_CHECKING:
 
 _NESTING = (list, tuple, range)
 _PYTHON_NUMBERS = {bool, int, float}
+_HELD = {dtype.numpy for dtype in dtypes.TENSOR_DTYPES}
+_quiet_array = np.errstate(over="ignore", invalid="ignore")(np.array)
 
 
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     """Return a copy of a number, nested lists, a NumPy array or a tensor, with no history."""
     dtype = options.get("dtype")
+    if len(options) == (dtype is not None) and (value := _of_plain_data(data, dtype)) is not None:
+        return wrap(value)
     if isinstance(data, TensorCore):
         options = inherited(data, options)
         copy = conversion.to(data.detach(), options["device"], options["dtype"])  # type: ignore[attr-defined]
@@ -70,6 +74,8 @@ def new_tensor_like(input: Tensor, data: Any, **options: Unpack[Options]) -> Ten
 
 def value_of(data: Any, dtype: DType | None = None) -> Value:
     """Return a copy of a number, nested lists or an array as a value."""
+    if (value := _of_plain_data(data, dtype)) is not None:
+        return value
     if isinstance(data, (*_NESTING, int, float, Live)):
         found: set[DType] = set()
         has_tensors = _survey(data, found, infer=dtype is None)
@@ -88,8 +94,7 @@ def value_of(data: Any, dtype: DType | None = None) -> Value:
         if dtype is None or data.dtype.kind not in "biuf":
             dtype = _dtype_for(data)
     try:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return hosted(np.array(data, dtype.numpy, order="C"))
+        return hosted(_quiet_array(data, dtype.numpy, order="C"))
     except OverflowError as error:
         raise RuntimeError(f"tensor: a value would overflow {dtype.name}: {error}") from None
     except ValueError as error:
@@ -100,6 +105,25 @@ def _dtype_for(array: Array | np.generic) -> DType:
     """Return an array's dtype, or int32 for the narrow integers that no tensor holds."""
     is_narrow = array.dtype.char in "bhH"
     return dtypes.int32 if is_narrow else dtypes.from_numpy_dtype(array.dtype)
+
+
+def _of_plain_data(data: Any, dtype: Any) -> Value | None:
+    """Copy an array, a Python number or a flat list of them. Errors are left to the general way."""
+    kind = type(data)
+    if kind is np.ndarray:
+        keeps_dtype = dtype is None or (type(dtype) is DType and dtype.numpy == data.dtype)
+        return hosted(data.copy()) if keeps_dtype and data.dtype in _HELD else None
+    kinds = set(map(type, data)) if kind is list else {kind}
+    if not kinds or not kinds <= _PYTHON_NUMBERS or not (dtype is None or type(dtype) is DType):
+        return None
+    if dtype is None:
+        whole = dtypes.int64 if int in kinds else dtypes.bool_
+        dtype = get_default_dtype() if float in kinds else whole
+    try:
+        make = _quiet_array if dtype.is_floating_point or float in kinds else np.array
+        return hosted(make(data, dtype.numpy))
+    except (OverflowError, ValueError):
+        return None
 
 
 def _as_list(data: Any) -> list[Any]:

@@ -22,6 +22,7 @@ from cldiff.ops.options import (
 from cldiff.ops.ordering import is_channels_last
 from cldiff.runtime.devices import Device, find_device, get_default_device
 from cldiff.tape.value import Value, constant, with_rule
+from cldiff.tensors import hosting
 from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, unwrap, wrap, write
 from cldiff.tensors.storage import compute
@@ -81,6 +82,8 @@ def to(
     )
     if dtype is input.dtype and not (moves or reorders or copy or any(switches[1:])):
         return input
+    if not moves and dtype is not input.dtype and (cast := hosting.cast(input, dtype)) is not None:
+        return wrap(cast, strides)
     value = unwrap(input)
     if destination is not None and moves:
         return wrap(moved(value, destination).cast(dtype), strides)
@@ -91,6 +94,8 @@ def converter(dtype: Any) -> Callable[..., Tensor]:
     """Return a method such as `float`."""
 
     def convert(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+        if input._storage.value.dtype is dtype and memory_format is None:
+            return input
         return to(input, dtype=dtype, memory_format=memory_format)
 
     convert.__doc__ = (

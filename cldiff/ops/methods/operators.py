@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cldiff.builder.ops import Op
 from cldiff.ops.arguments import NUMBERS, in_place
-from cldiff.ops.elementwise import arithmetic, comparison, unary
+from cldiff.ops.elementwise import arithmetic, comparison, direct, unary
 from cldiff.ops.making import construction
 from cldiff.ops.products import matrix
 from cldiff.tensors.core import TensorCore
@@ -23,13 +24,31 @@ def _operator(
     function: Callable[[Any, Any], Tensor], *, reflected: bool = False
 ) -> Callable[[Any, Any], Tensor]:
     """Return an operation as a special method, which leaves unknown operands to their own."""
+    op, swaps = direct.PRIMITIVES.get(function, (None, False))
+    host = None if op is None else Op.HOST
 
     def method(tensor: Tensor, other: Any) -> Any:
+        if tensor._storage.value.op is host and op is not None:
+            result = direct.operate(op, tensor, other, reflected != swaps)
+            if result is not None:
+                return result
         if not isinstance(other, _OPERANDS):
             if not isinstance(other, np.ndarray):
                 return NotImplemented
             other = construction.tensor(other)
         return function(other, tensor) if reflected else function(tensor, other)
+
+    return method
+
+
+def _augmented(function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
+    general = _operator(in_place(function))
+    if function not in direct.PRIMITIVES:
+        return general
+    op, _ = direct.PRIMITIVES[function]
+
+    def method(tensor: Tensor, other: Any) -> Any:
+        return tensor if direct.update(op, tensor, other) else general(tensor, other)
 
     return method
 
@@ -40,7 +59,7 @@ def _operators(
     Callable[[Any, Any], Tensor], Callable[[Any, Any], Tensor], Callable[[Any, Any], Tensor]
 ]:
     """Return the plain, reflected and augmented forms."""
-    return _operator(function), _operator(function, reflected=True), _operator(in_place(function))
+    return _operator(function), _operator(function, reflected=True), _augmented(function)
 
 
 class Operators(TensorCore):

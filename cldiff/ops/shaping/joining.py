@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from cldiff import dtypes
-from cldiff.graph.host import host_array
+from cldiff.builder.ops import Op
+from cldiff.graph.host import Array, host_array
 from cldiff.ops.arguments import normalize_dim, require_tensor
 from cldiff.ops.indexing.positions import take_along_axis
 from cldiff.ops.options import hosted, wrap_copy
@@ -18,8 +19,9 @@ from cldiff.ops.shaping import views
 from cldiff.tape import primitives
 from cldiff.tape.primitives import resized
 from cldiff.tape.value import Value, mode
+from cldiff.tensors import hosting
 from cldiff.tensors.aliasing import Reshape, Slice, read_through
-from cldiff.tensors.core import TensorCore, unwrap
+from cldiff.tensors.core import TensorCore, unwrap, wrap
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -59,8 +61,35 @@ def _joined_on_host(pieces: Sequence[Value], axis: int) -> Value | None:
     return hosted(np.ascontiguousarray(np.concatenate(arrays, axis)), next(iter(devices), None))
 
 
+def _directly(join: Callable[..., Array], tensors: Any, dim: Any) -> Tensor | None:
+    """Join plain tensors of one dtype with NumPy. Errors are left to the general way."""
+    if type(tensors) not in (list, tuple) or len(tensors) < 2 or type(dim) is not int:
+        return None
+    if not all(isinstance(tensor, TensorCore) for tensor in tensors):
+        return None
+    values = [tensor._storage.value for tensor in tensors]
+    # A number takes no memory until a kernel writes it.
+    if all(value.op in (Op.CONSTANT, Op.SCALAR) and value.shape for value in values):
+        return None
+    devices = {value.device for value in values} - {None}
+    if len({value.dtype for value in values}) > 1 or len(devices) > 1:
+        return None
+    if (arrays := hosting.gathered(tensors)) is None:
+        return None
+    try:
+        return wrap(hosted(np.asarray(join(arrays, dim), order="C"), next(iter(devices), None)))
+    except (ValueError, IndexError):
+        return None
+
+
+def _stacked(arrays: list[Array], axis: int) -> Array:
+    return np.stack(arrays, axis) if axis else np.array(arrays)
+
+
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors along a dimension that they have. Tensors of shape (0,) are skipped."""
+    if (result := _directly(np.concatenate, tensors, dim if axis is None else axis)) is not None:
+        return result
     values = _promoted("cat", tensors)
     if not all(value.shape for value in values):
         raise RuntimeError("cat: a zero-dimensional tensor cannot be concatenated; use stack()")
@@ -81,6 +110,8 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors of one shape along a new dimension."""
+    if (result := _directly(_stacked, tensors, dim if axis is None else axis)) is not None:
+        return result
     pieces = _promoted("stack", tensors)
     shape = pieces[0].shape
     axis = normalize_dim("stack", dim if axis is None else axis, len(shape) + 1)

@@ -1,0 +1,23 @@
+"""Tests of kernels and of running them use small data, which the host would compute by itself."""
+
+import pytest
+
+from cldiff.graph.host import limits
+
+KERNEL_FOLDERS = {
+    *("capture", "compiler", "drivers", "execution", "kernel"),
+    *("ops", "pitfalls", "properties", "runtime"),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--on-host", action="store_true", help="let the host compute in every test")
+
+
+@pytest.fixture(autouse=True)
+def leave_small_data_to_kernels(request):
+    if request.path.parent.name in KERNEL_FOLDERS and not request.config.getoption("--on-host"):
+        with limits.zeroed():
+            yield
+    else:
+        yield
