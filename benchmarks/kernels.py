@@ -21,6 +21,7 @@ from cldiff.builder.ops import Op
 from cldiff.compiler.plan import Launch, Plan
 from cldiff.compiler.planning import Request, make_plan
 from cldiff.compiler.target import Target
+from cldiff.graph.host import limits
 from cldiff.graph.structure import creation_order, describe, walk
 from cldiff.tensors import storage
 from cldiff.tensors.core import unwrap
@@ -148,6 +149,7 @@ def listing(plan: Plan, *, brief: bool = False) -> Iterator[str]:
         yield from (source.definition for source in sources.values())
 
 
+@limits.zeroed()
 def main() -> None:
     """Print the chosen programs for the chosen targets."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -15,8 +15,9 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(autouse=True)
-def leave_small_data_to_kernels(request):
+def leave_small_data_to_kernels(request, monkeypatch):
     if request.path.parent.name in KERNEL_FOLDERS and not request.config.getoption("--on-host"):
+        monkeypatch.setenv("CLDIFF_HOST", "0")  # For child processes.
         with limits.zeroed():
             yield
     else:

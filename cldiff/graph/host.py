@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -32,11 +33,15 @@ class _Limits:
     # A fill up to this size becomes a host array when host data is written into it.
     edited = 1 << 24
 
+    def zero(self) -> None:
+        """Leave every computation to the device."""
+        self.small = self.tiny = self.random = self.sample = self.edited = 0
+
     @contextlib.contextmanager
     def zeroed(self) -> Iterator[None]:
-        """Leave every computation to the device within a block, to put its kernels to the test."""
+        """Do `zero` within a block, to put kernels to the test."""
         before = vars(self).copy()
-        self.small = self.tiny = self.random = self.sample = self.edited = 0
+        self.zero()
         try:
             yield
         finally:
@@ -45,6 +50,8 @@ class _Limits:
 
 
 limits = _Limits()
+if os.environ.get("CLDIFF_HOST") == "0":
+    limits.zero()
 
 
 def host_array(node: Node) -> Array | None:
