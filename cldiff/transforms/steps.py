@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cldiff.builder.ops import TRANSCENDENTAL, Op
 from cldiff.dtypes import DType
 from cldiff.graph.structure import Subgraph, walk
-from cldiff.tape.backward import Leaf, gradients
+from cldiff.tape.backward import Leaf, gradients, target_behind
 from cldiff.tape.value import Value, constant, make, mode, recording
 
 Bundle = tuple[Value, ...]
@@ -141,10 +141,9 @@ def _arguments(count: int, dtype: DType) -> Bundle:
 def _pulled_back(
     step: Step, results: Sequence[Value], seeds: Sequence[Value]
 ) -> dict[Value, Value]:
-    arguments = [*chain(step.product, *step.sequences, *step.before)]
-    flowing = [pair for pair in zip(results, seeds, strict=True) if pair[0].record is not None]
-    found = gradients(flowing, set(arguments), retain_graph=True, create_graph=True)
-    return {x: found[x] for x in arguments if x in found}
+    found = gradients([*zip(results, seeds, strict=True)], retain_graph=True, create_graph=True)
+    leaves = {x: target_behind(x) for x in chain(step.product, *step.sequences, *step.before)}
+    return {x: found[leaf] for x, leaf in leaves.items() if leaf in found}
 
 
 def _copied(value: Value, copies: dict[Value, Value]) -> Value:
