@@ -10,7 +10,7 @@ from typing import Any
 
 from cldiff import errors
 from cldiff.runtime import discovery
-from cldiff.runtime.driver import cl
+from cldiff.runtime.driver import check_process, cl
 from cldiff.runtime.programs import rounds_correctly
 from cldiff.runtime.queue import Queue
 
@@ -97,6 +97,7 @@ class Device:
     @property
     def queue(self) -> Queue:
         """The device's command queue, opened at first use."""
+        check_process()
         if self._queue is None:
             with _lock:
                 self._queue = self._queue or Queue(self.handle)

@@ -19,6 +19,12 @@ _loaded = False
 _forked = False
 
 
+class ForkedProcessError(RuntimeError):
+    """A child of a process that had started a driver needed one."""
+
+    was_raised = False
+
+
 def translate(error: Exception) -> errors.OpenCLError:
     """Return the cldiff exception for one of pyopencl's."""
     return errors.from_error_code(getattr(error, "code", 0), str(error))
@@ -52,7 +58,8 @@ def platforms() -> list[Any]:
 def check_process() -> None:
     """Raise in a forked child, which lacks the driver's threads and would wait for ever."""
     if _forked:
-        raise RuntimeError(
+        ForkedProcessError.was_raised = True
+        raise ForkedProcessError(
             "OpenCL cannot be used in a forked process once its parent has used it; "
             "start processes with multiprocessing's 'spawn' method"
         )

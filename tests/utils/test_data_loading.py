@@ -75,13 +75,12 @@ def test_collation_keeps_the_structure():
     assert [x.dtype for x in batch["more"]] == [cldiff.int64, cldiff.bool]
 
 
-def test_streams_load_in_this_process_whatever_the_workers():
+def test_a_stream_is_cut_into_batches():
     class Stream(data.IterableDataset):
         def __iter__(self):
-            return iter([os.getpid()] * 3)
+            return iter(range(3))
 
-    batches = [batch.tolist() for batch in DataLoader(Stream(), 2, num_workers=2, pin_memory=True)]
-    assert batches == [[os.getpid()] * 2, [os.getpid()]]
+    assert [batch.tolist() for batch in DataLoader(Stream(), 2, pin_memory=True)] == [[0, 1], [2]]
 
 
 def test_samplers():

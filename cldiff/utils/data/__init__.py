@@ -12,7 +12,8 @@ from cldiff.utils.data.datasets import (
     random_split,
 )
 from cldiff.utils.data.distributed import DistributedSampler
-from cldiff.utils.data.loader import DataLoader, get_worker_info
+from cldiff.utils.data.fetching import get_worker_info
+from cldiff.utils.data.loader import DataLoader
 from cldiff.utils.data.samplers import (
     BatchSampler,
     RandomSampler,
