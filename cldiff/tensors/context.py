@@ -44,7 +44,7 @@ class _Context(threading.local):
         self.pending: list[weakref.ref[Storage]] = []
         self.hosted: list[weakref.ref[Storage]] = []
         self.next_sweep = self.next_hosted_sweep = FIRST_SWEEP
-        self.arrived_bytes = 0
+        self.arrived_bytes = self.turnover = 0
         self.capture: Listener | None = None
         self.tracing = False
         # The serial of the value with a history that a tensor last handed to an operation.

@@ -47,8 +47,6 @@ class Storage:
         self.version, self.generation, self.strides = -1, 0, strides
         self.eager_reads = self.missed_writes = 0
         self.replace(value)
-        if value.op is _BUFFER and value.data is not None:
-            _note_arrival(value.data.size)
 
     def replace(self, value: Value) -> None:
         """Hold another value. Whatever was computed from the old one keeps it."""
@@ -68,6 +66,8 @@ class Storage:
             pending.append(weakref.ref(self))
             if len(pending) > context.next_sweep:
                 _sweep()
+        elif value.data is not None:
+            _note_arrival(value.data.size)
 
 
 def read(value: Value) -> Array:
@@ -105,6 +105,7 @@ def compute(value: Value) -> None:
                 raise
             _enqueue([value], value.device)
         _submitted()
+        _note_results()
 
 
 def submit() -> None:
@@ -114,6 +115,7 @@ def submit() -> None:
             _compute_on_host(limits.small)
             _enqueue(_held_values())
             _submitted()
+            _note_results()
 
 
 def synchronize() -> None:
@@ -232,8 +234,14 @@ def _note_hosted(storage: Storage) -> None:
     _note_arrival(storage.value.data.nbytes)
 
 
+def _note_results() -> None:
+    """Count the buffers that the pools have handed out since this was last called."""
+    before, context.turnover = context.turnover, sum([x.pool.turnover for x in open_queues()])
+    _note_arrival(context.turnover - before)
+
+
 def _note_arrival(byte_count: int) -> None:
-    """Count new data, such as a batch or a replay's result, which a lazy total could keep alive."""
+    """Count new data, such as a batch or a replay's result, which a lazy result could keep alive."""
     context.arrived_bytes += byte_count
     if context.arrived_bytes > _MOST_HELD_BYTES:
         context.arrived_bytes = 0

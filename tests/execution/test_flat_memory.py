@@ -126,6 +126,47 @@ def test_a_lazy_total_does_not_keep_every_batch():
         assert total.item() >= 40 * 1024 * 256
 
 
+KEPT = {
+    "a column": lambda hidden: hidden[:, 0].clone(),
+    "a norm": lambda hidden: hidden.norm(),
+    "many rows": lambda hidden: hidden[:8] + 1,
+}
+
+
+@pytest.mark.parametrize("part", KEPT)
+def test_a_small_pending_result_does_not_keep_a_large_buffer(part):
+    source, kept = batch(4096), []
+    cldiff.synchronize()
+    cldiff.reset_peak_memory_stats()
+    before = cldiff.memory_allocated()
+    for number in range(40):
+        hidden = (source * number).compute()
+        kept.append(KEPT[part](hidden))
+    assert cldiff.max_memory_allocated() - before < MOST_GROWTH
+    assert kept[3].flatten()[0].item() == {"a column": 3, "a norm": 3 * 1024, "many rows": 4}[part]
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["plain", "compiled"])
+def test_a_norm_kept_after_each_step_does_not_keep_the_old_weights(compiled):
+    weight, norms = batch(4096).requires_grad_(), []
+    optimizer = optim.SGD([weight], lr=1)
+
+    def step():
+        optimizer.zero_grad()
+        weight.sum().backward()
+        optimizer.step()
+
+    step = cldiff.compile(step, disable=not compiled)
+    cldiff.synchronize()
+    cldiff.reset_peak_memory_stats()
+    before = cldiff.memory_allocated()
+    for _ in range(40):
+        step()
+        norms.append(weight.detach().norm())
+    assert cldiff.max_memory_allocated() - before < MOST_GROWTH
+    assert norms[3].item() == 3 * 1024
+
+
 def add_to_an_element(total, loss):
     total[1] += loss
     return total
