@@ -19,6 +19,7 @@ from cldiff.backends import (
     are_deterministic_algorithms_enabled, get_num_threads, set_num_threads,
     use_deterministic_algorithms,
 )
+from cldiff.capture import CompileWarning as CompileWarning
 from cldiff.capture import compile as compile
 from cldiff.checkpoints import load, save
 from cldiff.compiler.target import get_float32_matmul_precision, set_float32_matmul_precision
@@ -176,7 +177,8 @@ __version__ = "0.1.0"
 # A star import must not hide Python's own names, so `sum`, `float` and the like are left out.
 # Type checkers take those as exported from `sum as sum` above.
 __all__ = [
-    "BoolTensor", "ByteTensor", "DeviceBuffer", "DoubleTensor", "FloatTensor", "Generator",
+    "BoolTensor", "ByteTensor", "CompileWarning",
+    "DeviceBuffer", "DoubleTensor", "FloatTensor", "Generator",
     "GradScaler", "IntTensor", "LongTensor", "Size", "Tensor", "absolute", "accelerator", "acos",
     "acosh", "add", "addcdiv", "addcmul", "addmm", "addmv", "adjoint", "affine_view", "allclose",
     "amax", "amin", "aminmax", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",

@@ -22,6 +22,7 @@ from cldiff.runtime.exclusion import lock
 from cldiff.tape.primitives import VIEWS
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.context import context
+from cldiff.tensors.live import stop_capture
 
 _OPERATIONS = ("cldiff.ops.", "cldiff.nn.functional.")
 _SITES_KEPT = 100_000
@@ -103,8 +104,8 @@ _switches = _Switches()
 
 
 def _switch(debugging: bool, detector: _Detector | None) -> None:
-    if context.capture is not None and (debugging or detector):
-        context.capture.give_up("it turns on a debugging mode")
+    if debugging or detector:
+        stop_capture("it turns on a debugging mode")
     _switches.debugging, _switches.detector = debugging, detector
     mode.observer = detector.observe if detector else _observe if debugging else None
     mode.inspector = detector.inspect if detector else None

@@ -1,5 +1,5 @@
 """`compile`: capture a function's launches once, and replay them."""
 
-from cldiff.capture.compiled import compile
+from cldiff.capture.compiled import CompileWarning, compile
 
-__all__ = ["compile"]
+__all__ = ["CompileWarning", "compile"]

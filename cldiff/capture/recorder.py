@@ -1,173 +1,235 @@
-"""Running a function once, and noting the state that it uses."""
+"""Running a function once, and noting the state that it uses.
+
+The run is a real call, on the real arguments, except that nothing is computed. So it can go on as
+a plain call from any point, or be undone at its end and left to the replay.
+"""
 
 from __future__ import annotations
 
 import gc
-import weakref
-from collections.abc import Callable, Hashable, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Hashable, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cldiff.builder.ops import Op
-from cldiff.execution import submission
+from cldiff.capture import trees
+from cldiff.capture.guards import Guards, Place
+from cldiff.capture.vouching import Unvouched
+from cldiff.capture.watcher import Watcher
 from cldiff.graph.node import next_serial
-from cldiff.ops.tensor import Tensor
+from cldiff.ops.gradients import after_backward
+from cldiff.runtime.exclusion import Uninterrupted, lock
 from cldiff.tape.backward import RELEASED
-from cldiff.tape.value import Value, recording
+from cldiff.tape.value import RULES, Value
 from cldiff.tensors.context import context
-from cldiff.tensors.core import TensorCore, unwrap, wrap, write
-from cldiff.tensors.live import Live
+from cldiff.tensors.core import TensorCore, refresh
+from cldiff.tensors.live import Count, Live
 from cldiff.tensors.storage import Storage
 
 
 @dataclass
 class Used:
-    """A storage from before the capture, and the leaf that stands for what it held.
+    """A storage from before the capture, what it held, and the input that stands for that.
 
     With an `owner`, it is the storage of that tensor's `grad`, whichever that is at a later call.
     """
 
-    leaf: Value
+    before: Value
+    version: int
+    input: Value
     owner: TensorCore | None = None
 
 
-@dataclass
-class Count:
-    """A number in a mapping that each call adds to."""
-
-    counts: MutableMapping[str, Any]
-    key: str
-    added: int = 0
-
-
 class Recorder:
-    """Listens to one run of a function. Nothing is computed meanwhile, so it can all be undone."""
+    """Listens to one run of a function. `keep` must follow, after an `undo` or by itself."""
 
-    def __init__(self) -> None:
+    def __init__(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.start = next_serial()
+        self.call = positional, keywords
+        self.arguments: list[Any] = []
+        self.signature = trees.signature(positional, keywords, arguments := self.arguments)
+        self.positions = {id(x): at for at, x in reversed(list(enumerate(arguments)))}
+        self.guards = Guards(Place.here())
+        self.watcher = Watcher(self.guards, self.give_up)
         self.used: dict[Storage, Used] = {}
+        # The inputs for the arguments that are views or have a history, by their positions.
+        self.views: dict[int, Value] = {}
+        self.leaves_before = {at: x._leaf for at, x in self.tensor_arguments()}
         self.lives: list[Live] = []
-        self.guards: dict[Hashable, tuple[Callable[[], Any], Any]] = {}
+        self.checks: dict[Hashable, tuple[Callable[[], Any], Any, Place]] = {}
         self.counts: dict[tuple[int, str], Count] = {}
-        self.grads_before: dict[TensorCore, Tensor | None] = {}
+        self.grads_before: dict[TensorCore, Any] = {}
         self.grads_read: list[TensorCore] = []
-        self.stand_ins: dict[Tensor, int] = {}
-        self.obstacle: str | None = None
+        self.obstacle: tuple[str, Place] | None = None
+        self._cached_before: dict[TensorCore, tuple[Value, int]] = {}
+        self._has_history = self._has_lock = False
+
+    def tensor_arguments(self) -> list[tuple[int, Any]]:
+        """Return the distinct tensors among the arguments, with their positions."""
+        found, first = enumerate(self.arguments), self.positions
+        return [(at, x) for at, x in found if isinstance(x, TensorCore) and first[id(x)] == at]
+
+    def run(self, function: Callable[..., Any]) -> Any:
+        """Call the function, and return its result."""
+        (positional, keywords), collects = self.call, gc.isenabled()
+        try:
+            # A finalizer would look like a part of the function.
+            gc.disable()
+            self._begin(function)
+            result = function(*positional, **keywords)
+            if not self.watcher.stop() and not self.obstacle:
+                self.give_up("something took over Python's hook for watching it")
+            return result
+        finally:
+            context.capture = None
+            if collects:
+                gc.enable()
+
+    def _begin(self, function: Callable[..., Any]) -> None:
+        with Uninterrupted():
+            self._has_lock = lock.acquire()
+        reach = self.watcher.reach
+        try:
+            for position, tensor in self.tensor_arguments():
+                self._adopt_argument(position, tensor)
+            context.capture = self
+            self.guards.fact(set, vars(after_backward)["data"], "what listens to `backward`")
+            reach.follow(function, getattr(function, "__name__", "the function"))
+            for argument in self.arguments:
+                kind = type(argument)
+                if isinstance(argument, TensorCore):
+                    is_described = not trees.is_annotated(argument)
+                else:
+                    is_described = trees.children(argument) is not None
+                if kind not in (*trees.FLOATS, Live):
+                    reach.follow(kind if is_described else argument, f"a {kind.__name__} argument")
+            self.watcher.start()
+        except Unvouched as reason:
+            self.give_up(str(reason))
+
+    def _adopt_argument(self, position: int, tensor: TensorCore) -> None:
+        storage, value = tensor._storage, tensor._cached
+        if value is not None:
+            value = value if tensor._seen == storage.version else refresh(tensor, value)
+            self._cached_before[tensor] = value, tensor._seen
+            tensor._cached = self.views[position] = _input_for(value)
+            if value.record is not None:
+                tensor._cached.record = (RULES[Op.IDENTITY], None, value)
+                self._has_history = True
+        if storage not in self.used:
+            self._adopt_storage(storage)
+
+    def _adopt_storage(self, storage: Storage) -> None:
+        used = self.used[storage] = Used(storage.value, storage.version, _input_for(storage.value))
+        storage.value = used.input
 
     def use(self, tensor: TensorCore) -> None:
-        """Give a tensor from before the capture a leaf of its own, the first time it is used."""
-        storage = tensor._storage
+        """Give a tensor from before the capture an input of its own, the first time it is used."""
+        if self.obstacle:
+            return
+        storage, cached = tensor._storage, tensor._cached
         if storage not in self.used and storage.value.serial < self.start:
             self.adopt(tensor)
-        history = (tensor if tensor._base is None else tensor._base)._cached
-        is_old = history is not None and history.serial < self.start
-        if history is not None and is_old and history.record not in (None, RELEASED):
-            self.give_up("it uses a tensor whose gradient flows to earlier operations")
+        if cached is not None and cached.serial < self.start and tensor not in self._cached_before:
+            if cached.record not in (None, RELEASED):
+                return self.give_up("it uses a tensor whose gradient flows to earlier operations")
+            self._cached_before[tensor] = cached, tensor._seen
+            tensor._seen = -1  # So it is read again, from its storage's input.
 
     def adopt(self, tensor: TensorCore) -> None:
-        """Treat a tensor's storage as state."""
-        storage = tensor._storage
-        storage.replace(on_device(storage.value).alias())
-        self.used[storage] = Used(storage.value)
+        """Treat a tensor as state."""
+        self.guards.tensor(tensor, "a tensor")
+        self._adopt_storage(tensor._storage)
 
     def use_grad(self, tensor: TensorCore, *, writing: bool) -> None:
         """Remember a tensor's gradient; one that is read before it is replaced is an input."""
         self.use(tensor)
-        if tensor._storage not in self.used or tensor in self.grads_before:
+        is_old = id(tensor) in self.guards.tensors or id(tensor) in self.positions
+        if self.obstacle or not is_old or tensor in self.grads_before:
             return
         grad = self.grads_before[tensor] = tensor._grad
         if not writing:
             self.grads_read.append(tensor)
             if grad is not None:
-                self.use(grad)
-                if grad._steps or grad._storage not in self.used:
-                    return self.give_up("a gradient is a view of another tensor")
-                if self.used[grad._storage].owner is not None:
-                    return self.give_up("two tensors share one gradient")
+                if grad._cached or grad._leaf or grad._storage in self.used:
+                    return self.give_up("a gradient shares its memory, or has a history")
+                self._adopt_storage(grad._storage)
                 self.used[grad._storage].owner = tensor
 
-    def give_up(self, reason: str) -> None:
-        """Note why the function must run as plain Python."""
-        self.obstacle = self.obstacle or reason
+    def differentiate(self) -> None:
+        """Note that gradients are about to be asked for."""
+        if self._has_history:
+            self.give_up("it asks for gradients, and an argument has a history; detach that")
+
+    def give_up(self, reason: str, place: Place | None = None) -> None:
+        """Note why the function cannot be replayed, and let it go on as plain Python."""
+        if not self.obstacle:
+            self.obstacle = reason, place or Place.here()
+            self.keep()
 
     def guard(self, read: Callable[[], Any], key: Hashable) -> None:
         """Remember what `read` returns now."""
-        if key not in self.guards:
-            self.guards[key] = (read, read())
+        if key not in self.checks:
+            self.checks[key] = (read, read(), Place.here())
 
-    def count(self, counts: MutableMapping[str, Any], key: str) -> int:
-        """Add one to a count when the call ends; return how many times this call already has."""
-        count = self.counts.setdefault((id(counts), key), Count(counts, key))
-        count.added += 1
-        return count.added - 1
+    def guard_elements(self, view: Collection[Any], name: str) -> None:
+        """Depend on which objects a container, or a view of a dict, holds."""
+        self._depend(lambda: self.guards.elements(view, name), name)
 
-    def stand_in(self, argument: Tensor, position: int) -> Tensor:
-        """Return a tensor like an argument, to tell its uses from those by another name."""
-        with recording(False):
-            tensor = wrap(on_device(unwrap(argument)).alias(), argument._strides)
-        tensor.requires_grad = argument._leaf is not None
-        tensor._grad = argument._grad
-        self.stand_ins[tensor] = position
-        self.adopt(tensor)
-        return tensor
+    def guard_item(self, mapping: dict[Any, Any], key: Hashable) -> None:
+        """Depend on which object a dict holds under a key."""
+        self._depend(lambda: [self.guards.item(mapping, key)], "a tensor")
 
-    def run(self, call: Callable[[], Any]) -> tuple[Any, list[Storage]]:
-        """Call the function. Return its result, and the storages that it made and left alive."""
-        pending, hosted = context.pending, context.hosted
-        context.pending, context.hosted, context.capture = [], [], self
+    def _depend(self, guard: Callable[[], Sequence[Any]], name: str) -> None:
         try:
-            result = call()
-        finally:
-            made = context.pending + context.hosted
-            context.pending, context.hosted = pending + context.pending, hosted + context.hosted
+            for value in guard():
+                if isinstance(value, TensorCore):
+                    self.watcher.reach.follow(value, name)
+        except Unvouched as reason:
+            self.give_up(str(reason))
+
+    def count(self, counts: MutableMapping[str, Any], key: str) -> Count:
+        """Return the tally of what this call adds to a count."""
+        return self.counts.setdefault((id(counts), key), Count(counts, key))
+
+    def new_storages(self) -> list[Storage]:
+        """Return the storages that the function made, and that something still refers to."""
+        alive = {reference() for reference in (*context.pending, *context.hosted)} - {None}
+        found = [x for x in alive if x is not None and x not in self.used]
+        return [x for x in found if x.value.serial > self.start]
+
+    def keep(self) -> None:
+        """Let whatever the run has done stand, as a plain call, and other threads compute again."""
+        with Uninterrupted():
+            self.watcher.stop()
             context.capture = None
-        alive = dict.fromkeys(reference() for reference in made)
-        return result, [x for x in alive if x is not None and x not in self.used]
-
-    def is_repeatable(self) -> bool:
-        """Whether the guards and live numbers are still as the function found them."""
-        unchanged = all(read() == expected for read, expected in self.guards.values())
-        # As text, NaN equals itself.
-        return unchanged and all(repr(number.read()) == repr(number) for number in self.lives)
-
-    def leaves_tensors_behind(self, made: list[Storage], results: Sequence[Any]) -> bool:
-        """Whether Python keeps a new tensor that is neither returned nor a gradient."""
-        tensors = (*results, *(owner._grad for owner in self.grads_before))
-        expected = {tensor._storage for tensor in tensors if isinstance(tensor, TensorCore)}
-        others = [weakref.ref(storage) for storage in made if storage not in expected]
-        made.clear()
-        if others:
-            gc.collect()
-        return any(reference() is not None for reference in others)
+            for storage, used in self.used.items():
+                if storage.value is used.input:
+                    storage.value = used.before
+            for position, stand_in in self.views.items():
+                if (tensor := self.arguments[position])._cached is stand_in:
+                    tensor._cached = self._cached_before[tensor][0]
+            for stand_in in (*self.views.values(), *(x.input for x in self.used.values())):
+                if stand_in.op is Op.BARRIER:
+                    stand_in.op = Op.IDENTITY
+            if self._has_lock:
+                self._has_lock = False
+                lock.release()
 
     def undo(self) -> None:
         """Put back all state as it was before the function ran."""
-        for storage, used in self.used.items():
-            storage.replace(used.leaf)
-        for owner, grad in self.grads_before.items():
-            owner._grad = grad
-
-    def keep(self, arguments: Sequence[Any]) -> None:
-        """Let this run stand as a plain call: its effects reach the counts and the arguments."""
-        for count in self.counts.values():
-            count.counts[count.key] += count.added
-        for tensor, position in self.stand_ins.items():
-            argument = arguments[position]
-            if (
-                tensor._storage in self.used
-                and tensor._storage.value is not self.used[tensor._storage].leaf
-            ):
-                write(argument, unwrap(tensor))
-            if tensor in self.grads_before:
-                argument._grad = tensor._grad
-            if tensor._leaf is not None and argument._leaf is not None:
-                tensor._leaf.owner = argument._leaf.owner
+        with Uninterrupted():
+            for storage, used in self.used.items():
+                storage.value, storage.version, storage.mirror = used.before, used.version, None
+            for tensor, before in self._cached_before.items():
+                tensor._cached, tensor._seen = before
+            for owner, grad in self.grads_before.items():
+                owner._grad = grad
+            for count in self.counts.values():
+                count.take_back()
+            self.used, self.views = {}, {}
 
 
-def on_device(value: Value) -> Value:
-    """Make a value a buffer, if it is not one yet, and return it."""
-    if value.op is Op.HOST:
-        submission.bring_to(submission.device_of(value), value)
-    elif value.op is not Op.BUFFER:
-        submission.compute([value])
-    return value
+def _input_for(value: Value) -> Value:
+    """Return a node for a value that no operation can look through, to read it on the host."""
+    return Value(Op.BARRIER, (value,), value.shape, value.dtype, None, value.device)

@@ -1,28 +1,28 @@
-"""One capture: when it applies, and doing again to the state what the function did."""
+"""Doing again to the state what a captured function did: at once, or as a node of the graph."""
 
 from __future__ import annotations
 
-import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from operator import attrgetter
 from typing import Any
 
 from cldiff.builder.ops import Op
-from cldiff.capture import trees
+from cldiff.capture.effects import Effects
+from cldiff.capture.matching import Arguments, Matcher, finder
 from cldiff.capture.program import Program
 from cldiff.capture.recorder import Recorder
+from cldiff.capture.results import Call
+from cldiff.capture.traced import Traced, copy_graph, data_behind
 from cldiff.compiler.target import target_for
 from cldiff.execution import ownership
-from cldiff.runtime.buffers import Buffer
-from cldiff.runtime.devices import Device
-from cldiff.tape.value import Value, recording
+from cldiff.runtime.exclusion import Uninterrupted
+from cldiff.tape.backward import RELEASED, Leaf
+from cldiff.tape.value import Value, constant, mode, recording, scalar
 from cldiff.tensors.core import TensorCore, unwrap, wrap, write
-from cldiff.tensors.live import current
-from cldiff.tensors.storage import Storage
+from cldiff.tensors.storage import Storage, submit
 
-Arguments = Sequence[Any]
 # Storages that a run overwrites in place, by the place of their buffer.
 _Kept = dict[Any, Storage]
 
@@ -33,129 +33,111 @@ _GRAD_PATHS = [
 
 
 class Replay:
-    """A captured call. Its leaves are the state's storages, and then the tensor arguments."""
+    """A captured call. Its outputs are the written storages, the new gradients and the results."""
 
-    def __init__(
-        self, recorder: Recorder, outline: Any, results: Sequence[Any], device: Device
-    ) -> None:
-        self._outline = outline
-        self._lives = recorder.lives
-        self._readers = [read for read, _ in recorder.guards.values()]
-        self._expected = [expected for _, expected in recorder.guards.values()]
-        self._counts = [(x.counts, x.key, x.added) for x in recorder.counts.values()]
-        storages = self._find_state(recorder)
-        leaves = [recorder.used[storage].leaf for storage in storages]
-        written = {at: x.value for at, x in enumerate(storages) if x.value is not leaves[at]}
-        only_read = set(recorder.grads_read)
-        before = recorder.grads_before.items()
-        owners = [x for x, grad in before if x._grad is not grad or x not in only_read]
-        tensors = [*(owner._grad for owner in owners), *results]
-        values = [data_of(x) for x in tensors if isinstance(x, TensorCore)]
-        self._program = program = Program(device, [*written.values(), *values], leaves, written)
+    def __init__(self, recorder: Recorder, effects: Effects) -> None:
+        self.matcher = matcher = Matcher(recorder, effects)
+        self._make_result, self._thawed = effects.results.make, effects.thawed
+        self._spent = [at for at, is_spent in enumerate(effects.is_spent) if is_spent]
+        self._written = [matcher.storages.index(storage) for storage in effects.written]
+        grads = [(finder(recorder, owner), grad) for owner, grad in effects.grads.items()]
+        self._cleared = [find for find, grad in grads if grad is None]
+        self._new_grads = [(find, grad._strides) for find, grad in grads if grad is not None]
+        self._first_result = len(self._written) + len(self._new_grads)
+        self._inputs = matcher.inputs
+        del matcher.storages, matcher.inputs
 
-        made = iter(program.made)
-        self._written = [(number, next(made)) for number in written]
-        self._new_grads = [
-            (_finder(recorder, owner), None if owner._grad is None else next(made))
-            for owner in owners
-        ]
-        self._results = [
-            (next(made), None) if isinstance(x, TensorCore) else (None, x) for x in results
-        ]
-        first = self._state_count
+    def prepare(self, effects: Effects) -> None:
+        """Do the slow part of the preparation, after the recorded call has been undone."""
+        raise NotImplementedError
+
+    def is_current(self) -> bool:
+        """Whether the kernels are those that the device's settings ask for."""
+        return True
+
+    def run(self, storages: list[Storage], arguments: Arguments) -> Any:
+        """Do the call on this state and these arguments, and return its result."""
+        for at in self._thawed:
+            arguments[at].requires_grad = True
+        values = self._compute(storages, arguments)
+        for at in self._spent:
+            values[at].record = RELEASED
+        return self._make_result(Call(arguments, values, {}))
+
+    def _compute(self, storages: list[Storage], arguments: Arguments) -> list[Value]:
+        raise NotImplementedError
+
+    def _store(self, values: Sequence[Any], storages: list[Storage], arguments: Arguments) -> None:
+        """Put the outputs in their places. None stands for one that is there already."""
+        first = self.matcher.state_count
+        for number, value in zip(self._written, values, strict=False):
+            if number >= first:
+                with recording(False):
+                    write(arguments[self.matcher.positions[number - first]], value)
+            elif value is not None:
+                storages[number].replace(value)
+        for (find, strides), value in zip(
+            self._new_grads, values[len(self._written) :], strict=False
+        ):
+            if value is not None:
+                find(arguments)._grad = wrap(value, strides)
+
+    def _finish(self, arguments: Arguments) -> None:
+        for find in self._cleared:
+            find(arguments)._grad = None
+        self.matcher.advance_counts()
+
+
+class Launched(Replay):
+    """A replay that enqueues its own kernels, and overwrites the state in place."""
+
+    def prepare(self, effects: Effects) -> None:
+        """Plan and build the kernels."""
+        nothing = effects.device.queue.pool.allocate(0)
+        leaves, outputs = copy_graph(self._inputs, effects.outputs, nothing)
+        del self._inputs
+        written = dict(zip(self._written, outputs, strict=False))
+        self._program = program = Program(effects.device, outputs, leaves, written)
+        first, executor = self.matcher.state_count, program.executor
         self._in_place = {place: number for number, place in program.in_place if number < first}
         # A buffer that two tensors end up in must be new.
         places = Counter(made.place for made in program.made)
         self._grads_in_place = [
-            (find, made.place, program.executor.sizes[made.place])
-            for find, made in self._new_grads
-            if made is not None and places[made.place] == 1 and made.place in program.executor.sizes
-            if made.place not in program.executor.donors
+            (find, made.place, executor.sizes[made.place])
+            for (find, strides), made in zip(
+                self._new_grads, program.made[len(written) :], strict=False
+            )
+            if places[made.place] == 1 and made.place in executor.sizes
+            if made.place not in executor.donors and strides is None
         ]
-        self._changes_arguments = max(written, default=-1) >= first
-        self._changes_arguments |= not recorder.stand_ins.keys().isdisjoint(owners)
-        named = enumerate(storages[: len(self._named)])
-        self._exclusive = {id(x) for at, x in named if at in written or self._changes_arguments}
+        self._stored = program.made[: self._first_result]
+        self._returned = program.made[self._first_result :]
 
-    def _find_state(self, recorder: Recorder) -> list[Storage]:
-        """Note how to find each used storage at a later call, and return them in that order."""
-        positions = {tensor._storage: at for tensor, at in recorder.stand_ins.items()}
-        grads = {x: used.owner for x, used in recorder.used.items() if used.owner is not None}
-        named = [x for x in recorder.used if x not in positions and x not in grads]
-        gradless = (x for x in recorder.grads_read if recorder.grads_before[x] is None)
-        self._named = [weakref.ref(storage) for storage in named]
-        self._generations = [storage.generation for storage in named]
-        self._grad_owners = [_finder(recorder, owner) for owner in grads.values()]
-        self._gradless = [_finder(recorder, owner) for owner in gradless]
-        self._positions = list(positions.values())
-        self._state_count = len(named) + len(grads)
-        return [*named, *grads, *positions]
+    def is_current(self) -> bool:
+        """Whether the kernels are those that the device's settings ask for."""
+        return target_for(self._program.device) is self._program.executor.target
 
-    def is_obsolete(self) -> bool:
-        """Whether some of the state is gone for good."""
-        return self._named_storages() is None
-
-    def _named_storages(self) -> list[Storage] | None:
-        storages: list[Any] = [reference() for reference in self._named]
-        if None in storages or [x.generation for x in storages] != self._generations:
-            return None
-        return storages
-
-    def match(self, arguments: Arguments) -> list[Storage] | None:
-        """Return the state's storages if this capture fits the call, after reading its numbers."""
-        storages = self._named_storages()
-        if (
-            storages is None
-            or target_for(self._program.device) is not self._program.executor.target
-        ):
-            return None
-        for find in self._grad_owners:
-            grad = getattr(find(arguments), "_grad", None)
-            if grad is None or grad._steps or grad.requires_grad:
-                return None
-            storages.append(grad._storage)
-        if self._grad_owners:
-            # The capture took each gradient to share memory with nothing else that it uses.
-            grads = set(storages[len(self._named) :])
-            others = [
-                *storages[: len(self._named)],
-                *(arguments[x]._storage for x in self._positions),
-            ]
-            if len(grads) < len(self._grad_owners) or not grads.isdisjoint(others):
-                return None
-        for find in self._gradless:
-            if getattr(find(arguments), "_grad", True) is not None:
-                return None
-        for number in self._lives:
-            number.value = number.read()
-        return storages if [read() for read in self._readers] == self._expected else None
-
-    def tangles_with(self, arguments: Arguments) -> bool:
-        """Whether an argument shares memory with something that the function changes."""
-        ids = [id(arguments[at]._storage) for at in self._positions]
-        repeated = self._changes_arguments and len(set(ids)) < len(ids)
-        return repeated or not self._exclusive.isdisjoint(ids)
-
-    def run(self, storages: list[Storage], arguments: Arguments) -> Any:
-        """Launch the kernels on this state and these arguments, and return the results."""
-        program = self._program
+    def _compute(self, storages: list[Storage], arguments: Arguments) -> list[Value]:
+        program, pool = self._program, self._program.pool
+        given = program.ready([data_of(arguments[at]) for at in self.matcher.positions])
         program.ready([*map(_VALUE, storages)])
         kept = self._overwritable(storages, arguments)
-        leaves = [*map(_VALUE, storages)]
-        leaves += program.ready([data_of(arguments[at]) for at in self._positions])
+        leaves = [*map(_VALUE, storages), *given]
         with program.executor.guarded():
             buffers = program.run(leaves, dict(zip(kept, map(_BUFFER, kept.values()), strict=True)))
             for storage in kept.values():
                 storage.version += 1
-            if len(kept) < len(self._written) + len(self._new_grads):
-                self._replace_state(buffers, storages, arguments, kept)
-            for counts, key, added in self._counts:
-                counts[key] += added
-        results = [
-            current(other) if made is None else wrap(made.value(buffers, program.pool))
-            for made, other in self._results
-        ]
-        return trees.rebuild(self._outline, iter(results))
+            if len(kept) < len(self._stored):
+                homes = [storages[x] if x < len(storages) else None for x in self._written]
+                grads = [find(arguments)._grad for find, _ in self._new_grads]
+                homes += [None if grad is None else grad._storage for grad in grads]
+                values = [
+                    None if home and kept.get(made.place) is home else made.value(buffers, pool)
+                    for made, home in zip(self._stored, homes, strict=True)
+                ]
+                self._store(values, storages, arguments)
+            self._finish(arguments)
+        return [made.value(buffers, pool) for made in self._returned]
 
     def _overwritable(self, storages: list[Storage], arguments: Arguments) -> _Kept:
         """Find the state and the old gradients whose buffers nothing else refers to."""
@@ -165,7 +147,7 @@ class Replay:
         )
         kept = {place: storage for place, storage in alone if storage.value.data.size}
         found = [(find(arguments), place, size) for find, place, size in self._grads_in_place]
-        found = [x for x in found if x[0] is not None and x[0]._grad is not None]
+        found = [x for x in found if x[0]._grad is not None]
         pool, buffer = self._program.pool, Op.BUFFER
         for owner, place, size in compress(
             found, ownership.alone([x[0] for x in found], *_GRAD_PATHS)
@@ -177,24 +159,69 @@ class Replay:
                     kept[place] = grad._storage
         return kept
 
-    def _replace_state(
-        self, buffers: Sequence[Buffer], storages: list[Storage], arguments: Arguments, kept: _Kept
-    ) -> None:
-        pool = self._program.pool
-        for number, made in self._written:
-            if number >= self._state_count:
-                argument = arguments[self._positions[number - self._state_count]]
-                with recording(False):
-                    write(argument, made.value(buffers, pool))
-            elif kept.get(made.place) is not storages[number]:
-                storages[number].replace(made.value(buffers, pool))
-        for find, grad in self._new_grads:
-            if (owner := find(arguments)) is None:
-                continue
-            if grad is None:
-                owner._grad = None
-            elif owner._grad is None or kept.get(grad.place) is not owner._grad._storage:
-                owner._grad = wrap(grad.value(buffers, pool))
+
+class Deferred(Replay):
+    """A replay whose result needs a gradient. It adds one node to the graph, as does `backward`."""
+
+    def __init__(self, recorder: Recorder, effects: Effects) -> None:
+        super().__init__(recorder, effects)
+        # A leaf that did not outlive the function has no owner, and is a source by itself.
+        keys = {end: id(end if owner is None else owner) for end, owner in effects.ends.items()}
+        numbers: dict[int, int] = {}
+        self._ends = {end: numbers.setdefault(key, len(numbers)) for end, key in keys.items()}
+        owners = {keys[end]: (end, owner) for end, owner in effects.ends.items()}
+        self._sources = [
+            finder(recorder, _lost_leaf(end) if owner is None else owner)
+            for end, owner in owners.values()
+        ]
+        self._stand_ins = [*recorder.views.values(), *(x.input for x in recorder.used.values())]
+
+    def prepare(self, effects: Effects) -> None:
+        """Trace the graph, and cut it loose from the tensors that it was recorded on."""
+        first = self._first_result
+        outputs = [value.detached() for value in effects.outputs[:first]]
+        for value, is_spent in zip(effects.outputs[first:], effects.is_spent, strict=True):
+            outputs.append(value.detached() if is_spent else value)
+        for value in self._stand_ins:
+            value.op, value.inputs = Op.BUFFER, ()
+        for end in self._ends:
+            end.record = (None, Leaf())
+        data = data_behind(outputs, self._ends, set(self._inputs))
+        numbers = [x for x in data if x.op is Op.SCALAR and x.arg]
+        self._numbers = [(x.arg, x.dtype, x.shape) for x in numbers]
+        self._traced = Traced([*self._inputs, *numbers], outputs, self._ends)
+
+    def _compute(self, storages: list[Storage], arguments: Arguments) -> list[Value]:
+        values = [*map(_VALUE, storages), *(data_of(arguments[x]) for x in self.matcher.positions)]
+        values = [value.detached() if value.record else value for value in values]
+        values += [scalar(read(), dtype, shape) for read, dtype, shape in self._numbers]
+        before, mode.recording = mode.recording, True
+        try:
+            sources = [unwrap(find(arguments)) for find in self._sources]
+            made = self._traced(values, sources)
+        finally:
+            mode.recording = before
+        if self._first_result:
+            with Uninterrupted():
+                self._store(made, storages, arguments)
+                self._finish(arguments)
+        else:
+            self._finish(arguments)
+        return made[self._first_result :]
+
+    def run(self, storages: list[Storage], arguments: Arguments) -> Any:
+        """Do the call. After a backward pass, start the work, as an optimizer's step would."""
+        result = super().run(storages, arguments)
+        if self._new_grads:
+            submit()
+        return result
+
+
+def _lost_leaf(end: Value) -> TensorCore:
+    """Return a tensor like an end of the tape, whose gradient nobody receives."""
+    tensor = wrap(constant(0, end.dtype, end.shape))
+    tensor._leaf = Leaf()
+    return tensor
 
 
 def data_of(tensor: TensorCore) -> Value:
@@ -203,12 +230,3 @@ def data_of(tensor: TensorCore) -> Value:
         return tensor._storage.value
     with recording(False):
         return unwrap(tensor)
-
-
-def _finder(recorder: Recorder, tensor: Any) -> Callable[[Arguments], Any]:
-    """Return a function that finds a tensor, or the argument in its place, at a later call."""
-    if tensor in recorder.stand_ins:
-        position = recorder.stand_ins[tensor]
-        return lambda arguments: arguments[position]
-    reference = weakref.ref(tensor)
-    return lambda arguments: reference()

@@ -11,6 +11,7 @@ from cldiff.ops.tensor import Tensor
 from cldiff.tensors import storage
 from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap
+from cldiff.tensors.live import stop_capture
 
 
 def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM) -> None:
@@ -34,8 +35,7 @@ def broadcast(tensor: Tensor, src: int) -> None:
 
 def barrier() -> None:
     """Wait until every process has come here."""
-    if context.capture is not None:
-        raise RuntimeError("barrier: call it outside the function under cldiff.compile")
+    stop_capture("it waits at a barrier")
     current_group().meet("barrier")
 
 

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from cldiff.nn.parameter import Buffer, Parameter
 from cldiff.ops.tensor import Tensor
-from cldiff.tensors.live import guard
 
 if TYPE_CHECKING:
     from cldiff.nn.module import Module
 
 _ABSENT = object()
 _KINDS = {"_parameters": "parameter", "_modules": "child module", "_buffers": "buffer"}
-_read_settings = operator.attrgetter("training", "_revision", "_hooks")
 
 
 class Members:
     """The part of Module that holds a tree of members.
 
     A member is an ordinary attribute, so finding it costs nothing, and is also listed in the
-    registry of its kind. `_revision` counts the changes that outdate a compiled function.
+    registry of its kind.
     """
 
     training: bool
@@ -31,7 +27,6 @@ class Members:
     _buffers: dict[str, Any]
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
-    _revision = 0
 
     def __init__(self) -> None:
         vars(self).update(training=True, _parameters={}, _buffers={}, _modules={})
@@ -42,8 +37,7 @@ class Members:
         def __getattr__(self, name: str) -> Any: ...
 
     def __setattr__(self, name: str, value: Any) -> None:
-        earlier = vars(self).get(name, _ABSENT)
-        if value is earlier:
+        if value is vars(self).get(name, _ABSENT):
             return
         if name == "training":
             object.__setattr__(self, name, value)
@@ -61,8 +55,6 @@ class Members:
             self._register(registry, name, value)
         else:
             object.__setattr__(self, name, value)
-            if not _is_same_setting(value, earlier):
-                self._revise()
 
     def __delattr__(self, name: str) -> None:
         if registry := self._registry_of(name):
@@ -71,7 +63,6 @@ class Members:
             vars(self).pop(name, None)
         else:
             object.__delattr__(self, name)
-        self._revise()
 
     def _registry_of(self, name: str) -> str | None:
         return next((kind for kind in _KINDS if name in vars(self).get(kind, ())), None)
@@ -90,7 +81,6 @@ class Members:
         vars(self)[registry][name] = member
         if not callable(getattr(type(self), name, None)):  # A member never hides a method.
             vars(self)[name] = member
-        self._revise()
 
     def _add(self, registry: str, name: str, member: Any, kind: type) -> None:
         if member is not None and not isinstance(member, kind):
@@ -100,14 +90,6 @@ class Members:
         if isinstance(name, str) and hasattr(self, name) and self._registry_of(name) != registry:
             raise KeyError(f"attribute '{name}' already exists")
         self._register(registry, name, member)
-
-    def _revise(self) -> None:
-        vars(self)["_revision"] = self._revision + 1
-
-    def _guard_settings(self) -> None:
-        """Make the function under capture depend on this tree's attributes as they are now."""
-        for module in self.modules():
-            guard(functools.partial(_read_settings, module), ("module", id(module)))
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter. None only reserves the name."""
@@ -202,14 +184,6 @@ class Members:
         if (member := vars(owner)[registry].get(name)) is None:
             raise AttributeError(f"{type(owner).__name__} has no {_KINDS[registry]} `{name}`")
         return member
-
-
-def _is_same_setting(new: Any, old: Any) -> bool:
-    if type(new) is not type(old):
-        return False
-    if isinstance(new, tuple):
-        return len(new) == len(old) and all(map(_is_same_setting, new, old))
-    return new is old or (isinstance(new, (int, float, str)) and new == old)
 
 
 def _dotted(prefix: str, name: str) -> str:

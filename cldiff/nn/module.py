@@ -10,7 +10,6 @@ from cldiff import dtypes
 from cldiff.autograd.modes import no_grad
 from cldiff.nn.state import State
 from cldiff.ops.tensor import Tensor
-from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap
 
 _Self = TypeVar("_Self", bound="Module")
@@ -21,6 +20,8 @@ class Module(State):
 
     # The attributes that `repr` shows.
     _shown: tuple[str, ...] = ()
+    # What this class's own code reads, and so every compiled function that meets a module.
+    _watched: Any = ("forward", "training", "_hooks", "_parameters", "_buffers", "_modules")
 
     def _undefined_forward(self, *arguments: Any, **keywords: Any) -> Any:
         """Compute the output. Every subclass defines this."""
@@ -32,11 +33,15 @@ class Module(State):
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """Run `forward`, and the hooks around it."""
-        if context.capture is not None:
-            self._guard_settings()
         if self._hooks:
             return self._call_with_hooks(arguments, keywords)
         return self.forward(*arguments, **keywords)
+
+    def _compiled(self) -> Module:
+        """Serve `cldiff.compile`."""
+        from cldiff.nn.compiled import CompiledModule
+
+        return CompiledModule(self)
 
     def apply(self: _Self, fn: Callable[[Module], Any]) -> _Self:
         """Call `fn` on every submodule, and then on this one."""

@@ -16,8 +16,7 @@ from cldiff.ops.gradients import after_backward
 from cldiff.ops.options import DeviceLike
 from cldiff.ops.tensor import Tensor
 from cldiff.runtime.devices import find_device
-from cldiff.tensors.context import context
-from cldiff.tensors.live import guard
+from cldiff.tensors.live import guard, stop_capture
 
 __all__ = ["DistributedDataParallel"]
 
@@ -52,7 +51,6 @@ class DistributedDataParallel(Module):
         self.broadcast_buffers = broadcast_buffers
         self.find_unused_parameters = find_unused_parameters
         self._message_bytes = int(bucket_cap_mb * 2**20) if bucket_cap_mb else MESSAGE_BYTES
-        # In a list, because assigning to an attribute would outdate the compiled steps.
         self._paused = [False]
         state = [*module.parameters(), *(module.buffers() if broadcast_buffers else ())]
         subject = f"the start of model {_fingerprint([x.shape for x in state])}"
@@ -89,8 +87,7 @@ class DistributedDataParallel(Module):
 
     def _fill_in_gradients(self, parameters: Sequence[Tensor]) -> None:
         """Give zeros to the parameters that only other processes have gradients for."""
-        if context.capture is not None:
-            context.capture.give_up("find_unused_parameters asks the other processes at each step")
+        stop_capture("find_unused_parameters asks the other processes at each step")
         self._group.meet("the search for unused parameters")
         used = self._group.communicator.allgather([x.grad is not None for x in parameters])
         for parameter, *flags in zip(parameters, *used, strict=True):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cldiff.ops.gradients import after_backward
 from cldiff.tape.value import recording
-from cldiff.tensors.context import context
+from cldiff.tensors.live import stop_capture
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -36,10 +36,9 @@ class _Listener:
         self.hooks: dict[int, list[AccumulationHook]] = {}
 
     def gradients_ready(self, tensors: list[Tensor]) -> None:
+        stop_capture("a tensor has a hook on its accumulated gradient")
         for tensor in tensors:
             for hook in list(self.hooks.get(id(tensor), ())):
-                if context.capture is not None:
-                    context.capture.give_up("a tensor has a hook on its accumulated gradient")
                 with recording(False):
                     hook.function(tensor)
 
@@ -53,5 +52,5 @@ def register_post_accumulate_grad_hook(
     """Call `hook` with this leaf at the end of each `backward` that adds to its `grad`."""
     if not (input.is_leaf and input.requires_grad):
         raise RuntimeError("register_post_accumulate_grad_hook: needs a leaf that requires grad")
-    input._storage.generation += 1  # A compiled function must be captured again.
+    stop_capture("it gives a tensor a hook on its accumulated gradient")
     return AccumulationHook(input, hook)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from cldiff.ops.arguments import as_list, wrap_like
 from cldiff.tape.backward import Leaf, Target, gradients
 from cldiff.tape.value import Value, constant, mode, recording
+from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap, wrap, write
 from cldiff.transforms.gradients import CachedWalk
 
@@ -88,14 +89,21 @@ def grad(
 
 def target_of(tensor: Tensor) -> Target:
     """Return where on the tape a tensor's gradient arrives."""
+    _announce()
     if not tensor.requires_grad:
         raise RuntimeError("one of the differentiated tensors does not require grad")
     return tensor._leaf or unwrap(tensor)
 
 
+def _announce() -> None:
+    if context.capture is not None:
+        context.capture.differentiate()
+
+
 def _differentiate(
     outputs: Any, seeds: Any, targets: Any, retain_graph: bool | None, create_graph: bool
 ) -> dict[Target, Value]:
+    _announce()
     outputs = as_list(outputs)
     seeds = [None] * len(outputs) if seeds is None else as_list(seeds)
     if len(seeds) != len(outputs):

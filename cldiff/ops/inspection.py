@@ -13,10 +13,12 @@ from cldiff.ops import copying
 from cldiff.ops.arguments import get_default_dtype, normalize_dim, require_tensor
 from cldiff.ops.shaping import views
 from cldiff.runtime.devices import Device, get_default_device
+from cldiff.tape.backward import RELEASED
 from cldiff.tape.value import mode
 from cldiff.tensors import hosting
 from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, unwrap
+from cldiff.tensors.live import stop_capture
 from cldiff.tensors.size import Size
 from cldiff.tensors.storage import read
 from cldiff.tensors.viewing import strides_of
@@ -96,12 +98,17 @@ def nbytes(input: Tensor) -> int:
 
 def numpy(input: Tensor, *, force: bool = False) -> Array:
     """Return a copy as a NumPy array, from any device."""
-    if mode.recording and not force and input.requires_grad:
+    # Once the graph is freed, there is no gradient left to lose.
+    if mode.recording and not force and input.requires_grad and not _is_spent(input):
         raise RuntimeError(
             "numpy: can't be called on a tensor that requires grad; use tensor.detach().numpy()"
         )
     array = hosting.elements(input)
     return read(unwrap(input)) if array is None else array.copy()
+
+
+def _is_spent(input: Tensor) -> bool:
+    return unwrap(input).record is RELEASED
 
 
 def as_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -197,6 +204,7 @@ def set_printoptions(
     sci_mode: bool | None = None,
 ) -> None:
     """Choose how tensors print. Whatever is left out stays as it was."""
+    stop_capture("it sets how tensors print")
     chosen = {
         "precision": precision,
         "threshold": threshold,
@@ -209,7 +217,7 @@ def set_printoptions(
 
 def describe(input: Tensor) -> str:
     """Serve `repr`: the elements, and whatever else is not the default."""
-    if context.capture is not None or context.tracing:
+    if context.tracing:
         return f"tensor(..., size={input._shape}, dtype={input.dtype})"
     array = read(unwrap(input))
     parts = [

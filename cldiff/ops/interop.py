@@ -17,6 +17,7 @@ from cldiff.tape.value import Value, recording
 from cldiff.tensors import storage
 from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.live import stop_capture
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -60,11 +61,7 @@ def from_pyopencl(array: Any) -> Tensor:
 
 
 def _buffer_of(operation: str, tensor: Tensor) -> Buffer:
-    if context.capture is not None:
-        raise RuntimeError(
-            f"{operation}: a tensor has no memory inside a function under cldiff.compile; "
-            "return the tensor and use it outside"
-        )
+    stop_capture(f"it needs a tensor's memory, for `{operation}`")
     with lock, recording(False):
         value = unwrap(tensor)
         if value.op not in (Op.BUFFER, Op.HOST):

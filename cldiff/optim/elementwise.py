@@ -95,6 +95,7 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
             loss = closure() if closure else None
         with recording(False), Uninterrupted():
             updates = [self._write(cohort, number) for number, cohort in enumerate(self._cohorts())]
+            self._guard_state()
         try:
             storage.submit()
         except OUT_OF_MEMORY:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from cldiff.tensors.context import context
+from cldiff.tensors.live import guard, stop_capture
 
 Hook = Callable[..., Any]
 
@@ -40,8 +40,8 @@ class _Hooked:
 
 class _Step(_Hooked):
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if context.capture is not None and (self.before or self.after):
-            context.capture.give_up("its optimizer has hooks")
+        if guard(lambda: bool(self.before or self.after)):
+            stop_capture("its optimizer has hooks")
         arguments = (self.optimizer, *arguments)
         for hook in list(self.before):
             changed = hook.function(self.optimizer, arguments, keywords)
@@ -78,10 +78,8 @@ _METHODS = {"step": _Step, "state_dict": _Saving, "load_state_dict": _Loading}
 class Hooks:
     """The part of Optimizer that takes hooks."""
 
-    _revision: int
-
     def _hooked(self, method: str) -> _Hooked:
-        self._revision += 1
+        stop_capture("it gives an optimizer a hook")
         return vars(self).setdefault(method, _METHODS[method](self))
 
     def register_step_pre_hook(self, hook: Hook) -> HookHandle:

@@ -13,7 +13,7 @@ from cldiff.ops.tensor import Tensor
 from cldiff.optim.hooks import Hooks
 from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap, wrap
-from cldiff.tensors.live import current, guard
+from cldiff.tensors.live import current, stop_capture
 
 Group = dict[str, Any]
 Parameters = Iterable[Tensor] | Iterable[Group]
@@ -21,6 +21,9 @@ Parameters = Iterable[Tensor] | Iterable[Group]
 
 class Optimizer(Hooks):
     """The base of optimizers. `param_groups` holds the settings, and `state` the running values."""
+
+    # Its methods tell a capture what they read.
+    _watched = ()
 
     def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
@@ -31,7 +34,6 @@ class Optimizer(Hooks):
         self.defaults = defaults
         self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
         self.param_groups: list[Group] = []
-        self._revision = 0
         for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
             self.add_param_group(group)
 
@@ -42,8 +44,7 @@ class Optimizer(Hooks):
 
         @functools.wraps(step)
         def plain_step(*arguments: Any, **keywords: Any) -> Any:
-            if context.capture is not None:
-                context.capture.give_up(f"{cls.__name__}.step keeps its settings in Python")
+            stop_capture(f"{cls.__name__}.step keeps its settings in Python")
             return step(*arguments, **keywords)
 
         cls.step = plain_step  # type: ignore[method-assign]
@@ -54,6 +55,7 @@ class Optimizer(Hooks):
 
     def add_param_group(self, param_group: Group) -> None:
         """Add parameters with settings of their own; the defaults fill in the rest."""
+        stop_capture("it adds parameters to an optimizer")
         given = param_group["params"]
         if isinstance(given, set):
             raise TypeError("parameters must come in a fixed order, which a set does not have")
@@ -70,7 +72,6 @@ class Optimizer(Hooks):
                 raise ValueError("some parameters appear in more than one parameter group")
         param_group.update(self.defaults | param_group, params=listed)
         self.param_groups.append(param_group)
-        self._revision += 1
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients, or fill them with zeros."""
@@ -84,6 +85,7 @@ class Optimizer(Hooks):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state and the settings, with parameters as their numbers."""
+        stop_capture("it reads an optimizer's state")
         numbers: dict[Tensor, int] = {}
         groups = [
             {name: current(setting) for name, setting in group.items()}
@@ -95,6 +97,7 @@ class Optimizer(Hooks):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take over what `state_dict` returned. If it does not fit, nothing changes."""
+        stop_capture("it loads an optimizer's state")
         saved = state_dict["param_groups"]
         sizes = [[len(group["params"]) for group in x] for x in (saved, self.param_groups)]
         if sizes[0] != sizes[1]:
@@ -110,12 +113,27 @@ class Optimizer(Hooks):
         for old, group in zip(saved, self.param_groups, strict=True):
             group.update(old, params=group["params"])
         self.state = state
-        self._revision += 1
 
     def _guarded_groups(self) -> list[Group]:
-        if context.capture is not None:
-            guard(lambda: (self._revision, id(self.state)), self)
+        """Return the groups. A capture depends on their parameters, but not on their settings."""
+        if (capture := context.capture) is not None:
+            capture.guard_item(vars(self), "param_groups")
+            capture.guard_elements(self.param_groups, "param_groups")
+            for group in self.param_groups:
+                capture.guard_item(group, "params")
+                capture.guard_elements(group["params"], "params")
         return self.param_groups
+
+    def _guard_state(self) -> None:
+        """Make a capture depend on which tensors hold the state, now that they all exist."""
+        if (capture := context.capture) is not None:
+            capture.guard_item(vars(self), "state")
+            for group in self.param_groups:
+                for parameter in group["params"]:
+                    capture.guard_item(self.state, parameter)
+                    for name, value in self.state.get(parameter, {}).items():
+                        if isinstance(value, Tensor):
+                            capture.guard_item(self.state[parameter], name)
 
     def __repr__(self) -> str:
         settings = [{k: v for k, v in x.items() if k != "params"} for x in self.param_groups]

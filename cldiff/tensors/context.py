@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Hashable, MutableMapping
+from collections.abc import Callable, Collection, Hashable, MutableMapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from cldiff.tensors.core import TensorCore
-    from cldiff.tensors.live import Live
+    from cldiff.tensors.live import Count, Live
     from cldiff.tensors.storage import Storage
 
 FIRST_SWEEP = 2048
@@ -35,8 +35,17 @@ class Listener(Protocol):
     def guard(self, read: Callable[[], Any], key: Hashable) -> None:
         """Replay only while `read` returns what it does now."""
 
-    def count(self, counts: MutableMapping[str, Any], key: str) -> int:
-        """Add one to a count on every call; return how many times this call already has."""
+    def guard_elements(self, view: Collection[Any], name: str) -> None:
+        """Replay only while a container holds the objects that it does now."""
+
+    def guard_item(self, mapping: dict[Any, Any], key: Hashable) -> None:
+        """Replay only while a dict holds under a key the object that it does now."""
+
+    def count(self, counts: MutableMapping[str, Any], key: str) -> Count:
+        """Return the tally of what each call adds to a count."""
+
+    def differentiate(self) -> None:
+        """Note that gradients are about to be asked for."""
 
 
 class _Context(threading.local):

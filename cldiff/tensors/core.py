@@ -96,7 +96,6 @@ class TensorCore:
                 f"only floating point tensors can require gradients, not {self.dtype}"
             )
         self._base = None
-        self._storage.generation += 1
         self._leaf = Leaf(weakref.ref(self)) if wanted else None
         if self._has_views:
             self._storage.version += 1

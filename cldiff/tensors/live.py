@@ -5,9 +5,13 @@ Outside a capture they cost nothing: a number is just a number, and a guard does
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Hashable, MutableMapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Number, Shape
@@ -16,20 +20,28 @@ from cldiff.tape.value import Value, make, scalar
 from cldiff.tensors.context import context
 
 
+def _is_number(other: object) -> bool:
+    return isinstance(other, (int, float, complex, np.number, Live))
+
+
 def _arithmetic(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
     def method(number: Live, *others: Any) -> Any:
-        if not all(isinstance(other, (int, float, Live)) for other in others):
+        if not all(map(_is_number, others)):
             return NotImplemented
         return derive(function, *((*others, number) if reflected else (number, *others)))
 
     return method
 
 
+def _both_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _arithmetic(function), _arithmetic(function, reflected=True)
+
+
 def _decision(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a function whose outcome Python acts on, so that it becomes a guard."""
 
     def method(number: Live, *others: Any) -> Any:
-        if not all(isinstance(other, (int, float, str, Live)) for other in others):
+        if not all(_is_number(other) or isinstance(other, str) for other in others):
             return NotImplemented
         return guard(lambda: function(number.value, *map(current, others)))
 
@@ -37,7 +49,10 @@ def _decision(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Live:
-    """A number in a captured function that each later call reads anew."""
+    """A number in a captured function that each later call reads anew.
+
+    It passes for its value, but is no subclass: C code would read one without a trace.
+    """
 
     __slots__ = ("read", "value")
 
@@ -45,30 +60,69 @@ class Live:
         self.read = read
         self.value = read()
 
-    __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, reflected=True)
-    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, reflected=True)
-    __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, reflected=True)
-    __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, reflected=True)
-    __truediv__ = _arithmetic(operator.truediv)
-    __rtruediv__ = _arithmetic(operator.truediv, reflected=True)
-    __floordiv__, __mod__ = _arithmetic(operator.floordiv), _arithmetic(operator.mod)
-    __neg__, __abs__ = _arithmetic(operator.neg), _arithmetic(abs)
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __pow__, __rpow__ = _both_ways(operator.pow)
+    __mod__, __rmod__ = _both_ways(operator.mod)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __neg__, __pos__ = _arithmetic(operator.neg), _arithmetic(operator.pos)
+    __abs__, __round__, __hash__ = _arithmetic(abs), _decision(round), _decision(hash)
     __lt__, __le__, __eq__ = _decision(operator.lt), _decision(operator.le), _decision(operator.eq)
     __gt__, __ge__, __ne__ = _decision(operator.gt), _decision(operator.ge), _decision(operator.ne)
-    __bool__, __int__, __float__ = _decision(bool), _decision(int), _decision(float)
-    __hash__, __round__, __format__ = _decision(hash), _decision(round), _decision(format)
+    __bool__, __int__, __trunc__ = _decision(bool), _decision(int), _decision(math.trunc)
+    __repr__, __str__, __format__ = _decision(repr), _decision(str), _decision(format)
+    __floor__, __ceil__ = _decision(math.floor), _decision(math.ceil)
 
-    def __call__(self) -> Number:
-        """Return the value for the current call."""
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.value)
+
+    def fixed(self) -> Any:
+        """Return the value, and capture again whenever it changes."""
+        guard(lambda: repr(self.value))  # As text, NaN equals itself, and the zeros differ.
         return self.value
 
-    def __repr__(self) -> str:
-        return repr(self.value)
+    def __float__(self) -> float:
+        return float(self.fixed())
+
+    def __divmod__(self, other: Any) -> Any:
+        return divmod(self.fixed(), other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return divmod(other, self.fixed())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.fixed(), dtype)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(self.value), (self.fixed(),)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in self.__slots__ or not hasattr(self.value, name):
+            raise AttributeError(name)
+        return getattr(self.fixed(), name)
+
+
+@dataclass
+class Count:
+    """A number in a mapping that each call adds to, and how much of that is in it just now."""
+
+    counts: MutableMapping[str, Any]
+    key: str
+    added: int = 0
+    applied: int = 0
+
+    def take_back(self) -> None:
+        """Leave the adding to the replay."""
+        self.counts[self.key] -= self.applied
+        self.applied = 0
 
 
 def current(number: Any) -> Any:
     """Return a live number's present value; anything else is returned as it is."""
-    return number.value if isinstance(number, Live) else number
+    return number.value if type(number) is Live else number
 
 
 def live(read: Callable[[], Any]) -> Any:
@@ -96,22 +150,26 @@ def guard(read: Callable[[], Any], key: Hashable = None) -> Any:
 
 def advance(counts: MutableMapping[str, Any], key: str) -> Callable[[], int]:
     """Add one to a count, now and on every replay. Return a reader of the new count, for `live`."""
-    capture = context.capture
-    if capture is None:
-        counts[key] = count = counts[key] + 1
+    counts[key] = count = counts[key] + 1
+    if context.capture is None:
         return lambda: count
-    # A capture's counts move when the call ends, so that a failed guard leaves them alone.
-    offset = capture.count(counts, key) + 1
-    return lambda: counts[key] + offset
+    tally = context.capture.count(counts, key)
+    tally.added = tally.applied = offset = tally.added + 1
+    return lambda: counts[key] - tally.applied + offset
+
+
+def stop_capture(reason: str) -> None:
+    """Let a function under capture go on as plain Python, because of what `reason` says it does."""
+    if context.capture is not None:
+        context.capture.give_up(reason)
 
 
 def number_value(number: Number | Live, dtype: DType, shape: Shape = ()) -> Value:
     """Return a user's number as a value that can change without a build."""
-    if not isinstance(number, Live):
-        return scalar(number, dtype, shape)
-    return Value(
-        Op.SCALAR, (), shape, dtype, lambda: number.value, None, dtype.convert(number.value)
-    )
+    if type(number) is not Live:
+        return scalar(number, dtype, shape)  # type: ignore[arg-type]
+    read = None if context.capture is None else lambda: number.value
+    return Value(Op.SCALAR, (), shape, dtype, read, None, dtype.convert(number.value))
 
 
 def live_values(read: Callable[[], Sequence[Number]], dtype: DType) -> list[Value]:

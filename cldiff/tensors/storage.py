@@ -31,20 +31,19 @@ _HOST, _BUFFER = Op.HOST, Op.BUFFER
 class Storage:
     """The current value behind a tensor and its aliases.
 
-    `version` counts the writes. `generation` counts the changes that outdate a capture: a tensor
-    leaves this storage, or its `requires_grad` changes. `strides` are its first tensor's.
+    `version` counts the writes, and `strides` are its first tensor's.
 
     `mirror` pairs a version with the host's copy of small data, which outlasts an upload. The
     counts of reads and writes are for `hosting`.
     """
 
     __slots__ = (
-        *("__weakref__", "eager_reads", "generation", "mirror", "missed_writes"),
+        *("__weakref__", "eager_reads", "mirror", "missed_writes"),
         *("strides", "value", "version"),
     )
 
     def __init__(self, value: Value, strides: tuple[int, ...] | None = None) -> None:
-        self.version, self.generation, self.strides = -1, 0, strides
+        self.version, self.strides = -1, strides
         self.eager_reads = self.missed_writes = 0
         self.replace(value)
 
@@ -72,8 +71,8 @@ class Storage:
 
 def read(value: Value) -> Array:
     """Return a value's elements, computing with it the held values that share its work."""
-    if context.capture is not None or context.tracing:
-        return _read_during_capture(value)
+    if context.tracing and host_array(value) is None:
+        raise RuntimeError("a tensor's value cannot be read inside a function that is traced once")
     with lock:
         if value.op is not Op.BUFFER:
             if (array := known(value)) is not None:
@@ -94,7 +93,7 @@ def known(value: Value) -> Array | None:
 def compute(value: Value) -> None:
     """Enqueue the work for a value, and for the held values that share it."""
     if context.capture is not None:
-        context.capture.give_up("it needs a value at once, as moving between devices does")
+        context.capture.give_up("it needs a tensor's value")
     with lock:
         held = _held_values()
         together = _connected(value, held) if held else [value]
@@ -154,15 +153,6 @@ def _with_history(values: Sequence[Value]) -> list[Value]:
     identity = Op.IDENTITY
     found = [x if x.record else x.inputs[0] for x in values if x.record or x.op is identity]
     return [x for x in found if x.record]
-
-
-def _read_during_capture(value: Value) -> Array:
-    if (array := known(value)) is not None:
-        return array.copy()
-    raise RuntimeError(
-        "a tensor's value cannot be read inside a function under cldiff.compile, because later "
-        "calls would not run this line; return the tensor and read it outside"
-    )
 
 
 def _alive(references: Iterable[weakref.ref[Storage]]) -> list[Storage]:

@@ -13,6 +13,7 @@ from cldiff.tensors.collapsing import collapsed
 from cldiff.tensors.context import context
 from cldiff.tensors.core import MOST_DIMENSIONS, TensorCore, refresh, refuse_dimensions, unwrap
 from cldiff.tensors.hosting import UNREAD
+from cldiff.tensors.live import stop_capture
 from cldiff.tensors.storage import Storage
 
 if TYPE_CHECKING:
@@ -46,7 +47,9 @@ def view(tensor: Tensor, *steps: Step) -> Tensor:
         value = value.apply(Op.IDENTITY)  # Its gradient is only a part of its base's.
     if len(value.shape) > MOST_DIMENSIONS:
         refuse_dimensions(value.shape)
-    if tensor._steps:
+    if tensor._steps and context.capture is not None:
+        steps = tensor._steps + steps  # A replay may be given another view of the same shape.
+    elif tensor._steps:
         value, steps = _shortened(tensor, value, steps)
     alias = _alias_of(tensor, value, steps, strides)
     if mode.recording:
@@ -82,7 +85,9 @@ def detach(tensor: Tensor) -> Tensor:
             if context.capture is not None:
                 context.capture.use(tensor)
             _forget_history(tensor._storage)
-            value = read_through(tensor._storage.value, tensor._steps)
+            value = tensor._cached
+            if value is None or value.record or tensor._seen != tensor._storage.version:
+                value = read_through(tensor._storage.value, tensor._steps)
             return _alias_of(tensor, value, tensor._steps, tensor._strides)
         return view(tensor)
 
@@ -99,10 +104,8 @@ def replace_data(tensor: TensorCore, source: Tensor) -> None:
         raise RuntimeError(
             f"data: a tensor that requires gradients cannot hold {source.dtype.name} data"
         )
-    if context.capture is not None:
-        context.capture.give_up("it assigns to a tensor's .data")
+    stop_capture("it assigns to a tensor's .data")
     alias, history = detach(source), unwrap(tensor) if tensor._leaf is None else None
-    tensor._storage.generation += 1
     for name in ("_storage", "_steps", "_strides", "_shape", "_cached", "_seen", "_base"):
         setattr(tensor, name, getattr(alias, name))
     if history is not None and history.record is not None and history.shape == alias._shape:

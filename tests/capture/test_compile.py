@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from replay_counts import counting
 
 import cldiff
 from cldiff import nn, optim
@@ -48,21 +49,19 @@ def test_compiled_training_follows_plain_training():
         np.testing.assert_allclose(compiled, plain, rtol=1e-5, atol=1e-6)
 
 
-def test_python_runs_once_for_each_signature():
-    calls = []
-
+def test_a_float_argument_changes_without_a_capture_for_each_value():
     @cldiff.compile
     def scaled(x, factor, *, flip=False):
-        calls.append(x.shape)
         return {"y": -x * factor if flip else x * (factor / 2), "n": len(x)}
 
     x = cldiff.tensor([1.0, 2.0])
-    results = [scaled(x, factor) for factor in (2.0, 4.0, 6.0)]
-    assert [result["y"].tolist() for result in results] == [[1, 2], [2, 4], [3, 6]]
-    assert (len(calls), results[2]["n"]) == (1, 2)
-    assert scaled(x, 3.0, flip=True)["y"].tolist() == [-3, -6]
-    assert scaled(cldiff.tensor([5.0, 6.0]), 2.0)["y"].tolist() == [5, 6]
-    assert len(calls) == 2
+    with counting() as counts:
+        results = [scaled(x, 2.0 * number) for number in range(1, 6)]
+        assert [result["y"].tolist() for result in results] == [[n, 2 * n] for n in range(1, 6)]
+        assert (counts.captures, results[2]["n"]) == (2, 2)
+        assert scaled(x, 3.0, flip=True)["y"].tolist() == [-3, -6]
+        assert scaled(cldiff.tensor([5.0, 6.0]), 2.0)["y"].tolist() == [5, 6]
+    assert (counts.captures, counts.warnings) == (3, [])
 
 
 def test_a_branch_on_a_float_argument_is_guarded():
@@ -134,17 +133,9 @@ def test_an_aliased_argument_at_the_first_call_runs_once():
     assert (bump(state).item(), state.item()) == (20, 2)
 
 
-def test_a_compiled_module_can_be_differentiated():
-    layer = nn.Linear(8, 16)
-    compiled = cldiff.compile(layer)
-    for _ in range(2):
-        compiled(cldiff.ones(2, 8)).sum().backward()
-    assert compiled.bias.grad.tolist() == [4] * 16
-
-
-def test_reading_a_value_raises_and_leaves_the_state_usable():
+def test_a_filter_can_make_the_warning_an_error():
     state = cldiff.tensor([1.0]) * 2
-    with pytest.raises(RuntimeError, match="cannot be read inside"):
+    with pytest.raises(cldiff.CompileWarning, match="needs a tensor's value"):
         cldiff.compile(lambda: (state + 1).item())()
     assert state.item() == 2
 
@@ -170,17 +161,12 @@ def test_captures_are_bounded():
 
 
 def test_a_global_that_only_shares_a_methods_name_is_no_guard(monkeypatch):
-    captures = []
-
-    @cldiff.compile
-    def total(x):
-        captures.append(None)
-        return x.cumsum(0)
-
-    for count in range(3):
-        monkeypatch.setitem(globals(), "cumsum", count)
-        assert total(cldiff.tensor([1.0, 2.0])).tolist() == [1.0, 3.0]
-    assert len(captures) == 1
+    total = cldiff.compile(lambda x: x.cumsum(0))
+    with counting() as counts:
+        for count in range(3):
+            monkeypatch.setitem(globals(), "cumsum", count)
+            assert total(cldiff.tensor([1.0, 2.0])).tolist() == [1.0, 3.0]
+    assert counts.captures == 1
 
 
 def test_state_that_something_else_holds_is_updated_beside_its_old_value():

@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import pytest
+from replay_counts import counting
 
 import cldiff
 from cldiff import nn
@@ -156,22 +157,21 @@ def test_apply_train_and_repr_reach_every_layer():
 
 
 def test_a_compiled_function_follows_changes_to_its_modules():
-    layers, captures, x = nn.ModuleList([Scaled(2.0)]), [], cldiff.tensor([1.0])
+    layers, x = nn.ModuleList([Scaled(2.0)]), cldiff.tensor([1.0])
 
     @cldiff.compile
     def run(x):
-        captures.append(None)
         with cldiff.no_grad():
             return layers[0](x)
 
     assert run(x).item() == 2
     layers.eval()
     assert run(x).item() == -2
-    count = len(captures)
     layers.train()
     layers[0].factor = float("1")
     layers.load_state_dict(nn.ModuleList([Scaled(3.0)]).state_dict())
-    assert run(x).item() == 3 and len(captures) == count
+    with counting() as counts:
+        assert run(x).item() == 3 and counts.replays == 1
     layers[0].factor = 2.0
     assert run(x).item() == 6
     layers[0] = Scaled(5.0)

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, TypeVar
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import Parameter
 from cldiff.ops.tensor import Tensor
-from cldiff.tensors.context import context
 
 _Self = TypeVar("_Self", bound="_List")
 
@@ -17,9 +16,6 @@ class _Container(Module):
     _registry: ClassVar[str] = "_modules"
 
     def _items(self) -> dict[str, Any]:
-        # A container is seldom called, so it is looking inside that a capture must depend on.
-        if context.capture is not None:
-            self._guard_settings()
         return vars(self)[self._registry]
 
     def _checked(self, item: Any) -> Any:

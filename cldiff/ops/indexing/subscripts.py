@@ -112,7 +112,7 @@ def _item(input: Tensor, item: Any) -> int | Value:
         )
     if index.dtype.itemsize == 1:
         return beside(index.cast(dtypes.bool_), input)
-    if not index.shape and context.capture is None and not context.tracing:
+    if not index.shape and not context.tracing:
         return int(item)  # For an element of a tensor, this reads with no launch.
     return beside(index, input)
 

@@ -34,7 +34,9 @@ if TYPE_CHECKING:
 def moved(value: Value, device: Device) -> Value:
     """Return a value on another device. Gradients flow back to where it came from."""
     source = value.device or get_default_device()
-    if source is not device and context.capture is None and host_array(value) is None:
+    # Under capture, what names no device is computed where it is wanted.
+    follows = value.device is None and context.capture is not None
+    if source is not device and not follows and host_array(value) is None:
         compute(value)
     result = value.alias()
     result.device = device

@@ -16,9 +16,8 @@ from cldiff.runtime.devices import Device, find_device, get_default_device
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.primitives import random_bits
 from cldiff.tape.value import Value
-from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, unwrap, wrap
-from cldiff.tensors.live import advance, current, live, number_value
+from cldiff.tensors.live import advance, current, guard, live, number_value, stop_capture
 from cldiff.tensors.storage import read
 
 if TYPE_CHECKING:
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
 _WORD = 1 << 64
 _STATE = struct.Struct("<QQ")
 _UNSEEDED = 67280421310721
+_ON_THE_HOST = "it uses a random generator's state on the host"
 
 
 def _mixed(word: int) -> int:
@@ -63,11 +63,11 @@ class Generator:
 
     def initial_seed(self) -> int:
         """Return the seed of the stream."""
-        return self._state["seed"]
+        return int(guard(lambda: self._state["seed"]))
 
     def get_state(self) -> Tensor:
         """Return the place in the stream, as a tensor of bytes."""
-        _stop_capture()
+        stop_capture(_ON_THE_HOST)
         packed = _STATE.pack(self._state["seed"], self._state["draws"])
         return wrap(hosted(np.frombuffer(packed, np.uint8).copy()))
 
@@ -83,14 +83,9 @@ class Generator:
         return self._restart(*_STATE.unpack(read(unwrap(new_state)).tobytes()))
 
     def _restart(self, seed: int, draws: int) -> Generator:
-        _stop_capture()
+        stop_capture(_ON_THE_HOST)
         self._state.update(seed=seed, draws=draws)
         return self
-
-
-def _stop_capture() -> None:
-    if context.capture is not None:
-        context.capture.give_up("it uses a random generator's state on the host")
 
 
 default_generator = Generator()
@@ -117,7 +112,7 @@ def draw_bits(shape: Shape, generator: Generator | None) -> Value:
 
 def host_generator(generator: Generator | None) -> np.random.Generator:
     """Count one draw, and return a stream of its own for choices that Python makes."""
-    _stop_capture()
+    stop_capture(_ON_THE_HOST)
     return np.random.default_rng(current(next_key(generator)) % _WORD)
 
 

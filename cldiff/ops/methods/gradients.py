@@ -82,7 +82,6 @@ class GradientMethods(TensorCore):
             raise RuntimeError("can't detach views in-place; use detach() instead")
         alias = viewing.detach(self)
         if self.requires_grad:
-            self._storage.generation += 1
             self._storage.version += self._has_views
         self._cached, self._seen, self._leaf = alias._cached, alias._seen, None
         return cast("Tensor", self)

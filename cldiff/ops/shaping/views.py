@@ -16,8 +16,8 @@ from cldiff.tape import value as values
 from cldiff.tape.primitives import resized
 from cldiff.tensors import viewing
 from cldiff.tensors.aliasing import Expand, Permute, Reshape, Slice
-from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, unwrap, wrap
+from cldiff.tensors.live import stop_capture
 from cldiff.tensors.size import Size
 
 if TYPE_CHECKING:
@@ -236,14 +236,12 @@ def _become(operation: str, input: Tensor, rearrange: Callable[[Tensor], Tensor]
             f"{operation}_: a tensor that has views, or is a leaf that requires grad, cannot "
             f"change its shape in place; use {operation}()"
         )
-    if context.capture is not None:
-        context.capture.give_up("it changes a tensor's shape in place")
+    stop_capture("it changes a tensor's shape in place")
     with values.recording(True):
         alias = rearrange(input)
     input._steps, input._shape, input._strides = alias._steps, alias._shape, alias._strides
     input._cached, input._seen, input._has_views = alias._cached, alias._seen, False
     input._grad = None
-    input._storage.generation += 1
     return input
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cldiff.optim.optimizer import Optimizer
-from cldiff.tensors.context import context
+from cldiff.tensors.live import stop_capture
 
 PerGroup = float | Sequence[float]
 
@@ -24,8 +24,7 @@ class Schedule:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def _set(self, rates: Iterable[float]) -> None:
-        if context.capture is not None:
-            context.capture.give_up("it steps a learning-rate schedule; do that outside")
+        stop_capture("it steps a learning-rate schedule; do that outside")
         self._last_lr = list(rates)
         for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
             group["lr"] = rate

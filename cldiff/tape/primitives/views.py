@@ -88,7 +88,7 @@ def _is_stored(x: Value) -> bool:
         if x.op not in p.VIEWS and x.op is not Op.IDENTITY:
             break
         x = x.inputs[0]
-    return x.op in (Op.BUFFER, Op.HOST) and x.data is not None
+    return x.op is Op.BARRIER or (x.op in (Op.BUFFER, Op.HOST) and x.data is not None)
 
 
 def slice_from(x: Value, start: Value, axis: int, length: int) -> Value:

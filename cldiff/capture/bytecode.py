@@ -1,0 +1,167 @@
+"""What each line of a function can read, as paths such as `self.config["rate"]`."""
+
+from __future__ import annotations
+
+import dis
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, Literal, NamedTuple
+
+Scope = Literal["global", "free", "local", "import"]
+
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_CALLS = ("CALL_FUNCTION", "PRECALL", "CALL")
+_FILLERS = ("EXTENDED_ARG", "NOP", "NOT_TAKEN")
+_PROBES = ("getattr", "hasattr")
+
+
+class Step(NamedTuple):
+    """An attribute, or a subscript by a constant."""
+
+    key: Any
+    is_item: bool = False
+
+
+class Path(NamedTuple):
+    """A variable, and the steps that are taken from it at once. An import's name has its dots."""
+
+    scope: Scope
+    name: str
+    steps: tuple[Step, ...] = ()
+
+
+@dataclass
+class Line:
+    """The paths of one line, and the attributes that it names on objects that no path gives."""
+
+    paths: list[Path] = field(default_factory=list)
+    names: set[str] = field(default_factory=set)
+    # Attributes that matter even if they do not exist yet.
+    probed: set[str] = field(default_factory=set)
+    # Attributes and outer variables that it assigns or deletes.
+    assigned: set[str] = field(default_factory=set)
+    reads_any_name: bool = False
+
+
+class Reading(NamedTuple):
+    """A function's lines by number, and the variables of its own that it assigns."""
+
+    lines: dict[int, Line]
+    rebound: set[str]
+
+
+def read(code: CodeType) -> Reading:
+    """Return what the lines of some code can read."""
+    # Code objects can be equal though their line numbers differ.
+    return _read(code, tuple(code.co_lines()))
+
+
+@functools.lru_cache(maxsize=1024)
+def _read(code: CodeType, spans: Sequence[tuple[int, int, int | None]]) -> Reading:
+    numbers = {at: line for start, end, line in spans for at in range(start, end, 2)}
+    operations = _operations(code)
+    lines: dict[int, Line] = defaultdict(Line)
+    rebound: set[str] = set()
+    at = 0
+    while at < len(operations):
+        name, argument, offset, _ = operations[at]
+        line = lines[numbers.get(offset) or code.co_firstlineno]
+        at += 1
+        if name.endswith(("_ATTR", "_METHOD")) or name == "IMPORT_FROM":
+            line.names.add(argument)
+            if name.startswith(("STORE", "DELETE")):
+                line.assigned.add(argument)
+        elif name == "IMPORT_NAME":
+            level = operations[at - 3].argument
+            line.paths.append(Path("import", "." * level + argument))
+        elif name in ("MATCH_CLASS", "IMPORT_STAR"):
+            line.reads_any_name = True
+        elif name in _CONSTANTS and isinstance(argument, CodeType):
+            # An inner function may read any cell that it is handed.
+            shared = set(argument.co_freevars).intersection(code.co_freevars)
+            line.paths += [Path("free", variable) for variable in sorted(shared)]
+        elif scope := _scope(code, name, argument):
+            variables = argument if isinstance(argument, tuple) else (argument,)
+            if name.startswith(("STORE", "DELETE")):
+                rebound.update(variables)
+                if scope != "local":
+                    line.assigned.add(argument)
+                    line.paths.append(Path(scope, argument))
+            elif argument in _PROBES and (probed := _probed_name(operations, at)):
+                line.probed.add(probed)
+            else:
+                steps, at = _steps(operations, at)
+                line.paths.append(Path(scope, variables[-1], steps))
+    return Reading(dict(lines), rebound)
+
+
+class _Operation(NamedTuple):
+    name: str
+    argument: Any
+    offset: int
+    is_jumped_to: bool
+
+
+def _operations(code: CodeType) -> list[_Operation]:
+    found, jumped_to = [], False
+    for instruction in dis.get_instructions(code):
+        jumped_to |= instruction.is_jump_target
+        name = instruction.opname
+        if name not in _FILLERS:
+            name = "BINARY_SUBSCR" if (name, instruction.argrepr) == ("BINARY_OP", "[]") else name
+            found.append(_Operation(name, instruction.argval, instruction.offset, jumped_to))
+            jumped_to = False
+    return found
+
+
+def _scope(code: CodeType, name: str, argument: Any) -> Scope | None:
+    """Return where the variable of an instruction lives, if it has one."""
+    if name.endswith(("_GLOBAL", "_GLOBALS", "_NAME")):
+        return "global"
+    if name.endswith("DEREF"):
+        return "free" if argument in code.co_freevars else "local"
+    return "local" if "_FAST" in name else None
+
+
+def _steps(operations: Sequence[_Operation], at: int) -> tuple[tuple[Step, ...], int]:
+    """Return the steps that start at an instruction, and where they end."""
+    steps = []
+    while not (operation := operations[at]).is_jumped_to:
+        if operation.name in _ATTRIBUTES:
+            steps.append(Step(operation.argument))
+            at += 1
+        elif (
+            operation.name in _CONSTANTS
+            and type(operation.argument) in (int, str)
+            and operations[at + 1].name == "BINARY_SUBSCR"
+            and not operations[at + 1].is_jumped_to
+        ):
+            steps.append(Step(operation.argument, is_item=True))
+            at += 2
+        else:
+            break
+    return tuple(steps), at
+
+
+def _probed_name(operations: Sequence[_Operation], at: int) -> str | None:
+    """Return the name in `getattr(path, "name")`, which may also have a simple default."""
+    if not _is_simple_load(operations[at]):
+        return None
+    _, end = _steps(operations, at + 1)
+    name, *rest = operations[end : end + 3]
+    if name.name not in _CONSTANTS or not isinstance(name.argument, str):
+        return None
+    has_default = _is_simple_load(rest[0])
+    call = rest[has_default]
+    straight = not any(x.is_jumped_to for x in operations[at : end + 2 + has_default])
+    is_probe = straight and call.name in _CALLS and call.argument == 2 + has_default
+    return name.argument if is_probe else None
+
+
+def _is_simple_load(operation: _Operation) -> bool:
+    loads = ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF", "LOAD_GLOBAL", *_CONSTANTS)
+    return operation.name in loads

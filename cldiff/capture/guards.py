@@ -1,0 +1,208 @@
+"""The state that a capture depends on, laid out flat so that C can compare it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Collection, Hashable, Iterator
+from itertools import chain, repeat
+from operator import attrgetter, is_
+from types import CellType, FrameType, MappingProxyType, MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cldiff.capture.vouching import Unvouched, is_users
+from cldiff.tape.backward import RELEASED
+from cldiff.tensors.core import TensorCore
+
+ABSENT: Any = object()
+MOST_VALUES = 100_000
+
+_LEAF = attrgetter("_storage", "_steps", "_leaf.hooks")
+_PLAIN = attrgetter("_storage", "_steps", "_leaf", "_cached")
+
+
+class Place(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+    @classmethod
+    def here(cls) -> Place:
+        """Return the innermost line of the user's that is running."""
+        frame: FrameType = sys._getframe()
+        while frame.f_back is not None and not is_users(frame.f_globals):
+            frame = frame.f_back
+        return cls(frame.f_code.co_filename, frame.f_lineno)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Source(NamedTuple):
+    """What a guard is called in a warning, and the line that first needed it."""
+
+    name: str
+    place: Place
+
+    @property
+    def described(self) -> str:
+        """The name, in quotes if it is a variable's."""
+        return f"`{self.name}`" if self.name.isidentifier() else self.name
+
+
+class Guards:
+    """Each method notes something as it is now. `hold` tells whether all of it is still so."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self._known: set[Hashable] = set()
+        self._count = 0
+        # For each getter: the owners, the keys, the values expected, and their sources.
+        self._slots: dict[Any, tuple[list[Any], list[Any], list[Any], list[Source]]] = {}
+        # For each reader: what it reads, the results expected, and their sources.
+        self._facts: dict[Any, tuple[list[Any], list[Any], list[Source]]] = {}
+        self._views: list[Collection[Any]] = []
+        self._elements: list[Any] = []
+        self._element_sources: list[Source] = []
+        self.tensors: dict[int, TensorCore] = {}
+
+    def item(self, mapping: Any, key: Hashable) -> Any:
+        """Guard and return an entry of a dict or of a class's namespace, or its being ABSENT."""
+        get = MappingProxyType.get if type(mapping) is MappingProxyType else dict.get
+        return self._slot(get, mapping, key, str(key) if isinstance(key, (str, int)) else "a dict")
+
+    def attribute(self, owner: object, name: str, label: str | None = None) -> Any:
+        """Guard and return an attribute that no Python code computes."""
+        return self._slot(getattr, owner, name, label or name)
+
+    def cell(self, cell: Any, name: str) -> Any:
+        """Guard and return a variable of a closure."""
+        if content_of(cell) is not ABSENT:
+            return self._slot(getattr, cell, "cell_contents", name)
+        self.fact(_is_empty, cell, name)
+        return ABSENT
+
+    def elements(self, view: Collection[Any], name: str) -> list[Any]:
+        """Guard and return the elements of a container, or of a view of a dict."""
+        if self._is_new((id(view), "elements"), len(view)):
+            self.fact(len, view, name)
+            if view:
+                self._views.append(view)
+                self._elements += view
+                self._element_sources += [Source(name, self.place)] * len(view)
+        return list(view)
+
+    def tensor(self, tensor: TensorCore, name: str) -> None:
+        """Guard which memory a tensor views, and how its gradient flows."""
+        if id(tensor) not in self.tensors:
+            self.tensors[id(tensor)] = tensor
+            if tensor._leaf is not None:
+                self.fact(_LEAF, tensor, name, (*_LEAF(tensor)[:2], tensor._leaf.hooks.copy()))
+            else:
+                self.fact(_PLAIN if tensor._cached is None else _view_state, tensor, name)
+
+    def fact(
+        self, read: Callable[[Any], Any], subject: Any, name: str, expected: Any = ABSENT
+    ) -> None:
+        """Guard `read(subject)`, which is compared by `==`."""
+        if self._is_new((read, id(subject))):
+            subjects, results, sources = self._facts.setdefault(read, ([], [], []))
+            results.append(read(subject) if expected is ABSENT else expected)
+            subjects.append(subject)
+            sources.append(Source(name, self.place))
+
+    def hold(self) -> bool:
+        """Whether nothing has changed. This is the cost of the guards on each call."""
+        for get, (owners, keys, values, _) in self._slots.items():
+            if not all(map(is_, map(get, owners, keys, repeat(ABSENT)), values)):
+                return self.first_change() is None
+        for read, (subjects, results, _) in self._facts.items():
+            if [*map(read, subjects)] != results:
+                return False
+        identical = all(map(is_, chain.from_iterable(self._views), self._elements))
+        return identical or self.first_change() is None
+
+    def first_change(self) -> Source | None:
+        """Return something that has changed. An equal number or string is no change."""
+        return next(self._changes(), None)
+
+    def lost_a_tensor(self) -> bool:
+        """Whether another tensor has taken the place of one that is guarded."""
+        for get, (owners, keys, values, _) in self._slots.items():
+            for owner, key, value in zip(owners, keys, values, strict=True):
+                if isinstance(value, TensorCore) and _read(get, owner, key) is not value:
+                    return True
+        pairs = zip(chain.from_iterable(self._views), self._elements, strict=False)
+        return any(isinstance(value, TensorCore) and now is not value for now, value in pairs)
+
+    def _changes(self) -> Iterator[Source]:
+        for get, (owners, keys, values, sources) in self._slots.items():
+            for owner, key, value, source in zip(owners, keys, values, sources, strict=True):
+                now = _read(get, owner, key)
+                if now is not value and not is_same(now, value):
+                    yield source
+        for read, (subjects, results, sources) in self._facts.items():
+            for subject, result, source in zip(subjects, results, sources, strict=True):
+                try:
+                    if [read(subject)] != [result]:
+                        yield source
+                except Exception:  # What it reads is gone.
+                    yield source
+        found = chain.from_iterable(self._views)
+        for now, value, source in zip(found, self._elements, self._element_sources, strict=False):
+            if now is not value and not is_same(now, value):
+                yield source
+
+    def _slot(self, get: Any, owner: Any, key: Hashable, name: str) -> Any:
+        value = get(owner, key, ABSENT)
+        if self._is_new((get, id(owner), key)):
+            entry = (owner, key, value, Source(name, self.place))
+            columns = self._slots.setdefault(get, ([], [], [], []))
+            for column, part in zip(columns, entry, strict=True):
+                column.append(part)
+        return value
+
+    def _is_new(self, key: Hashable, count: int = 1) -> bool:
+        if key in self._known:
+            return False
+        self._known.add(key)
+        self._count += count
+        if self._count > MOST_VALUES:
+            raise Unvouched(f"it can read more than {MOST_VALUES:,} Python values")
+        return True
+
+
+def is_same(new: Any, old: Any) -> bool:
+    """Whether no program could tell two objects apart, except by `is`."""
+    kind = type(new)
+    if new is old or kind is not type(old):
+        return new is old
+    if isinstance(new, tuple) and not getattr(new, "__dict__", None):
+        return len(new) == len(old) and all(map(is_same, new, old))
+    if kind is float or isinstance(new, np.generic):
+        return np.asarray(new).tobytes() == np.asarray(old).tobytes()
+    return kind in (int, str, bytes, range, MethodType) and new == old
+
+
+def _read(get: Any, owner: Any, key: Hashable) -> Any:
+    return content_of(owner) if type(owner) is CellType else get(owner, key, ABSENT)
+
+
+def content_of(cell: Any) -> Any:
+    """Return what a closure's cell holds, or ABSENT."""
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return ABSENT
+
+
+def _is_empty(cell: Any) -> bool:
+    return content_of(cell) is ABSENT
+
+
+def _view_state(tensor: TensorCore) -> Hashable:
+    root = tensor if tensor._base is None else tensor._base
+    record = None if root._cached is None else root._cached.record
+    return tensor._storage, tensor._steps, root._leaf is None, record is None, record is RELEASED
