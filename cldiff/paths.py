@@ -16,7 +16,7 @@ from typing import Any
 _COMPLETED = """
     accelerator autograd autograd.functional backends compiler cuda distributed distributions linalg
     nn nn.functional nn.init nn.parallel nn.parameter nn.utils optim optim.lr_scheduler
-    optim.optimizer testing utils utils.data
+    optim.optimizer optim.swa_utils testing utils utils.data
 """
 
 

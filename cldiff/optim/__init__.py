@@ -1,9 +1,31 @@
 """Optimizers, and schedules for their learning rates."""
 
-from cldiff.optim import lr_scheduler
+from cldiff.optim import lr_scheduler, swa_utils
 from cldiff.optim.adam import Adam, AdamW
+from cldiff.optim.adam_variants import Adamax, NAdam, RAdam
+from cldiff.optim.classic import ASGD, Adagrad, Rprop
+from cldiff.optim.lbfgs import LBFGS
+from cldiff.optim.matrices import Adafactor, Muon
 from cldiff.optim.optimizer import Optimizer
 from cldiff.optim.rms import Adadelta, RMSprop
 from cldiff.optim.sgd import SGD
 
-__all__ = ["SGD", "Adadelta", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
+__all__ = [
+    "ASGD",
+    "LBFGS",
+    "SGD",
+    "Adadelta",
+    "Adafactor",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Muon",
+    "NAdam",
+    "Optimizer",
+    "RAdam",
+    "RMSprop",
+    "Rprop",
+    "lr_scheduler",
+    "swa_utils",
+]

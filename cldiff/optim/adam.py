@@ -11,6 +11,23 @@ from cldiff.optim.optimizer import Group, Parameters
 from cldiff.tape.value import Value
 
 
+def check_betas(betas: Sequence[float]) -> None:
+    """Refuse anything but two shares to keep, each below 1."""
+    if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+        raise ValueError(f"invalid betas: {betas}")
+
+
+def decayed(
+    weight: Value, grad: Value, decay: Value, shrink: Value, on: frozenset[str]
+) -> tuple[Value, Value]:
+    """Return the weight and its gradient, one of them changed by weight decay if that is on."""
+    if "weight_decay" not in on:
+        return weight, grad
+    if "decoupled_weight_decay" in on:
+        return weight * shrink, grad
+    return weight, grad + decay * weight
+
+
 class Adam(ElementwiseOptimizer):
     """Steps scaled by running estimates of the gradient's first two moments."""
 
@@ -29,8 +46,7 @@ class Adam(ElementwiseOptimizer):
         decoupled_weight_decay: bool = False,
         **hints: Any,
     ) -> None:
-        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
-            raise ValueError(f"invalid betas: {betas}")
+        check_betas(betas)
         defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
         defaults |= {"amsgrad": amsgrad, "maximize": maximize}
         super().__init__(
@@ -52,10 +68,7 @@ class Adam(ElementwiseOptimizer):
         weight: Value, grad: Value, state: list[Value], numbers: list[Value], on: frozenset[str]
     ) -> Sequence[Value]:
         rate, correction, mean_share, square_kept, square_share, eps, decay, shrink = numbers
-        if "weight_decay" in on and "decoupled_weight_decay" in on:
-            weight = weight * shrink
-        elif "weight_decay" in on:
-            grad = grad + decay * weight
+        weight, grad = decayed(weight, grad, decay, shrink, on)
         mean = state[0] + mean_share * (grad - state[0])
         squares = [square_kept * state[1] + square_share * grad * grad]
         if "amsgrad" in on:

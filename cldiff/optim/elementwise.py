@@ -11,8 +11,9 @@ import numpy as np
 
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
+from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
-from cldiff.optim.optimizer import Group, Optimizer, Parameters
+from cldiff.optim.optimizer import Group, Optimizer, Parameters, check_settings
 from cldiff.runtime.buffers import OUT_OF_MEMORY
 from cldiff.runtime.exclusion import Uninterrupted
 from cldiff.tape.primitives import barrier
@@ -58,6 +59,8 @@ class _Update(NamedTuple):
 class ElementwiseOptimizer(Optimizer, replayable=True):
     """A subclass names its state, works out its coefficients on the host, and gives its formula."""
 
+    # The state that is one number for a whole parameter.
+    _scalar_state: ClassVar[tuple[str, ...]] = ()
     # The settings whose truth changes the formula.
     _switches: ClassVar[tuple[str, ...]]
     # Whether steps are counted anew when a changed setting calls for more state.
@@ -67,9 +70,7 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
         for name, setting in hints.items():
             if name not in _HINTS and (setting or name != "differentiable"):
                 raise TypeError(f"{type(self).__name__} does not support the argument {name!r}")
-        for name, setting in defaults.items():
-            if isinstance(setting, (int, float)) and not setting >= 0:
-                raise ValueError(f"invalid {name}: {setting}")
+        check_settings(defaults)
         super().__init__(params, defaults)
 
     @staticmethod
@@ -145,6 +146,13 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
         read_step, *_ = (advance(state, "step") for state in states)
         return live_values(lambda: self._coefficients(group, read_step()), dtype)
 
+    def _check_state(self, name: str, value: Any, number: int, parameter: Tensor) -> None:
+        if isinstance(value, Tensor) and value.ndim and value.shape != parameter.shape:
+            raise ValueError(
+                f"{name!r} of parameter {number} has shape {tuple(value.shape)}, "
+                f"but the parameter has {tuple(parameter.shape)}"
+            )
+
     def _prepared_state(self, parameter: Tensor, names: Sequence[str]) -> dict[str, Any]:
         state = self.state[parameter]
         if "step" not in state:
@@ -154,10 +162,8 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
                 data = unwrap(parameter)
                 if self._counts_from_new_state:
                     state["step"] = 0
-                zeros = np.zeros(data.shape, data.dtype.numpy)
-                state[name] = wrap(
-                    Value(Op.HOST, (), data.shape, data.dtype, None, data.device, zeros)
-                )
+                shape = () if name in self._scalar_state else data.shape
+                state[name] = wrap(hosted(np.zeros(shape, data.dtype.numpy), data.device))
                 if context.capture is not None:
                     context.capture.adopt(state[name])
         return state

@@ -19,6 +19,13 @@ Group = dict[str, Any]
 Parameters = Iterable[Tensor] | Iterable[Group]
 
 
+def check_settings(settings: dict[str, Any]) -> None:
+    """Refuse numbers that are negative or NaN."""
+    for name, setting in settings.items():
+        if isinstance(setting, (int, float)) and not setting >= 0:
+            raise ValueError(f"invalid {name}: {setting}")
+
+
 class Optimizer(Hooks):
     """The base of optimizers. `param_groups` holds the settings, and `state` the running values."""
 
@@ -109,10 +116,14 @@ class Optimizer(Hooks):
         for old, group in zip(saved, self.param_groups, strict=True):
             for number, parameter in zip(old["params"], group["params"], strict=True):
                 for name, value in state_dict["state"].get(number, {}).items():
-                    state[parameter][name] = _restored(name, value, number, parameter)
+                    self._check_state(name, value, number, parameter)
+                    state[parameter][name] = _restored(name, value, parameter)
         for old, group in zip(saved, self.param_groups, strict=True):
             group.update(old, params=group["params"])
         self.state = state
+
+    def _check_state(self, name: str, value: Any, number: int, parameter: Tensor) -> None:
+        """Refuse saved state that cannot be a parameter's. In general it may have any shape."""
 
     def _guarded_groups(self) -> list[Group]:
         """Return the groups. A capture depends on their parameters, but not on their settings."""
@@ -140,14 +151,9 @@ class Optimizer(Hooks):
         return f"{type(self).__name__}({settings})"
 
 
-def _restored(name: str, value: Any, number: int, parameter: Tensor) -> Any:
+def _restored(name: str, value: Any, parameter: Tensor) -> Any:
     if name == "step":
         return int(value)
     if not isinstance(value, Tensor):
         return value
-    if value.ndim and value.shape != parameter.shape:
-        raise ValueError(
-            f"{name!r} of parameter {number} has shape {tuple(value.shape)}, "
-            f"but the parameter has {tuple(parameter.shape)}"
-        )
     return wrap(beside(unwrap(value.detach()).cast(parameter.dtype), parameter).alias())

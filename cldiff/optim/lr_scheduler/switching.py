@@ -7,42 +7,25 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from cldiff.optim.lr_scheduler.base import LRScheduler, PerGroup, Schedule, per_group
+from cldiff.optim.lr_scheduler.base import LRScheduler, PerGroup, Schedule, per_group, plain
 from cldiff.optim.optimizer import Optimizer
 
 
-class SequentialLR(Schedule):
-    """Schedules that take over from one another at the milestones, each from the first rate."""
+class _Combination(LRScheduler):
+    """Schedules of one optimizer, which have already begun."""
 
-    def __init__(
-        self,
-        optimizer: Optimizer,
-        schedulers: Sequence[LRScheduler],
-        milestones: Sequence[int],
-        last_epoch: int = -1,
-    ) -> None:
-        super().__init__(optimizer)
-        if len(milestones) != len(schedulers) - 1 or any(
-            x.optimizer is not optimizer for x in schedulers
-        ):
-            raise ValueError(
-                "SequentialLR needs schedules of its optimizer, with a milestone between each two"
-            )
-        if last_epoch != -1:
-            raise NotImplementedError("SequentialLR: to resume, use load_state_dict")
-        self._schedulers, self._milestones, self.last_epoch = list(schedulers), list(milestones), -1
-        self.step()
-
-    def step(self) -> None:
-        """Move on by one epoch."""
-        self.last_epoch += 1
-        schedule = self._schedulers[bisect.bisect_right(self._milestones, self.last_epoch)]
-        if self.last_epoch in (0, *self._milestones):
-            self._set(schedule.base_lrs)
-            schedule._begin(-1)
-        else:
-            schedule.step()
-        self._last_lr = schedule.get_last_lr()
+    def __init__(self, optimizer: Optimizer, schedulers: Sequence[LRScheduler]) -> None:
+        Schedule.__init__(self, optimizer)
+        for schedule in schedulers:
+            if schedule.optimizer is not optimizer or isinstance(schedule, ReduceLROnPlateau):
+                raise ValueError(
+                    f"{type(self).__name__} needs schedules of its optimizer, that take no metric"
+                )
+        self._schedulers, self.base_lrs, self.last_epoch = (
+            list(schedulers),
+            schedulers[0].base_lrs,
+            0,
+        )
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state of this schedule and of its parts."""
@@ -55,7 +38,59 @@ class SequentialLR(Schedule):
         super().load_state_dict(state_dict | {"_schedulers": self._schedulers})
 
 
-class ReduceLROnPlateau(Schedule):
+class SequentialLR(_Combination):
+    """Schedules that take over from one another at the milestones, each from the first rate."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        schedulers: Sequence[LRScheduler],
+        milestones: Sequence[int],
+        last_epoch: int = -1,
+    ) -> None:
+        if len(milestones) != len(schedulers) - 1:
+            raise ValueError("SequentialLR needs a milestone between each two schedules")
+        if last_epoch != -1:
+            raise NotImplementedError("SequentialLR: to resume, use load_state_dict")
+        super().__init__(optimizer, schedulers)
+        self._milestones = list(map(plain, milestones))
+        self._begin(-1)
+
+    def step(self) -> None:  # type: ignore[override]
+        """Move on by one epoch."""
+        self.last_epoch += 1
+        schedule = self._schedulers[bisect.bisect_right(self._milestones, self.last_epoch)]
+        if self.last_epoch in (0, *self._milestones):
+            self._set(schedule.base_lrs)
+            schedule._begin(-1)
+        else:
+            schedule.step()
+        self._last_lr = schedule.get_last_lr()
+
+
+class ChainedScheduler(_Combination):
+    """Schedules that all act at every step, one after another."""
+
+    def __init__(
+        self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None
+    ) -> None:
+        if not schedulers:
+            raise ValueError("ChainedScheduler needs at least one schedule")
+        super().__init__(optimizer or schedulers[0].optimizer, schedulers)
+
+    def _begin(self, last_epoch: int) -> None:
+        for schedule in self._schedulers:
+            schedule._begin(last_epoch)
+        self.last_epoch, self._last_lr = last_epoch + 1, self._rates()
+
+    def step(self) -> None:  # type: ignore[override]
+        """Move on by one epoch."""
+        for schedule in self._schedulers:
+            schedule.step()
+        self.last_epoch, self._last_lr = self.last_epoch + 1, self._rates()
+
+
+class ReduceLROnPlateau(LRScheduler):
     """Multiplies the rate by `factor` when a metric has not improved for over `patience` epochs."""
 
     default_min_lr: PerGroup | None = None
@@ -72,7 +107,7 @@ class ReduceLROnPlateau(Schedule):
         min_lr: PerGroup = 0,
         eps: float = 1e-8,
     ) -> None:
-        super().__init__(optimizer)
+        Schedule.__init__(self, optimizer)
         if factor >= 1 or mode not in ("min", "max") or threshold_mode not in ("rel", "abs"):
             raise ValueError(
                 "ReduceLROnPlateau: factor is below 1, mode 'min' or 'max', and threshold_mode "
@@ -98,10 +133,10 @@ class ReduceLROnPlateau(Schedule):
             )
         self.min_lrs = per_group("min_lr", self.default_min_lr, self.optimizer)
 
-    def step(self, metrics: Any) -> None:
+    def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
         """Note an epoch's metric."""
         metric, rates = float(metrics), self._rates()
-        self.last_epoch += 1
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self.num_bad_epochs += 1
         if self._improves(metric):
             self.best, self.num_bad_epochs = metric, 0

@@ -5,7 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 
-from cldiff.optim.lr_scheduler.base import LRScheduler, PerGroup, line, per_group
+from cldiff.optim.lr_scheduler.base import (
+    LRScheduler,
+    PerGroup,
+    line,
+    per_group,
+    plain,
+    set_momentum,
+)
 from cldiff.optim.optimizer import Optimizer
 
 
@@ -19,7 +26,7 @@ class CosineAnnealingLR(LRScheduler):
     def __init__(
         self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
     ) -> None:
-        self.T_max, self.eta_min = T_max, eta_min
+        self.T_max, self.eta_min = plain(T_max), eta_min
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
@@ -34,9 +41,14 @@ class CosineAnnealingLR(LRScheduler):
             return [rate + (base - self.eta_min) * now for rate, base in pairs]
         return [line(self.eta_min, rate, now / before) for rate in self._rates()]
 
+    def _get_closed_form_lr(self) -> list[float]:
+        return [_wave(base, self.eta_min, self.last_epoch / self.T_max) for base in self.base_lrs]
+
 
 class CosineAnnealingWarmRestarts(LRScheduler):
     """Half cosine waves, the first of `T_0` epochs and each `T_mult` times as long as the last."""
+
+    _takes_fractions = True
 
     def __init__(
         self,
@@ -48,7 +60,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     ) -> None:
         if T_0 < 1 or T_mult < 1:
             raise ValueError(f"T_0 and T_mult must be at least 1, not {T_0} and {T_mult}")
-        self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
+        self.T_0, self.T_mult, self.eta_min = plain(T_0), plain(T_mult), eta_min
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
@@ -81,7 +93,7 @@ class OneCycleLR(LRScheduler):
     ) -> None:
         if total_steps is None:
             total_steps = (epochs or 0) * (steps_per_epoch or 0)
-        if total_steps < 1:
+        if (total_steps := plain(total_steps)) < 1:
             raise ValueError(
                 "OneCycleLR needs a positive total_steps, or epochs and steps_per_epoch"
             )
@@ -128,9 +140,37 @@ class OneCycleLR(LRScheduler):
             momentum = self._along(
                 group["max_momentum"], group["base_momentum"], group["max_momentum"]
             )
-            group.update(
-                {"betas": (momentum, *group["betas"][1:])}
-                if "betas" in group
-                else {"momentum": momentum}
-            )
+            set_momentum(group, momentum)
         return [self._along(x["initial_lr"], x["max_lr"], x["min_lr"]) for x in groups]
+
+
+class SWALR(LRScheduler):
+    """Brings the rate to `swa_lr` within `anneal_epochs`, and keeps it there."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        swa_lr: PerGroup,
+        anneal_epochs: int = 10,
+        anneal_strategy: str = "cos",
+        last_epoch: int = -1,
+    ) -> None:
+        if anneal_epochs < 0 or anneal_strategy not in ("cos", "linear"):
+            raise ValueError(
+                "SWALR: anneal_epochs is at least 0, and anneal_strategy 'cos' or 'linear'"
+            )
+        self.anneal_epochs, self._anneal_strategy = plain(anneal_epochs), anneal_strategy
+        rates = per_group("swa_lr", swa_lr, optimizer)
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            group["swa_lr"] = rate
+        super().__init__(optimizer, last_epoch)
+
+    def _share_left(self, steps: int) -> float:
+        progress = min(max(steps, 0) / self.anneal_epochs, 1) if self.anneal_epochs else 1
+        return (_wave if self._anneal_strategy == "cos" else line)(1, 0, progress)
+
+    def get_lr(self) -> list[float]:
+        """Return each parameter group's rate."""
+        now, before = (self._share_left(self._step_count - back) for back in (1, 2))
+        groups = self.optimizer.param_groups
+        return [line(x["swa_lr"], x["lr"], now / before if before else 0) for x in groups]
