@@ -17,5 +17,20 @@ class Size(tuple[int, ...]):
         item = tuple.__getitem__(self, key)
         return Size(item) if isinstance(key, slice) else item
 
+    def __add__(self, other: Any) -> Any:
+        return _sized(tuple.__add__(self, other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return _sized(tuple.__add__(other, self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, count: Any) -> Any:
+        return Size(tuple.__mul__(self, count)) if isinstance(count, int) else NotImplemented
+
+    __rmul__ = __mul__
+
     def __repr__(self) -> str:
         return f"cldiff.Size({list(self)})"
+
+
+def _sized(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    return Size(items) if all(type(item) is int for item in items) else items

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import cldiff
-from cldiff import tensor
+from cldiff import nn, tensor
 from cldiff.nn.utils.rnn import PackedSequence, pad_packed_sequence, pad_sequence
 from cldiff.utils import data
 
@@ -62,6 +62,24 @@ def test_a_packed_sequence_finds_its_way_back_to_the_first_order():
 
 def test_padded_sequences_have_the_dtype_of_the_first():
     assert pad_sequence([tensor([1, 2]), tensor([])]).dtype is cldiff.int64
+
+
+def test_sizes_combine_into_sizes():
+    shape = cldiff.Size([2, 3])
+    assert [x.numel() for x in (shape + (4,), (4,) + shape, shape * 2)] == [24, 24, 36]  # noqa: RUF005
+
+
+def test_a_slice_of_modules_keeps_their_containers_class():
+    class Residual(nn.Sequential):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    class Fixed(nn.Sequential):
+        def __init__(self, width):
+            super().__init__(nn.Linear(width, width))
+
+    assert type(Residual(nn.ReLU(), nn.Tanh())[1:]) is Residual
+    assert type(Fixed(2)[:1]) is nn.Sequential
 
 
 def test_a_subset_sampler_yields_keys_as_they_were_given():

@@ -8,6 +8,7 @@ import pytest
 import cldiff
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.slow
 
 
 def numbers(*shape, planted=()):
@@ -56,6 +57,9 @@ CASES = {
     ),
     "transposed with gaps": call(
         "conv_transpose2d", BURNT, numbers(2, 1, 2, 2), stride=2, dilation=3, output_padding=1
+    ),
+    "transposed widely": call(
+        "conv_transpose2d", BURNT, numbers(2, 2, 11, 5), stride=(3, 2), padding=(2, 1)
     ),
     "strided": call("conv2d", IMAGE, numbers(3, 2, 3, 3), stride=2, incoming=ONE),
     "strided past its kernel": call("conv2d", BURNT, numbers(3, 2, 1, 1), stride=2, incoming=ONE),

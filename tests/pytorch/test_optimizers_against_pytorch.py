@@ -1,6 +1,7 @@
 """Every optimizer, schedule and average of PyTorch's, over 20 steps, with a restart halfway."""
 
 import io
+import operator
 import warnings
 
 import numpy as np
@@ -84,7 +85,7 @@ def test_state_that_is_one_number_survives_a_replay(name, settings):
 
 @pytest.mark.parametrize("module", ["optim", "optim.lr_scheduler", "optim.swa_utils"])
 def test_no_name_is_missing(module):
-    ours, theirs = (eval(f"library.{module}", {"library": x}) for x in (cldiff, torch))
+    ours, theirs = map(operator.attrgetter(module), (cldiff, torch))
     missing = set(theirs.__all__) - set(ours.__all__)
     assert missing <= {"SparseAdam", "swap_in_optimizer_params_and_state"}
 

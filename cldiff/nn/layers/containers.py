@@ -60,8 +60,8 @@ class _List(_Container):
         return self.extend(other)
 
     def _empty(self) -> _List:
-        """Return a new container of the public class that this one is or derives from."""
-        return next(kind for kind in type(self).__mro__ if kind.__module__ == __name__)()
+        """Return a new container of the nearest class that has no constructor of a user's."""
+        return next(x for x in type(self).__mro__ if x.__init__.__module__ == __name__)()  # type: ignore[misc]
 
     def _renumber(self, items: list[Any]) -> None:
         for name in list(self._items()):
@@ -109,7 +109,10 @@ class Sequential(_List):
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return Sequential(dict(list(self._items().items())[index]))
+            part = self._empty()
+            for name, module in list(self._items().items())[index]:
+                part._put(name, module)
+            return part
         return super().__getitem__(index)
 
     def forward(self, input: Any) -> Any:

@@ -5,18 +5,16 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from cldiff.dtypes import Shape
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.neural.geometry import Geometry
+from cldiff.ops.neural.spreading import spread_back
 from cldiff.ops.neural.windows import (
     Sliding,
-    Slidings,
-    affine_row,
-    gathered_back,
     hashable,
     per_axis,
-    windows,
 )
 from cldiff.ops.options import Sizes
 from cldiff.ops.ordering import like_images
@@ -30,43 +28,8 @@ if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
 
-class _Geometry(NamedTuple):
-    """A convolution from images of spatial shape `image`, with channels counted per group."""
-
-    batch: int
-    groups: int
-    outputs: int
-    inputs: int
-    image: Shape
-    slidings: Slidings
-
-    @property
-    def counts(self) -> Shape:
-        return tuple(sliding.count for sliding in self.slidings)
-
-    @property
-    def kernel(self) -> Shape:
-        return tuple(sliding.size for sliding in self.slidings)
-
-    def windows_of(self, x: Value) -> Value:
-        """Return the operand (batch, groups, 1, inputs, *counts, *kernel)."""
-        grouped = p.reshape(x, (self.batch, self.groups, 1, self.inputs, *self.image))
-        return windows(grouped, self.slidings)
-
-    def filters_of(self, weight: Value) -> Value:
-        """Return the weight as (groups, outputs, inputs, *kernel)."""
-        shape = (self.groups, self.outputs, self.inputs, *self.kernel)
-        if self.groups == 1 or self.inputs > 1:
-            return p.reshape(weight, shape)
-        # Depthwise vectors run along the groups, so a copy has those innermost.
-        count = math.prod(shape[1:])
-        turned = p.permute(p.reshape(weight, (self.groups, count)), (1, 0))
-        stored = p.barrier(p.reshape(turned, (turned.size,)))
-        return p.reshape(p.permute(p.reshape(stored, turned.shape), (1, 0)), shape)
-
-
 @one_node
-def _over_channels(x: Value, weight: Value, *, g: _Geometry) -> Value:
+def _over_channels(x: Value, weight: Value, *, g: Geometry) -> Value:
     axes = len(g.image)
     shape = (1, g.groups, g.outputs, g.inputs, *[1] * axes, *g.kernel)
     filters = p.reshape(g.filters_of(weight), shape)
@@ -75,94 +38,38 @@ def _over_channels(x: Value, weight: Value, *, g: _Geometry) -> Value:
 
 
 @one_node
-def _over_positions(x: Value, y: Value, *, g: _Geometry) -> Value:
+def _over_positions(x: Value, y: Value, *, g: Geometry) -> Value:
     axes = len(g.image)
     outputs = p.reshape(y, (g.batch, g.groups, g.outputs, 1, *g.counts, *[1] * axes))
     total = p.contract(g.windows_of(x), outputs, [0, *range(4, 4 + axes)])
     return p.reshape(total, (g.groups * g.outputs, g.inputs, *g.kernel))
 
 
-@one_node
-def _spread_back(y: Value, weight: Value, *, g: _Geometry) -> Value:
-    """Spread `y` back over the image.
-
-    With stride s, image position s*q + r meets only the taps s*j + r, of the window q - j. So each
-    phase r is a small stride-1 convolution, and no multiplication is spent on inserted zeros.
-    """
-    if any(s.stride > 1 and (s.size % s.stride or s.dilation > 1) for s in g.slidings):
-        return _spread_by_taps(y, weight, g)
-    axes = len(g.image)
-    rank = 4 + 3 * axes
-    outputs = p.reshape(y, (g.batch, g.groups, g.outputs, *g.counts))
-    filters = g.filters_of(weight)
-    output_rows = [affine_row(rank, {axis: 1}) for axis in (0, 1, 2)]
-    filter_rows = [affine_row(rank, {axis: 1}) for axis in (1, 2, 3)]
-    output_shape, filter_shape = [*outputs.shape[:3], 1], [1, *filters.shape[:3]]
-    taps, lengths, skipped = [], [], []
-    for axis, (size, sliding) in enumerate(zip(g.image, g.slidings, strict=True)):
-        _, kernel, stride, padding, dilation = sliding
-        q, r, j = 4 + 2 * axis, 5 + 2 * axis, 4 + 2 * axes + axis
-        output_rows.append(affine_row(rank, {q: 1, j: -dilation}, padding // stride))
-        filter_rows.append(affine_row(rank, {j: stride, r: 1}))
-        steps = -(-(size + padding % stride) // stride)
-        output_shape += [steps, 1]
-        filter_shape += [1, stride]
-        taps.append(kernel // stride)
-        lengths.append(steps * stride)
-        skipped.append(padding % stride)
-    total = p.contract(
-        p.affine(outputs, output_rows, (*output_shape, *taps)),
-        p.affine(filters, filter_rows, (*filter_shape, *taps)),
-        [2, *range(4 + 2 * axes, rank)],
-    )
-    result = p.reshape(total, (g.batch, g.groups * g.inputs, *lengths))
-    for axis, (start, size) in enumerate(zip(skipped, g.image, strict=True), 2):
-        result = p.take_slice(result, axis, start, size)
-    return result
-
-
-def _spread_by_taps(y: Value, weight: Value, g: _Geometry) -> Value:
-    """Multiply by every tap, and add the products up where they fall.
-
-    These phases have unequal numbers of taps, and evening them out with zeros would turn an
-    infinity into NaN at positions that it never reaches.
-    """
-    axes = len(g.image)
-    spatial = range(3, 3 + axes)
-    outputs = p.reshape(y, (g.batch, g.groups, g.outputs, *g.counts, *[1] * axes, 1))
-    filters = p.permute(g.filters_of(weight), (0, 1, *spatial, 2))
-    filters = p.reshape(filters, (1, g.groups, g.outputs, *[1] * axes, *g.kernel, g.inputs))
-    products = p.move_axis(p.contract(outputs, filters, [2]), 3 + 2 * axes, 2)
-    channels = (g.batch, g.groups * g.inputs)
-    products = p.reshape(products, (*channels, *g.counts, *g.kernel))
-    return gathered_back(products, g.slidings, (*channels, *g.image))
-
-
-def _convolve(x: Value, weight: Value, g: _Geometry) -> Value:
+def _convolve(x: Value, weight: Value, g: Geometry) -> Value:
     return with_rule(_over_channels(x, weight, g=g), _convolve_rule, x, weight, arg=g)
 
 
-def _toward_weight(x: Value, y: Value, g: _Geometry) -> Value:
+def _toward_weight(x: Value, y: Value, g: Geometry) -> Value:
     return with_rule(_over_positions(x, y, g=g), _toward_weight_rule, x, y, arg=g)
 
 
-def _toward_input(y: Value, weight: Value, g: _Geometry) -> Value:
-    return with_rule(_spread_back(y, weight, g=g), _toward_input_rule, y, weight, arg=g)
+def _toward_input(y: Value, weight: Value, g: Geometry) -> Value:
+    return with_rule(spread_back(y, weight, g=g), _toward_input_rule, y, weight, arg=g)
 
 
 _Pair = tuple[Value | None, Value | None]
 
 
-def _convolve_rule(grad: Value, result: Value, x: Value, weight: Value, g: _Geometry) -> _Pair:
+def _convolve_rule(grad: Value, result: Value, x: Value, weight: Value, g: Geometry) -> _Pair:
     toward_weight = _toward_weight(x, grad, g) if weight.record else None
     return _toward_input(grad, weight, g) if x.record else None, toward_weight
 
 
-def _toward_weight_rule(grad: Value, result: Value, x: Value, y: Value, g: _Geometry) -> _Pair:
+def _toward_weight_rule(grad: Value, result: Value, x: Value, y: Value, g: Geometry) -> _Pair:
     return _toward_input(y, grad, g), _convolve(x, grad, g)
 
 
-def _toward_input_rule(grad: Value, result: Value, y: Value, weight: Value, g: _Geometry) -> _Pair:
+def _toward_input_rule(grad: Value, result: Value, y: Value, weight: Value, g: Geometry) -> _Pair:
     return _convolve(grad, weight, g), _toward_weight(grad, y, g)
 
 
@@ -198,7 +105,7 @@ def _geometry(
     dilation: Sizes,
     groups: int,
     output_padding: Sizes | None,
-) -> _Geometry:
+) -> Geometry:
     if len(shape) not in (axes + 1, axes + 2) or len(filters) != axes + 2 or 0 in filters[2:]:
         raise RuntimeError(
             f"{name}: expected a {axes + 1}D or {axes + 2}D input and a {axes + 2}D weight, "
@@ -233,7 +140,7 @@ def _geometry(
     before = [total // 2 for total in added]
     slidings = tuple(map(Sliding, counts, filters[2:], strides, before, dilations))
     batch = math.prod(shape[: -axes - 1])
-    return _Geometry(batch, groups, filters[0] // groups, filters[1], tuple(image), slidings)
+    return Geometry(batch, groups, filters[0] // groups, filters[1], tuple(image), slidings)
 
 
 def _total_padding(
