@@ -1,5 +1,6 @@
 """What the first release offered and stored still works. Its samples are never written again."""
 
+import inspect
 import pickle
 import pkgutil
 from pathlib import Path
@@ -46,7 +47,7 @@ def assert_training_goes_on(model, optimizer, schedule, x):
 
 
 def test_training_goes_on_from_the_pickle(unpickled):
-    assert unpickled["model"].squashes == [F.relu, cldiff.tanh]
+    assert unpickled["model"].squashes == [F.relu, inspect.unwrap(cldiff.tanh)]
     assert_training_goes_on(*map(unpickled.get, ("model", "optimizer", "schedule", "input")))
 
 

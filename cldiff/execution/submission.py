@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from cldiff.execution.executor import Executor
 from cldiff.execution.staging import stages
 from cldiff.graph.host import host_array
 from cldiff.graph.node import Node
-from cldiff.graph.structure import Structure, creation_order, describe, walk
+from cldiff.graph.structure import Structure, creation_order, describe, fingerprint, walk
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.devices import Device, get_default_device, open_queues
 from cldiff.runtime.exclusion import lock
@@ -31,6 +31,8 @@ from cldiff.tape.primitives import COSTLY, PRODUCTS
 _CACHE_CAPACITY = 48_000
 _GRAPH_WEIGHT, _NODES_PER_WEIGHT, _LAUNCH_WEIGHT = 12, 4, 3
 _VARIANTS_KEPT = 16
+
+_HOST, _BUFFER = Op.HOST, Op.BUFFER
 
 
 class _Variant(NamedTuple):
@@ -46,9 +48,10 @@ class _Variant(NamedTuple):
 class _Graph:
     """The executors for one structure. They differ in which inner values are wanted afterwards."""
 
-    def __init__(self, key: tuple[Structure, int, Device, int], nodes: Sequence[Node]) -> None:
-        self.key = key
-        self.structure, self.results = structure, results = key[:2]
+    def __init__(
+        self, key: Hashable, structure: Structure, nodes: Sequence[Node], results: int
+    ) -> None:
+        self.key, self.structure, self.results = key, structure, results
         self.executors: dict[tuple[int, ...], Executor] = {}
         self._variants: dict[bytes, _Variant] = {}
         self.order = creation_order(nodes)
@@ -122,9 +125,8 @@ def compute(nodes: Iterable[Node], default: Device | None = None) -> None:
     """
     with lock:
         by_device: dict[Device, dict[Node, None]] = {}
-        buffer = Op.BUFFER
         for node in nodes:
-            if node.op is not buffer:
+            if node.op is not _BUFFER:
                 device = node.device or default or (default := get_default_device())
                 by_device.setdefault(device, {})[node] = None
         for device, results in by_device.items():
@@ -134,7 +136,7 @@ def compute(nodes: Iterable[Node], default: Device | None = None) -> None:
 def read(node: Node) -> np.ndarray[Any, Any]:
     """Return a new array with a node's value."""
     with lock:
-        if node.op is not Op.BUFFER:
+        if node.op is not _BUFFER:
             if (array := host_array(node)) is not None:
                 return np.array(array, order="C")
             compute([node])
@@ -144,7 +146,7 @@ def read(node: Node) -> np.ndarray[Any, Any]:
 def read_all(nodes: Sequence[Node]) -> list[np.ndarray[Any, Any]]:
     """Like `read`, but waiting only once if the nodes are buffers of one device."""
     with lock:
-        pools = {node.data.pool if node.op is Op.BUFFER else None for node in nodes}
+        pools = {node.data.pool if node.op is _BUFFER else None for node in nodes}
         if len(pools) != 1 or None in pools:
             return [*map(read, nodes)]
         sources = [(node.data, node.shape, node.dtype.numpy) for node in nodes]
@@ -158,14 +160,15 @@ def device_of(node: Node) -> Device:
 
 def queue_of(buffer: Buffer) -> Queue:
     """Return the queue of the device that a buffer is on."""
-    return next(queue for queue in open_queues() if queue.pool is buffer.pool)
+    queues = open_queues()
+    return queues[0] if len(queues) == 1 else next(x for x in queues if x.pool is buffer.pool)
 
 
 def bring_to(device: Device, node: Node) -> None:
     """Make a HOST node, or a BUFFER that follows the operands it meets, a buffer on `device`."""
     queue = device.queue
     check_buffer_size(node, queue.pool.largest_buffer)
-    if node.op is Op.HOST:
+    if node.op is _HOST:
         node.settle(queue.upload(node.data))
     elif node.data.pool is not queue.pool:
         node.settle(queue.upload(queue_of(node.data).read(node.data, node.shape, node.dtype.numpy)))
@@ -173,12 +176,17 @@ def bring_to(device: Device, node: Node) -> None:
 
 def gather_graph(device: Device, results: Iterable[Node]) -> tuple[list[Node], Structure]:
     """Return the nodes that `results` need, with their data on `device`, and their structure."""
-    nodes, links = walk(results)
-    pool, host, buffer = device.queue.pool, Op.HOST, Op.BUFFER
-    for node in nodes:
-        if node.op is host or (node.op is buffer and node.data.pool is not pool):
-            bring_to(device, node)
+    nodes, links = _gathered(device, results)
     return nodes, describe(nodes, links)
+
+
+def _gathered(device: Device, results: Iterable[Node]) -> tuple[list[Node], list[int]]:
+    nodes, links = walk(results)
+    pool = device.queue.pool
+    for node in nodes:
+        if node.op is _HOST or (node.op is _BUFFER and node.data.pool is not pool):
+            bring_to(device, node)
+    return nodes, links
 
 
 def _compute_on(device: Device, results: Collection[Node]) -> None:
@@ -189,16 +197,16 @@ def _compute_on(device: Device, results: Collection[Node]) -> None:
     waiting = [list(results), *([nodes[at] for at in stage] for stage in reversed(graph.stages))]
     while waiting:
         nodes.clear()
-        if wanted := [node for node in waiting.pop() if node.op is not Op.BUFFER]:
+        if wanted := [node for node in waiting.pop() if node.op is not _BUFFER]:
             nodes, graph = _find_graph(device, wanted)
             _run(device, nodes, graph)
 
 
 def _find_graph(device: Device, results: Collection[Node]) -> tuple[list[Node], _Graph]:
-    nodes, structure = gather_graph(device, results)
-    key = (structure, len(results), device, id(target_for(device)))
+    nodes, links = _gathered(device, results)
+    key = (fingerprint(nodes, links), len(results), device, id(target_for(device)))
     if (graph := _graphs.get(key)) is None:
-        graph = _Graph(key, nodes)
+        graph = _Graph(key, describe(nodes, links), nodes, len(results))
         _graphs.add(key, graph, graph.weight())
     return nodes, graph
 
@@ -237,7 +245,5 @@ def _settle_specially(node: Node, result: Result, buffers: Sequence[Buffer], que
         node.settle(queue.pool.allocate(0))
         return
     shape = tuple(node.shape[axis] for axis in result.layout)
-    node.inputs = (
-        Node(Op.BUFFER, (), shape, node.dtype, None, node.device, buffers[result.place]),
-    )
+    node.inputs = (Node(_BUFFER, (), shape, node.dtype, None, node.device, buffers[result.place]),)
     node.op, node.arg = Op.PERMUTE, tuple(map(result.layout.index, range(len(shape))))

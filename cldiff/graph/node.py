@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from cldiff.runtime.devices import Device
 
 next_serial = itertools.count().__next__
+# Looking a member up on its enum is slow.
+_BUFFER = Op.BUFFER
 
 
 class Node:
@@ -53,7 +55,7 @@ class Node:
     def settle(self, buffer: Buffer) -> None:
         """Become the buffer that holds this node's value."""
         self.data = buffer
-        self.op = Op.BUFFER
+        self.op = _BUFFER
         self.inputs = ()
         self.arg = None
 

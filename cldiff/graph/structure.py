@@ -14,6 +14,7 @@ from cldiff.graph.node import Node
 
 _END = -1
 _describe = attrgetter("op", "shape", "dtype", "arg")
+_OP, _SHAPE, _DTYPE, _ARG = map(attrgetter, ("op", "shape", "dtype", "arg"))
 
 
 class Structure(NamedTuple):
@@ -41,7 +42,7 @@ def walk(roots: Iterable[Node], boundary: Container[Node] = ()) -> tuple[list[No
     links: list[int] = []
     link = links.append
     for node in nodes:
-        if node not in boundary:
+        if node.inputs and node not in boundary:
             for source in node.inputs:
                 position = positions.get(source)
                 if position is None:
@@ -55,6 +56,11 @@ def walk(roots: Iterable[Node], boundary: Container[Node] = ()) -> tuple[list[No
 def describe(nodes: Sequence[Node], links: Sequence[int]) -> Structure:
     """Return the structure of what `walk` found."""
     return Structure(tuple(map(_describe, nodes)), tuple(links))
+
+
+def fingerprint(nodes: Sequence[Node], links: Sequence[int]) -> tuple[Any, ...]:
+    """Return what `describe` would, in a form that is quicker to make, hash and compare."""
+    return (*map(_OP, nodes), *map(_SHAPE, nodes), *map(_DTYPE, nodes), *map(_ARG, nodes), *links)
 
 
 def creation_order(nodes: Sequence[Node]) -> list[int]:

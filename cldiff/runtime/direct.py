@@ -1,4 +1,4 @@
-"""Enqueueing a kernel without an event, which pyopencl always asks for.
+"""Enqueueing kernels and copies without an event, which pyopencl always asks for.
 
 On NVIDIA's driver the event is a quarter of a launch's cost, and launches are a small model's time.
 """
@@ -12,15 +12,31 @@ from typing import Any
 from cldiff.runtime.driver import cl
 
 
-def _find_entry() -> Callable[..., int] | None:
-    """Return clEnqueueNDRangeKernel from the very loader that pyopencl is linked with."""
+def _entry(name: str) -> Callable[..., int] | None:
+    """Return a function from the very loader that pyopencl is linked with."""
     try:
-        return ctypes.CDLL(cl._cl.__file__).clEnqueueNDRangeKernel
+        return getattr(ctypes.CDLL(cl._cl.__file__), name)
     except (OSError, AttributeError):
         return None  # Windows does not search a library's dependencies.
 
 
-enqueue = _find_entry()
+def _transfer(name: str) -> Callable[[Any, Any, Any, bool], bool]:
+    """Return a function that copies between a buffer and a row-major array, and says if it did."""
+    entry: Any = _entry(name)
+    if entry is None:
+        return lambda *arguments: False
+    address, size, count = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_uint
+    entry.argtypes = (address, address, count, size, size, address, count, address, address)
+
+    def transfer(queue: Any, memory: Any, array: Any, wait: bool) -> bool:
+        start = array.ctypes.data
+        return not entry(queue.int_ptr, memory.int_ptr, wait, 0, array.nbytes, start, 0, None, None)
+
+    return transfer
+
+
+enqueue = _entry("clEnqueueNDRangeKernel")
+read, write = _transfer("clEnqueueReadBuffer"), _transfer("clEnqueueWriteBuffer")
 
 
 def launch_arguments(kernel: Any, items: int, group_size: int, offset: int) -> tuple[Any, ...]:

@@ -37,6 +37,7 @@ class Command:
 _LAUNCHES_PER_MILESTONE = 512
 _MILESTONES_AHEAD = 2
 _UPLOADS_AHEAD = 8
+_ARRAYS_AHEAD = 128
 _LARGEST_LIGHT_UPLOAD = 64 << 10
 
 _opened: list[Queue] = []
@@ -58,10 +59,13 @@ class Queue:
         self.side = None if device.type & cl.device_type.CPU else SideQueue(self.context, self.pool)
         self.programs = Programs(self.context, device)
         self._uploads: deque[Any] = deque()
+        # Arrays that copies with no event use, until the next wait.
+        self._in_transit: list[Array] = []
+        self._report = np.zeros(REPORT_LENGTH, np.int64)
         self._milestones: deque[Any] = deque()
         self._until_milestone = _LAUNCHES_PER_MILESTONE
         self._address = direct.pointer(self._plain)
-        self.fault_report = self.table(np.zeros(REPORT_LENGTH, np.int64))
+        self.fault_report = self.table(self._report)
         self.may_have_faulted = False
         _opened.append(self)
 
@@ -130,6 +134,10 @@ class Queue:
             return
         try:
             source = np.ascontiguousarray(array)
+            if source.nbytes <= _LARGEST_LIGHT_UPLOAD and len(self._in_transit) < _ARRAYS_AHEAD:
+                self._in_transit.append(source)
+                if direct.write(self.handle, buffer.handle, source, False):
+                    return
             self._keep_until_done(
                 cl.enqueue_copy(self.handle, buffer.handle, source, is_blocking=False)
             )
@@ -173,8 +181,7 @@ class Queue:
             for buffer, shape, dtype in sources:
                 arrays.append(array := np.empty(shape, dtype))
                 if array.size:
-                    copy = cl.enqueue_copy(self.handle, array, buffer.handle, is_blocking=False)
-                    self._uploads.append(copy)
+                    self._start_reading(self.handle, buffer, array)
         self.finish()
         return arrays
 
@@ -184,23 +191,31 @@ class Queue:
 
     def _wait(self, source: Buffer | None, destination: Array | None) -> None:
         """Drain the queue in one round trip, and raise the fault that a kernel reported."""
-        report = np.zeros(REPORT_LENGTH, np.int64)
+        report = self._report
         try:
             handle = self.handle
             if self.may_have_faulted:
-                copy = cl.enqueue_copy(handle, report, self.fault_report.handle, is_blocking=False)
-                self._uploads.append(copy)
+                self._start_reading(handle, self.fault_report, report)
             if source is None:
                 handle.finish()
-            else:
+            elif not direct.read(handle, source.handle, destination, True):
                 cl.enqueue_copy(handle, destination, source.handle)
         except DriverError as error:
             raise translate(error) from None
         self._uploads.clear()
+        self._in_transit.clear()
         self.may_have_faulted = False
         if report[0]:
-            self.write(self.fault_report, np.zeros_like(report))
-            raise Fault(report[:1].view(np.int32)[0]).error(int(report[2]), int(report[3]))
+            fault = Fault(report[:1].view(np.int32)[0]).error(int(report[2]), int(report[3]))
+            report.fill(0)
+            self.write(self.fault_report, report.copy())
+            raise fault
+
+    def _start_reading(self, handle: Any, source: Buffer, destination: Array) -> None:
+        self._in_transit.append(destination)
+        if not direct.read(handle, source.handle, destination, False):
+            copy = cl.enqueue_copy(handle, destination, source.handle, is_blocking=False)
+            self._uploads.append(copy)
 
 
 @atexit.register

@@ -13,6 +13,7 @@ from cldiff.tape.primitives import LINEAR_RULES
 from cldiff.tape.value import Rule, Value, mode, recording
 
 _SERIAL = attrgetter("serial")
+_IDENTITY = Op.IDENTITY
 
 
 class Leaf:
@@ -26,7 +27,7 @@ class Leaf:
 
     def track(self, data: Value) -> Value:
         """Return `data` as a value whose gradient arrives here."""
-        value = Value(Op.IDENTITY, (data,), data.shape, data.dtype, None, data.device)
+        value = Value(_IDENTITY, (data,), data.shape, data.dtype, None, data.device)
         value.record = (None, self)
         return value
 

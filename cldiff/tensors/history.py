@@ -17,13 +17,20 @@ _OPERATIONS_SEARCHED = 6
 _GENERATIONS_SEARCHED = 3
 
 
-def follows_released(value: Value) -> bool:
-    """Whether a value was computed, in a few operations, from one whose graph has been freed."""
-    level = {value}
+def following_released(values: Sequence[Value]) -> list[Value]:
+    """Return the values that were computed, in a few operations, from one whose graph is freed."""
+    return [x for x in values if _follow_released([x])] if _follow_released(values) else []
+
+
+def _follow_released(values: Sequence[Value]) -> bool:
+    level = values
     for _ in range(_OPERATIONS_SEARCHED):
-        level = {source for x in level if x.record for source in x.record[2:]}
-        if not level or any(x.record is RELEASED for x in level):
-            return bool(level)
+        sources = {source: None for x in level if x.record for source in x.record[2:]}
+        if not (level := [x for x in sources if x.record]):
+            break
+        for value in level:
+            if value.record is RELEASED:
+                return True
     return False
 
 

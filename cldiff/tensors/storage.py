@@ -17,7 +17,7 @@ from cldiff.runtime.devices import Device, open_queues
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.context import FIRST_SWEEP, context
-from cldiff.tensors.history import drop_spent_history, follows_released
+from cldiff.tensors.history import drop_spent_history, following_released
 
 # Bounds on the pending graph. The tape keeps a recorded graph alive anyway, so its bound is high.
 _MOST_NODES = 2048
@@ -25,7 +25,8 @@ _MOST_RECORDED_NODES = 250_000
 _MOST_HELD_BYTES = 8 << 20
 _LARGEST_TOTAL = 1024
 
-_HOST, _BUFFER = Op.HOST, Op.BUFFER
+_HOST, _BUFFER, _IDENTITY = Op.HOST, Op.BUFFER, Op.IDENTITY
+_FOLLOW = weakref.ref.__call__
 
 
 class Storage:
@@ -74,7 +75,7 @@ def read(value: Value) -> Array:
     if context.tracing and host_array(value) is None:
         raise RuntimeError("a tensor's value cannot be read inside a function that is traced once")
     with lock:
-        if value.op is not Op.BUFFER:
+        if value.op is not _BUFFER:
             if (array := known(value)) is not None:
                 return array.copy()
             compute(value)
@@ -96,7 +97,7 @@ def compute(value: Value) -> None:
         context.capture.give_up("it needs a tensor's value")
     with lock:
         held = _held_values()
-        together = _connected(value, held) if held else [value]
+        together = _connected(value, held) if held and held != [value] else [value]
         try:
             _enqueue(together, value.device)
         except errors.OpenCLError:
@@ -140,7 +141,7 @@ def _enqueue(values: Sequence[Value], device: Device | None = None) -> None:
         failed = set(values)
         context.pending = [weakref.ref(x) for x in _pending_storages() if x.value not in failed]
         raise
-    if totals := [value for value in recorded if follows_released(value)]:
+    if recorded and (totals := following_released(recorded)):
         drop_spent_history(totals)
 
 
@@ -150,17 +151,17 @@ def _with_history(values: Sequence[Value]) -> list[Value]:
     After a write in place, the storage holds an alias and the tensor goes on from the recorded
     value. Unless both are computed, every later write would repeat all the earlier ones.
     """
-    identity = Op.IDENTITY
-    found = [x if x.record else x.inputs[0] for x in values if x.record or x.op is identity]
+    found = [x if x.record else x.inputs[0] for x in values if x.record or x.op is _IDENTITY]
     return [x for x in found if x.record]
 
 
 def _alive(references: Iterable[weakref.ref[Storage]]) -> list[Storage]:
-    return [x for x in dict.fromkeys([reference() for reference in references]) if x is not None]
+    return [*dict.fromkeys(filter(None, map(_FOLLOW, references)))]
 
 
 def _pending_storages() -> list[Storage]:
-    return [x for x in _alive(context.pending) if x.value.op not in (Op.BUFFER, Op.HOST)]
+    alive = _alive(context.pending)
+    return [x for x in alive if (op := x.value.op) is not _BUFFER and op is not _HOST]
 
 
 def _compute_on_host(most: int) -> None:
@@ -181,8 +182,8 @@ def _held_values() -> list[Value]:
 
 
 def _submitted() -> None:
-    context.pending = [weakref.ref(storage) for storage in _pending_storages()]
-    context.next_sweep = 2 * len(context.pending) + FIRST_SWEEP
+    context.pending = pending = [*map(weakref.ref, _pending_storages())]
+    context.next_sweep = 2 * len(pending) + FIRST_SWEEP
 
 
 def _connected(value: Value, held: Sequence[Value]) -> list[Value]:
@@ -250,7 +251,8 @@ def _sweep(*, weigh: bool = False) -> None:
             # New data is often samples, which are about to be joined.
             _compute_on_host(limits.sample if weigh else limits.small)
             held = _held_values()
-            plain = [x for x in held if x.record is None or follows_released(x)]
+            totals = set(following_released(held))
+            plain = [x for x in held if x.record is None or x in totals]
             # Running totals come first: cutting a model in the middle would need new kernels.
             for values in ([value for value in plain if value.size <= _LARGEST_TOTAL], plain):
                 nodes = walk(values)[0]

@@ -18,8 +18,8 @@ from cldiff.tape.backward import Joint, Leaf, Target, Walk, into_bundle, target_
 from cldiff.tape.value import Value, mode
 from cldiff.transforms.tracing import Trace, stand_ins_for, traces, tracked_among
 
-_HEAD, _SOURCES = itemgetter(0, 1), itemgetter(slice(2, None))
-_KIND = attrgetter("shape", "dtype", "device")
+_RULE, _ARG, _SOURCES = map(itemgetter, (0, 1, slice(2, None)))
+_SHAPE, _DTYPE, _DEVICE = map(attrgetter, ("shape", "dtype", "device"))
 _UNWANTED = -1
 
 
@@ -66,8 +66,10 @@ class CachedWalk(Walk):
             return False
         kept = [at for at, x in enumerate(values) if x in self.targets] if self.targets else []
         key = (
-            *map(tuple, (map(_HEAD, records), map(len, records), map(positions.get, sources))),
-            *map(tuple, (map(_KIND, operands), routes, kept, [x is None for x in arriving])),
+            (*map(_RULE, records), *map(_ARG, records), *map(len, records)),
+            (*map(_SHAPE, operands), *map(_DTYPE, operands), *map(_DEVICE, operands)),
+            (*map(positions.get, sources), *routes, *[x is None for x in arriving]),
+            tuple(kept),
             tracked_among(seeds),
         )
         if (traced := traces.get(key)) is None:

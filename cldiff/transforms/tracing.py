@@ -22,6 +22,7 @@ Traceable = Callable[[Sequence[Value], Any], Sequence[Value | None]]
 Signature = tuple[tuple[Shape, DType], ...]
 
 _NODES_KEPT = 150_000
+_SUBGRAPH, _RESULT = Op.SUBGRAPH, Op.RESULT
 _KIND = attrgetter("shape", "dtype")
 
 traces: Cache[Trace] = Cache(_NODES_KEPT)
@@ -60,13 +61,16 @@ class Trace:
         inputs = tuple(
             values if self._called is self.subgraph else [values[at] for at in self.used]
         )
-        call = make(Op.SUBGRAPH, inputs, *kinds[0], self._called)
+        call = make(_SUBGRAPH, inputs, *kinds[0], self._called)
         if self._recorded and mode.recording:
             call.record = (_through_call, self, *[values[at] for at in self._saved])
         outputs = [call]
         if len(kinds) > 1:
-            source, device, op = (call,), call.device, Op.RESULT
-            outputs = [Value(op, source, *kind, at, device) for at, kind in enumerate(kinds)]
+            source, device = (call,), call.device
+            outputs = [
+                Value(_RESULT, source, shape, dtype, at, device)
+                for at, (shape, dtype) in enumerate(kinds)
+            ]
             for at in self._recorded if call.record else ():
                 outputs[at].record = (into_bundle, at, call)
         if len(outputs) == self._count:

@@ -157,6 +157,7 @@ def test_a_norm_kept_after_each_step_does_not_keep_the_old_weights(compiled):
         optimizer.step()
 
     step = cldiff.compile(step, disable=not compiled)
+    step()
     cldiff.synchronize()
     cldiff.reset_peak_memory_stats()
     before = cldiff.memory_allocated()
@@ -164,7 +165,7 @@ def test_a_norm_kept_after_each_step_does_not_keep_the_old_weights(compiled):
         step()
         norms.append(weight.detach().norm())
     assert cldiff.max_memory_allocated() - before < MOST_GROWTH
-    assert norms[3].item() == 3 * 1024
+    assert norms[3].item() == 4 * 1024
 
 
 def add_to_an_element(total, loss):

@@ -27,9 +27,15 @@ def formula(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def checked(x: Value, *others: Value | None, **settings: Any) -> Any:
         require_floating(function.__name__.lstrip("_"), wrap(x))
-        return function(x, *others, **settings)
+        watched = x if x.record is None else with_rule(x.alias(), _keep_on_tape, x)
+        return function(watched, *others, **settings)
 
     return one_node(checked)
+
+
+def _keep_on_tape(grad: Value, result: Value, x: Value) -> tuple[Value]:
+    """Where a formula is piecewise linear, its second derivative is zero and not an error."""
+    return (primitives.flat(grad, result),)
 
 
 def elementwise(function: Callable[..., Value]) -> Callable[..., Tensor]:

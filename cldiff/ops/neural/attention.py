@@ -11,6 +11,8 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.graph.attention import Attending, AttentionPart
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.making.generators import draw_key
+from cldiff.ops.making.random import uniform_from
 from cldiff.ops.neural.network import softmax_of
 from cldiff.ops.products.matrix import multiply_matrices, require_same_dtype
 from cldiff.tape import primitives as p
@@ -25,6 +27,7 @@ from cldiff.tape.value import (
     with_rule,
 )
 from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.fusing import one_node
 from cldiff.tensors.live import number_value
 from cldiff.transforms import tracing
 
@@ -56,16 +59,23 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         inputs.append(_bias(unwrap(attn_mask), queries.dtype))
     if dropout_p:
-        weights = _weights(queries, keys, inputs[3:], is_causal)
-        kept = wrap(weights).new_empty(weights.shape).bernoulli_(1 - dropout_p)
-        gain = number_value(1 / (1 - dropout_p) if dropout_p < 1 else 0, weights.dtype)
-        return wrap(multiply_matrices(weights * unwrap(kept) * gain, values))
+        share = number_value(1 - dropout_p, dtypes.float32)
+        gain = number_value(1 / (1 - dropout_p) if dropout_p < 1 else 0, queries.dtype)
+        return wrap(_with_dropout(draw_key(None), share, gain, *inputs, is_causal=bool(is_causal)))
     if mode.observer is not None or any(x.record is not None for x in inputs[3:]):
         return wrap(_spelled_out(inputs, (AttentionPart.RESULT, is_causal))[0])
     inputs = _with_one_batch(inputs)
     result = _attend(AttentionPart.RESULT, inputs, bool(is_causal))
     statistics = _attend(AttentionPart.STATISTICS, inputs, bool(is_causal))
     return wrap(with_rule(result, _gradient, statistics, *inputs, arg=bool(is_causal)))
+
+
+@one_node
+def _with_dropout(draw: Value, share: Value, gain: Value, *inputs: Value, is_causal: bool) -> Value:
+    query, key, value, *adjustments = inputs
+    weights = _weights(query, key, adjustments, is_causal)
+    kept = (uniform_from(draw, weights.shape) < share).cast(weights.dtype)
+    return multiply_matrices(weights * kept * gain, value)
 
 
 def _bias(mask: Value, dtype: DType) -> Value:
