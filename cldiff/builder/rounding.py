@@ -1,6 +1,6 @@
-"""Correctly rounded float32 quotients and roots, on a driver whose own may be 3 ulp off.
+"""IEEE results from drivers whose arithmetic is looser.
 
-Without them `6 / 3` could be just under 2, and truncate to 1.
+OpenCL lets a quotient or a root be 3 ulp off, so `6 / 3` could be just under 2, and truncate to 1.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 
 from cldiff.builder.ops import Op
-from cldiff.builder.terms import Term, apply, fma, select
+from cldiff.builder.terms import Term, apply, fma, raw, select
 from cldiff.dtypes import float32, int32
 
 # Operands below its reciprocal are scaled up by it, so that no residual underflows.
@@ -30,6 +30,12 @@ def root(square: Term) -> Term:
     estimate = apply(Op.SQRT, square)
     result = _nearest(estimate, estimate * 2.0, lambda x: fma(-x, x, square))
     return select(is_tiny, result * _SCALE**-0.5, result)
+
+
+def hidden_zero(zero: Term) -> Term:
+    """Return a literal zero in a form that the driver cannot fold. Launches have one dimension."""
+    hidden = raw(f"({zero.type.symbol})(uint)(get_num_groups(1) - 1)", zero.type)
+    return -hidden if math.copysign(1, zero.detail) < 0 else hidden
 
 
 def _nearest(estimate: Term, slope: Term, residual: Callable[[Term], Term]) -> Term:

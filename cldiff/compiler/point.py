@@ -185,6 +185,8 @@ class Point:
             self._report(term.detail, *operands)
             return operands[0]
         target = self.draft.target
+        if target.folds_zeros and term.dtype.is_floating_point and term.is_literal(0):
+            return rounding.hidden_zero(term)
         if term.op in (Op.DIV, Op.SQRT) and term.dtype is dtypes.float32 and target.rounds_loosely:
             return rounding.quotient(*operands) if term.op is Op.DIV else rounding.root(*operands)
         if term.op is Op.DIV and term.dtype is dtypes.float32 and target.divides_zero_slowly:

@@ -47,6 +47,8 @@ class Target:
     trusted_functions: bool = False
     # OpenCL allows float32 quotients and square roots to be up to 3 ulp off.
     rounds_loosely: bool = False
+    # Mesa turns `x * 0` and `0 / x` into 0, even where they are NaN.
+    folds_zeros: bool = False
     # Whether a zero dividend sends float division down a much slower path.
     divides_zero_slowly: bool = False
     # PoCL 7 miscompiles branches that follow the last barrier; PoCL 3 crashes on the cure.
@@ -119,6 +121,7 @@ def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: 
         inline_assembly=bool(attributes) and (pocl == 3 or pocl >= 7),
         reads_past_ends=not has_foreign_buffers,
         rounds_loosely=not rounds_correctly(handle),
+        folds_zeros=device.platform in ("rusticl", "Clover", "OpenCLOn12"),
     )
     has_groups = min(device.max_work_item_sizes[0], device.max_work_group_size) >= GPU_GROUP_SIZE
     has_groups &= handle.local_mem_size >= _LEAST_GPU_LOCAL_BYTES

@@ -40,6 +40,12 @@ def everything():
     }
 
 
+def test_a_checkpoint_with_no_tensors_loads(tmp_path):
+    for contents in ({}, {"epoch": 3}, {"empty": cldiff.zeros(0)}):
+        cldiff.save(contents, tmp_path / "file")
+        assert described(cldiff.load(tmp_path / "file")) == described(contents)
+
+
 def described(item):
     if isinstance(item, cldiff.Tensor):
         return item.dtype, item.shape, item.requires_grad, item.tolist()

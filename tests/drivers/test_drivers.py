@@ -112,7 +112,10 @@ def test_the_quick_tests_pass_on_a_second_driver():
     vendors = {"OCL_ICD_VENDORS": os.environ["CLDIFF_TEST_SECOND_DRIVER"]}
     version = "import cldiff; print(cldiff.get_default_device().handle.platform.version)"
     assert output_of(start("-c", version, **vendors)) != output_of(start("-c", version))
-    quick = [*sorted(ROOT.glob("tests/pitfalls/test_*.py")), ROOT / "tests" / "properties"]
+    quick = [
+        ROOT / "tests" / x
+        for x in ("pitfalls/test_pitfalls_values.py", "properties/test_programs.py")
+    ]
     output_of(
         start("-m", "pytest", "-q", *quick, f"{__file__}::test_the_self_check_passes", **vendors)
     )

@@ -1,6 +1,7 @@
 """The accuracy of float32 functions, with special values among ordinary ones in each vector."""
 
 import numpy as np
+import pyopencl as cl
 import pytest
 from scipy import special
 
@@ -23,6 +24,10 @@ def arguments():
     return generator.permutation(np.concatenate([any_bits, ordinary]))[:-3]
 
 
+def is_subnormal(x):
+    return (x != 0) & (np.abs(x) < np.finfo(np.float32).tiny)
+
+
 @pytest.fixture(scope="module")
 def results():
     x = arguments()
@@ -38,6 +43,10 @@ def test_within_four_units_in_the_last_place(results, name):
         exact = REFERENCES[name](x.astype(np.float64))
         rounded = exact.astype(np.float32)
         unit = np.spacing(np.abs(rounded))
+    if not cldiff.get_default_device().handle.single_fp_config & cl.device_fp_config.DENORM:
+        # Such a device may take any number below the smallest normal one for zero.
+        kept = ~(is_subnormal(x) | is_subnormal(exact))
+        x, found, exact, rounded, unit = (y[kept] for y in (x, found, exact, rounded, unit))
     ordinary = np.isfinite(unit) & np.isfinite(x) & (x != 0)
     np.testing.assert_array_equal(found[~ordinary], rounded[~ordinary])
     np.testing.assert_array_equal(np.signbit(found[x == 0]), np.signbit(rounded[x == 0]))

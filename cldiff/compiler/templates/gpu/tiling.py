@@ -99,9 +99,12 @@ def gpu_tiling(target: Target, extents: Extents, dtype: DType) -> tuple[Tile, in
     if dtype is not dtypes.float32 or not target.tensor_cores:
         tiles = [tile for tile in tiles if not tile.tensor_cores]
     splits = [parts for parts in _SPLITS if parts == 1 or extents.depth >= 128 * parts]
+    splits = [parts for parts in splits if extents.depth <= _DEEPEST_PART * parts] or splits[-1:]
     return min(itertools.product(tiles, splits), key=time)
 
 
+# A running sum of more products than this loses digits, so even a small card splits it.
+_DEEPEST_PART = 16384
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 26, 32, 52, 64, 88, 128, 256, 512)
 
 
