@@ -83,7 +83,8 @@ NUMBERS = np.arange(6, dtype=np.float32).reshape(2, 3)
 )
 @pytest.mark.parametrize("convert", [tensor, cldiff.from_numpy, cldiff.as_tensor])
 def test_numpy_input_keeps_its_values(convert, array):
-    np.testing.assert_array_equal((convert(array) * 2).numpy(), array * 2, strict=True)
+    expected = array * np.float32(2)
+    np.testing.assert_array_equal((convert(array) * 2).numpy(), expected, strict=True)
 
 
 @pytest.mark.parametrize("convert", [tensor, cldiff.from_numpy, cldiff.as_tensor])
