@@ -21,9 +21,9 @@ from cldiff.builder.ops import Op
 from cldiff.compiler.plan import Launch, Plan
 from cldiff.compiler.planning import Request, make_plan
 from cldiff.compiler.target import Target
+from cldiff.execution import pending
 from cldiff.graph.host import limits
 from cldiff.graph.structure import creation_order, describe, walk
-from cldiff.tensors import storage
 from cldiff.tensors.core import unwrap
 
 # Two cores with AVX-512 under PoCL, and an H100.
@@ -79,7 +79,7 @@ def training_step(model: nn.Module, batch: cldiff.Tensor) -> Tensors:
     logits = model(batch).flatten(0, -2)
     loss = nn.functional.cross_entropy(logits, given(len(logits), dtype=np.int64))
     loss.backward()
-    with mock.patch.object(storage, "submit"):
+    with mock.patch.object(pending, "submit"):
         optimizer.step()
     moments = [x for kept in optimizer.state.values() for x in kept.values() if cldiff.is_tensor(x)]
     return [loss, *state, *moments]

@@ -26,6 +26,7 @@ from cldiff.compiler.target import get_float32_matmul_precision, set_float32_mat
 from cldiff.dtypes import (
     DType as dtype, bool_ as _bool, float32, float64, int32, int64, promote_types, uint8,
 )
+from cldiff.execution.pending import synchronize
 from cldiff.ops.arguments import get_default_dtype, result_type, set_default_dtype
 from cldiff.ops.destinations import accept_out as _accept_out
 from cldiff.ops.elementwise.arithmetic import (
@@ -123,7 +124,6 @@ from cldiff.runtime.memory import (
 )
 from cldiff.runtime.profiling import profile
 from cldiff.tensors.size import Size
-from cldiff.tensors.storage import synchronize
 
 if _typing.TYPE_CHECKING:  # `paths` imports these at their first use.
     from cldiff.amp import GradScaler, autocast

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from cldiff import errors
+from cldiff.execution import pending
 from cldiff.ops.making import generators
 from cldiff.ops.options import DeviceLike
 from cldiff.runtime.devices import (
@@ -20,7 +21,6 @@ from cldiff.runtime.memory import (
     memory_allocated,
     reset_peak_memory_stats,
 )
-from cldiff.tensors import storage
 
 __all__ = [
     "current_device",
@@ -94,7 +94,7 @@ def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
 
 def synchronize(device: DeviceLike = None) -> None:
     """Compute every pending value, and wait for all devices."""
-    storage.synchronize()
+    pending.synchronize()
 
 
 def manual_seed(seed: int) -> None:

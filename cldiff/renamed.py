@@ -22,6 +22,8 @@ MODULES = {
     **{f"ops.{x}": f"ops.{family}.{x}" for family, names in _FAMILIES.items() for x in names},
     "ops.indexing": "ops.indexing.brackets",
     "ops.products": "ops.products.ranked",
+    "tensors.storage": "execution.pending",
+    "utils.data.loader": "utils.data.fetching",
 }
 
 
@@ -30,5 +32,5 @@ def answer_to_old_names() -> None:
     for old, new in MODULES.items():
         module = importlib.import_module(f"cldiff.{new}")
         known = sys.modules.setdefault(f"cldiff.{old}", module)
-        if known is not module:  # A package has taken the name.
+        if known is not module:  # The name is still in use, and only some members moved.
             vars(known)["__getattr__"] = functools.partial(getattr, module)

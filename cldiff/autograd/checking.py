@@ -14,6 +14,7 @@ import numpy as np
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.execution import submission
+from cldiff.execution.pending import read
 from cldiff.graph.host import Array
 from cldiff.ops.arguments import is_tracked
 from cldiff.ops.gradients import grad
@@ -21,7 +22,6 @@ from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import Value, recording
 from cldiff.tensors.core import unwrap, wrap, write
-from cldiff.tensors.storage import read
 
 
 class GradcheckError(RuntimeError):

@@ -16,12 +16,12 @@ import numpy as np
 
 from cldiff.builder.ops import Op
 from cldiff.execution import submission
+from cldiff.execution.context import context
 from cldiff.graph.node import Node, next_serial
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.primitives import VIEWS
 from cldiff.tape.value import Value, mode
-from cldiff.tensors.context import context
 from cldiff.tensors.live import stop_capture
 
 _OPERATIONS = ("cldiff.ops.", "cldiff.nn.functional.")

@@ -17,9 +17,9 @@ from cldiff.capture.guards import Place, is_same
 from cldiff.capture.recorder import Recorder
 from cldiff.capture.replay import Deferred, Launched, Replay
 from cldiff.capture.vouching import Unvouched
+from cldiff.execution.context import context
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.value import mode
-from cldiff.tensors.context import context
 from cldiff.tensors.live import Live, current
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

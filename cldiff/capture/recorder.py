@@ -16,12 +16,12 @@ from cldiff.capture import trees
 from cldiff.capture.guards import Guards, Place
 from cldiff.capture.vouching import Unvouched
 from cldiff.capture.watcher import Watcher
+from cldiff.execution.context import context
 from cldiff.graph.node import next_serial
 from cldiff.ops.gradients import after_backward
 from cldiff.runtime.exclusion import Uninterrupted, lock
 from cldiff.tape.backward import RELEASED
 from cldiff.tape.value import RULES, Value
-from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, refresh
 from cldiff.tensors.live import Count, Live
 from cldiff.tensors.storage import Storage

@@ -17,11 +17,12 @@ from cldiff.capture.results import Call
 from cldiff.capture.traced import Traced, copy_graph, data_behind
 from cldiff.compiler.target import target_for
 from cldiff.execution import ownership
+from cldiff.execution.pending import submit
 from cldiff.runtime.exclusion import Uninterrupted
 from cldiff.tape.backward import RELEASED, Leaf
 from cldiff.tape.value import Value, constant, mode, recording, scalar
 from cldiff.tensors.core import TensorCore, unwrap, wrap, write
-from cldiff.tensors.storage import Storage, submit
+from cldiff.tensors.storage import Storage
 
 # Storages that a run overwrites in place, by the place of their buffer.
 _Kept = dict[Any, Storage]

@@ -19,8 +19,8 @@ from cldiff.capture.bytecode import Line, Path
 from cldiff.capture.guards import ABSENT, Guards, Place
 from cldiff.capture.reach import Reach
 from cldiff.capture.vouching import Unvouched, is_trusted, is_users
+from cldiff.execution.context import context
 from cldiff.execution.executor import Executor
-from cldiff.tensors.context import context
 
 
 class _Frame(NamedTuple):

@@ -18,10 +18,10 @@ import safetensors.numpy
 from cldiff.checkpoints import outline
 from cldiff.checkpoints.placing import MapLocation, placer
 from cldiff.checkpoints.widening import from_bfloat16, widened
+from cldiff.execution import pending
 from cldiff.graph.host import Array
 from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
-from cldiff.tensors import storage
 from cldiff.tensors.core import unwrap, wrap
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -116,7 +116,7 @@ def load(
 def _as_safetensors(obj: Any) -> bytes:
     leaves: dict[str, Tensor | Array] = {}
     description = {"version": outline.VERSION, "outline": outline.flatten(obj, leaves)}
-    storage.submit()
+    pending.submit()
     arrays = {name: _array_of(leaf) for name, leaf in leaves.items()}
     # PyTorch's users have tools that insist on the entry "format".
     metadata = {"format": "pt", _METADATA_KEY: json.dumps(description)}
@@ -125,7 +125,7 @@ def _as_safetensors(obj: Any) -> bytes:
 
 
 def _array_of(leaf: Tensor | Array) -> Array:
-    return storage.read(unwrap(leaf)) if isinstance(leaf, Tensor) else np.array(leaf, order="C")
+    return pending.read(unwrap(leaf)) if isinstance(leaf, Tensor) else np.array(leaf, order="C")
 
 
 def _check_header(arrays: dict[str, Array], metadata: dict[str, str]) -> None:

@@ -16,11 +16,11 @@ import numpy as np
 from cldiff.checkpoints.strided import gapless_layout, layout_in_storage
 from cldiff.checkpoints.torch_names import STORAGES
 from cldiff.dtypes import DType
+from cldiff.execution import pending
 from cldiff.graph.host import Array
 from cldiff.nn.parameter import Buffer, Parameter
 from cldiff.ops.tensor import Tensor
 from cldiff.runtime.devices import Device
-from cldiff.tensors import storage
 from cldiff.tensors.size import Size
 
 _STORAGE_CLASSES = {dtype: name for name, dtype in STORAGES.items()}
@@ -94,7 +94,7 @@ class _Pickler(pickle._Pickler):
         identity = tensor._storage if shared else (tensor._storage, tensor._steps, layout)
         if identity not in self.records:
             if shared:
-                elements = storage.read(tensor._storage.value)
+                elements = pending.read(tensor._storage.value)
             else:
                 elements = tensor.numpy(force=True).transpose(layout.order())
             self.records[identity] = _Record(str(len(self.records)), np.ravel(elements))
@@ -103,7 +103,7 @@ class _Pickler(pickle._Pickler):
 
 def archived(obj: Any) -> bytes:
     """Return the content of the file."""
-    storage.submit()
+    pending.submit()
     pickled, content = io.BytesIO(), io.BytesIO()
     pickler = _Pickler(pickled)
     pickler.dump(obj)

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from cldiff.execution import pending
 from cldiff.graph.host import Array
 from cldiff.ops.options import DeviceLike, hosted
 from cldiff.runtime.cores import allowed_cores
 from cldiff.runtime.devices import devices, get_default_device, set_default_device
-from cldiff.tensors import storage
 from cldiff.tensors.core import unwrap, wrap
 
 # PyTorch's backends choose how, not what, to exchange.
@@ -58,7 +58,7 @@ class ProcessGroup:
 
     def meet(self, purpose: str) -> None:
         """Run the pending exchanges, then `agree`."""
-        storage.compute(unwrap(self.token))
+        pending.compute(unwrap(self.token))
         self.agree(purpose)
 
 

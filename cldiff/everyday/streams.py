@@ -6,8 +6,8 @@ import contextlib
 import time
 from typing import Any
 
+from cldiff.execution.pending import synchronize
 from cldiff.ops.options import DeviceLike
-from cldiff.tensors.storage import synchronize
 
 
 class Event:

@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 from cldiff.autograd.modes import no_grad
+from cldiff.execution.pending import compute
 from cldiff.nn.truncation import truncated_normal
 from cldiff.ops.making.creation import eye
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.core import unwrap
-from cldiff.tensors.storage import compute
 
 __all__ = [
     *("calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_"),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cldiff.execution.pending import read
 from cldiff.graph.host import Array
 from cldiff.ops.options import hosted, strides_in
 from cldiff.runtime.devices import Device
@@ -16,7 +17,7 @@ from cldiff.tape.value import recording
 from cldiff.tensors import viewing
 from cldiff.tensors.aliasing import Step, Strides
 from cldiff.tensors.core import wrap
-from cldiff.tensors.storage import Storage, read
+from cldiff.tensors.storage import Storage
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor

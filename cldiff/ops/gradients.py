@@ -6,10 +6,10 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from cldiff.execution.context import context
 from cldiff.ops.arguments import as_list, wrap_like
 from cldiff.tape.backward import Leaf, Target, gradients
 from cldiff.tape.value import Value, constant, mode, recording
-from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap, wrap, write
 from cldiff.transforms.gradients import CachedWalk
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
+from cldiff.execution.context import context
+from cldiff.execution.pending import read
 from cldiff.graph.host import Array
 from cldiff.ops import copying
 from cldiff.ops.arguments import get_default_dtype, normalize_dim, require_tensor
@@ -16,11 +18,9 @@ from cldiff.runtime.devices import Device, get_default_device
 from cldiff.tape.backward import RELEASED
 from cldiff.tape.value import mode
 from cldiff.tensors import hosting
-from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, unwrap
 from cldiff.tensors.live import stop_capture
 from cldiff.tensors.size import Size
-from cldiff.tensors.storage import read
 from cldiff.tensors.viewing import strides_of
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
-from cldiff.execution import submission
+from cldiff.execution import pending, submission
+from cldiff.execution.context import context
 from cldiff.ops.arguments import require_tensor
 from cldiff.runtime import exchange
 from cldiff.runtime.buffers import Buffer
@@ -14,8 +15,6 @@ from cldiff.runtime.exchange import DeviceBuffer
 from cldiff.runtime.exclusion import lock
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, recording
-from cldiff.tensors import storage
-from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.live import stop_capture
 
@@ -48,7 +47,7 @@ def device_buffer(input: Tensor) -> DeviceBuffer:
 def to_pyopencl(input: Tensor) -> Any:
     """Return a `pyopencl.array.Array` on a tensor's memory. A view is first copied to its own."""
     # Work that reads this memory must be enqueued before other code can change it.
-    storage.submit()
+    pending.submit()
     buffer = _buffer_of("to_pyopencl", input)
     return exchange.lend(buffer, submission.queue_of(buffer), input._shape, input.dtype.numpy)
 
@@ -65,7 +64,7 @@ def _buffer_of(operation: str, tensor: Tensor) -> Buffer:
     with lock, recording(False):
         value = unwrap(tensor)
         if value.op not in (Op.BUFFER, Op.HOST):
-            storage.compute(value)
+            pending.compute(value)
         device = submission.device_of(value)
         if value.op is Op.HOST or value.data.pool is not device.queue.pool:
             submission.bring_to(device, value)

@@ -11,6 +11,8 @@ import numpy as np
 
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
+from cldiff.execution import pending
+from cldiff.execution.context import context
 from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
 from cldiff.optim.optimizer import Group, Optimizer, Parameters, check_settings
@@ -18,8 +20,6 @@ from cldiff.runtime.buffers import OUT_OF_MEMORY
 from cldiff.runtime.exclusion import Uninterrupted
 from cldiff.tape.primitives import barrier
 from cldiff.tape.value import Value, recording
-from cldiff.tensors import storage
-from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap, wrap, write
 from cldiff.tensors.live import advance, guard, live_values
 from cldiff.transforms import tracing
@@ -98,7 +98,7 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
             updates = [self._write(cohort, number) for number, cohort in enumerate(self._cohorts())]
             self._guard_state()
         try:
-            storage.submit()
+            pending.submit()
         except OUT_OF_MEMORY:
             with recording(False), Uninterrupted():
                 for update in reversed(updates):

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from cldiff.execution import pending
 from cldiff.graph.host import Array
 from cldiff.ops.shaping.joining import cat, stack
 from cldiff.ops.tensor import Tensor
 from cldiff.optim.line_search import Trial, strong_wolfe
 from cldiff.optim.optimizer import Optimizer, Parameters, check_settings
 from cldiff.tape.value import recording
-from cldiff.tensors import storage
 
 _LEAST_CURVATURE = 1e-10
 _FIRST_CAPACITY = 16
@@ -69,7 +69,7 @@ class LBFGS(Optimizer):
             loss, gradient = evaluate()
             last_call = earlier_calls + self.param_groups[0]["max_eval"]
             self._iterate(evaluate, state, Trial(0, float(loss), 0, gradient), last_call)
-        storage.submit()
+        pending.submit()
         return loss
 
     def _iterate(
@@ -122,7 +122,7 @@ class _Line:
         parts = self._direction.split([weight.numel() for weight in self._weights])
         for weight, origin, part in zip(self._weights, self._origins, parts, strict=True):
             weight.copy_(origin + part.view(weight.shape) * distance)
-        storage.submit()
+        pending.submit()
 
     def trial(self, distance: float) -> Trial:
         self.move_to(distance)

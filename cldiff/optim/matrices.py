@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from cldiff.execution import pending
 from cldiff.ops.tensor import Tensor
 from cldiff.optim.optimizer import Group, Optimizer, Parameters, check_settings
 from cldiff.tape.value import recording
-from cldiff.tensors import storage
 
 _MUON_SCALES: dict[str | None, Callable[[int, int], float]] = {
     None: lambda rows, columns: math.sqrt(max(rows / columns, 1)),
@@ -33,7 +33,7 @@ class _EachParameter(Optimizer):
                 for weight in group["params"]:
                     if weight.grad is not None:
                         self._update(weight, weight.grad, self.state[weight], group)
-        storage.submit()
+        pending.submit()
         return loss
 
 

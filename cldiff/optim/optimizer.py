@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from cldiff.autograd.modes import no_grad
+from cldiff.execution.context import context
 from cldiff.ops.making.conversion import beside
 from cldiff.ops.tensor import Tensor
 from cldiff.optim.hooks import Hooks
-from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.live import current, stop_capture
 

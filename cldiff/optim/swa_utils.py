@@ -8,13 +8,13 @@ from typing import Any
 
 from cldiff import dtypes
 from cldiff.autograd.modes import no_grad
+from cldiff.execution import pending
 from cldiff.nn.layers.normalization import _BatchNorm
 from cldiff.nn.module import Module
 from cldiff.ops.making.construction import tensor
 from cldiff.ops.options import DeviceLike
 from cldiff.ops.tensor import Tensor
 from cldiff.optim.lr_scheduler.waves import SWALR
-from cldiff.tensors import storage
 
 __all__ = [
     "SWALR",
@@ -106,7 +106,7 @@ class AveragedModel(Module):
             for average, new in copied:
                 average.copy_(new)
             self.n_averaged += 1
-        storage.submit()
+        pending.submit()
 
 
 def update_bn(loader: Iterable[Any], model: Module, device: DeviceLike = None) -> None:
@@ -124,7 +124,7 @@ def update_bn(loader: Iterable[Any], model: Module, device: DeviceLike = None) -
             for batch in loader:
                 inputs = batch[0] if isinstance(batch, (list, tuple)) else batch
                 model(inputs if device is None else inputs.to(device))
-                storage.submit()
+                pending.submit()
     finally:
         for layer, momentum in momenta.items():
             layer.momentum = momentum

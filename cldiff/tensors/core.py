@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, ClassVar, cast
 from cldiff.builder.ops import Op
 from cldiff.compiler.planning import check_buffer_size
 from cldiff.dtypes import DType, Shape
+from cldiff.execution.context import context
 from cldiff.runtime.devices import Device, get_default_device
 from cldiff.tape.backward import Leaf
 from cldiff.tape.value import RULES, Value, constant, mode, recording, with_rule
 from cldiff.tensors import hosting
 from cldiff.tensors.aliasing import Step, Strides, read_through, write_through
-from cldiff.tensors.context import context
 from cldiff.tensors.size import Size
 from cldiff.tensors.storage import Storage
 

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from cldiff.execution.context import context
 from cldiff.tape.value import Value, mode
-from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, unwrap, wrap
 from cldiff.transforms.tracing import trace
 

@@ -10,14 +10,15 @@ import numpy as np
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
+from cldiff.execution.context import context
 from cldiff.execution.ownership import holds_array_alone
+from cldiff.execution.pending import read
 from cldiff.graph.equivalents import converted
 from cldiff.graph.host import Array, evaluate, limits
 from cldiff.graph.node import next_serial
 from cldiff.tape.value import Value, constant, mode
 from cldiff.tensors.aliasing import Expand, Linear, Permute, Reshape, Slice, Step
-from cldiff.tensors.context import context
-from cldiff.tensors.storage import Storage, read
+from cldiff.tensors.storage import Storage
 
 if TYPE_CHECKING:
     from cldiff.tensors.core import TensorCore

@@ -15,9 +15,9 @@ import numpy as np
 
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Number, Shape
+from cldiff.execution.context import context
 from cldiff.graph.host import Array
 from cldiff.tape.value import Value, make, scalar
-from cldiff.tensors.context import context
 
 
 def _is_number(other: object) -> bool:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
+from cldiff.execution.context import context
 from cldiff.graph.index import row_major_strides
 from cldiff.tape.value import Value, mode, recording
 from cldiff.tensors.aliasing import Reshape, Step, Strides, is_contiguous, read_through
 from cldiff.tensors.collapsing import collapsed
-from cldiff.tensors.context import context
 from cldiff.tensors.core import MOST_DIMENSIONS, TensorCore, refresh, refuse_dimensions, unwrap
 from cldiff.tensors.hosting import UNREAD
 from cldiff.tensors.live import stop_capture

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from cldiff.execution.context import context
 from cldiff.graph.host import Array, host_array
 from cldiff.ops.inspection import numpy
 from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
-from cldiff.tensors.context import context
 from cldiff.tensors.core import unwrap, wrap
 
 Picture = Image.Image | Tensor

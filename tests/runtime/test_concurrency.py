@@ -136,7 +136,7 @@ os.wait()
 def test_a_process_can_end_with_work_in_the_queue():
     script = """
 import cldiff
-from cldiff.tensors.storage import submit
+from cldiff.execution.pending import submit
 x = cldiff.tensor([1.0] * 100_000)
 for _ in range(300):
     x = x * 2

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
+from cldiff.execution.pending import read
 from cldiff.ops.arguments import Operand, as_value, floating, promote, require_tensor, wrap_like
 from cldiff.ops.elementwise.unary import refuse_bool
 from cldiff.tape.primitives import reduce
 from cldiff.tape.value import Value, binary, select
 from cldiff.tensors.core import unwrap
-from cldiff.tensors.storage import read
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor

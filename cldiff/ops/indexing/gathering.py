@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
+from cldiff.execution.pending import read
 from cldiff.graph.index import row_major_strides
 from cldiff.ops.arguments import integers, normalize_dim, require_tensor
 from cldiff.ops.indexing import positions
@@ -18,7 +19,6 @@ from cldiff.tape import primitives
 from cldiff.tape.primitives import resized
 from cldiff.tape.value import Value, binary, broadcast_shapes, constant, scalar
 from cldiff.tensors.core import unwrap, wrap
-from cldiff.tensors.storage import read
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor

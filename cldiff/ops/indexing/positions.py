@@ -7,13 +7,13 @@ import numpy as np
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
+from cldiff.execution.pending import known, read
 from cldiff.graph.host import host_array
 from cldiff.ops.options import hosted
 from cldiff.runtime.faults import Fault, IndexRangeError
 from cldiff.tape import primitives
 from cldiff.tape.primitives import index_dtype
 from cldiff.tape.value import Value, constant, scalar, select
-from cldiff.tensors.storage import known, read
 
 
 def checked(operation: str, index: Value, size: int, *, from_end: bool = False) -> Value:

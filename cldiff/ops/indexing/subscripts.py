@@ -9,13 +9,13 @@ import numpy as np
 
 from cldiff import dtypes
 from cldiff.dtypes import Shape
+from cldiff.execution.context import context
 from cldiff.ops.making.construction import value_of
 from cldiff.ops.making.conversion import beside
 from cldiff.ops.options import hosted
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, constant
 from cldiff.tensors.aliasing import Reshape, Slice, Step
-from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, unwrap
 
 if TYPE_CHECKING:

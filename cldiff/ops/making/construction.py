@@ -9,6 +9,8 @@ import numpy as np
 
 from cldiff import dtypes
 from cldiff.dtypes import DType
+from cldiff.execution.context import context
+from cldiff.execution.pending import read, submit
 from cldiff.graph.host import Array
 from cldiff.ops.arguments import as_value, get_default_dtype
 from cldiff.ops.making import conversion
@@ -23,11 +25,9 @@ from cldiff.ops.options import (
 )
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, constant, recording
-from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, attach, unwrap, wrap
 from cldiff.tensors.live import Live, current
 from cldiff.tensors.size import Size
-from cldiff.tensors.storage import read, submit
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from cldiff.dtypes import DType, Number
+from cldiff.execution.context import context
+from cldiff.execution.pending import compute
 from cldiff.graph.host import host_array
 from cldiff.ops.arguments import assign, require_tensor
 from cldiff.ops.options import (
@@ -23,9 +25,7 @@ from cldiff.ops.ordering import is_channels_last
 from cldiff.runtime.devices import Device, find_device, get_default_device
 from cldiff.tape.value import Value, constant, with_rule
 from cldiff.tensors import hosting
-from cldiff.tensors.context import context
 from cldiff.tensors.core import TensorCore, unwrap, wrap, write
-from cldiff.tensors.storage import compute
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor

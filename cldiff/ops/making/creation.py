@@ -11,6 +11,7 @@ import numpy as np
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Number, Shape
+from cldiff.execution.pending import read
 from cldiff.ops.arguments import dtype_of_number, get_default_dtype, require_tensor, result_type
 from cldiff.ops.options import (
     LikeOptions,
@@ -27,7 +28,6 @@ from cldiff.tape.primitives import expand, iota
 from cldiff.tape.value import Value, constant, make, scalar, select
 from cldiff.tensors.core import TensorCore, unwrap
 from cldiff.tensors.live import Live
-from cldiff.tensors.storage import read
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cldiff.execution.pending import read
 from cldiff.ops.making.construction import tensor
 from cldiff.ops.options import DeviceLike
 from cldiff.tensors.core import unwrap
-from cldiff.tensors.storage import read
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor

@@ -11,6 +11,7 @@ import numpy as np
 
 from cldiff import dtypes
 from cldiff.dtypes import Shape
+from cldiff.execution.pending import read
 from cldiff.ops.options import DeviceLike, hosted
 from cldiff.runtime.devices import Device, find_device, get_default_device
 from cldiff.runtime.exclusion import lock
@@ -18,7 +19,6 @@ from cldiff.tape.primitives import random_bits
 from cldiff.tape.value import Value
 from cldiff.tensors.core import TensorCore, unwrap, wrap
 from cldiff.tensors.live import advance, current, guard, live, number_value, stop_capture
-from cldiff.tensors.storage import read
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor

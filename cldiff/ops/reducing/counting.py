@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import int64
+from cldiff.execution.pending import read
 from cldiff.ops.arguments import Operand, as_value, normalize_dim, promote, require_tensor
 from cldiff.ops.reducing.reductions import along_dims, axes_of, count_of, finish, floats_only
 from cldiff.ops.reducing.sorting import ranked, searchsorted
@@ -16,7 +17,6 @@ from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives as p
 from cldiff.tape.value import Value, constant, scalar, select
 from cldiff.tensors.core import TensorCore, unwrap, wrap
-from cldiff.tensors.storage import read
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor

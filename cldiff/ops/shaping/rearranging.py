@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
+from cldiff.execution.pending import read
 from cldiff.ops.arguments import integers, normalize_dim, normalize_dims, require_tensor
 from cldiff.ops.indexing import positions
 from cldiff.ops.making import creation
@@ -17,7 +18,6 @@ from cldiff.tape import primitives
 from cldiff.tape.primitives import resized
 from cldiff.tape.value import Value
 from cldiff.tensors.core import TensorCore, unwrap
-from cldiff.tensors.storage import read
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor

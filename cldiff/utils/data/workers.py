@@ -19,10 +19,10 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
+from cldiff.execution.context import context
 from cldiff.runtime.devices import get_default_device
 from cldiff.runtime.driver import ForkedProcessError
 from cldiff.tape.value import mode
-from cldiff.tensors.context import context
 from cldiff.utils.data.datasets import IterableDataset
 from cldiff.utils.data.fetching import Exhausted, Task, Worker
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from cldiff.execution.context import context
 from cldiff.nn.module import Module
 from cldiff.ops.making.generators import host_generator, next_key
 from cldiff.ops.tensor import Tensor
-from cldiff.tensors.context import context
 
 Random = np.random.Generator
 

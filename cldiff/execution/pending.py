@@ -1,0 +1,230 @@
+"""Deciding when the pending values that tensors hold are computed."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from cldiff import errors
+from cldiff.builder.ops import Op
+from cldiff.execution import submission
+from cldiff.execution.context import FIRST_SWEEP, context
+from cldiff.execution.history import drop_spent_history, following_released
+from cldiff.graph.equivalents import EQUIVALENTS
+from cldiff.graph.host import Array, evaluate, host_array, limits, settle
+from cldiff.graph.node import Node
+from cldiff.graph.structure import walk
+from cldiff.runtime.devices import Device, open_queues
+from cldiff.runtime.exclusion import lock
+from cldiff.tape.value import Value
+
+if TYPE_CHECKING:
+    from cldiff.tensors.storage import Storage
+
+# Bounds on the pending graph. The tape keeps a recorded graph alive anyway, so its bound is high.
+_MOST_NODES = 2048
+_MOST_RECORDED_NODES = 250_000
+_MOST_HELD_BYTES = 8 << 20
+_LARGEST_TOTAL = 1024
+
+_HOST, _BUFFER, _IDENTITY = Op.HOST, Op.BUFFER, Op.IDENTITY
+_FOLLOW = weakref.ref.__call__
+
+
+def read(value: Value) -> Array:
+    """Return a value's elements, computing with it the held values that share its work."""
+    if context.tracing and host_array(value) is None:
+        raise RuntimeError("a tensor's value cannot be read inside a function that is traced once")
+    with lock:
+        if value.op is not _BUFFER:
+            if (array := known(value)) is not None:
+                return array.copy()
+            compute(value)
+        return submission.read(value)
+
+
+def known(value: Value) -> Array | None:
+    """Return a value's elements if the host has them or can compute them. They must not change."""
+    array = host_array(value)
+    # A traced function's graph is used again, so it can hold no data.
+    if array is None and value.record is None and not context.tracing:
+        return arrays[0] if (arrays := evaluate([value])) else None
+    return array
+
+
+def compute(value: Value) -> None:
+    """Enqueue the work for a value, and for the held values that share it."""
+    if context.capture is not None:
+        context.capture.give_up("it needs a tensor's value")
+    with lock:
+        held = _held_values()
+        together = _connected(value, held) if held and held != [value] else [value]
+        try:
+            _enqueue(together, value.device)
+        except errors.OpenCLError:
+            if len(together) == 1:
+                raise
+            _enqueue([value], value.device)
+        _submitted()
+        _note_results()
+
+
+def submit() -> None:
+    """Enqueue the work for every pending value that a tensor holds."""
+    if context.capture is None:
+        with lock:
+            _compute_on_host(limits.small)
+            _enqueue(_held_values())
+            _submitted()
+            _note_results()
+
+
+def synchronize() -> None:
+    """Compute every pending value that this thread's tensors hold, and wait for the devices."""
+    if context.capture is not None:
+        return
+    with lock:
+        submit()
+        for storage in _alive(context.hosted):
+            if storage.value.op is Op.HOST and not (storage.mirror or storage.eager_reads):
+                submission.bring_to(submission.device_of(storage.value), storage.value)
+        context.hosted = []
+        for queue in open_queues():
+            queue.finish()
+
+
+def _enqueue(values: Sequence[Value], device: Device | None = None) -> None:
+    """Compute values. If that fails, only a read tries them again, so other work can go on."""
+    recorded = _with_history(values)
+    try:
+        submission.compute([*values, *recorded], device)
+    except Exception:
+        failed = set(values)
+        context.pending = [weakref.ref(x) for x in _pending_storages() if x.value not in failed]
+        raise
+    if recorded and (totals := following_released(recorded)):
+        drop_spent_history(totals)
+
+
+def _with_history(values: Sequence[Value]) -> list[Value]:
+    """Return the recorded values among these, and those that they are aliases of.
+
+    After a write in place, the storage holds an alias and the tensor goes on from the recorded
+    value. Unless both are computed, every later write would repeat all the earlier ones.
+    """
+    found = [x if x.record else x.inputs[0] for x in values if x.record or x.op is _IDENTITY]
+    return [x for x in found if x.record]
+
+
+def _alive(references: Iterable[weakref.ref[Storage]]) -> list[Storage]:
+    return [*dict.fromkeys(filter(None, map(_FOLLOW, references)))]
+
+
+def _pending_storages() -> list[Storage]:
+    alive = _alive(context.pending)
+    return [x for x in alive if (op := x.value.op) is not _BUFFER and op is not _HOST]
+
+
+def _compute_on_host(most: int) -> None:
+    """Turn the held values that follow from small host data into host data."""
+    for storage in _pending_storages():
+        value = storage.value
+        if value.op not in EQUIVALENTS or _with_history([value]):
+            continue
+        if arrays := evaluate([value], most, needed=False):
+            if value.op is not _HOST:
+                settle(value, arrays[0].copy())
+            if value.size <= limits.small:
+                storage.mirror = (storage.version, value.data)
+
+
+def _held_values() -> list[Value]:
+    return [storage.value for storage in _pending_storages()]
+
+
+def _submitted() -> None:
+    context.pending = pending = [*map(weakref.ref, _pending_storages())]
+    context.next_sweep = 2 * len(pending) + FIRST_SWEEP
+
+
+def _connected(value: Value, held: Sequence[Value]) -> list[Value]:
+    """Return `value` and the held values that share pending work with it, or with each other."""
+    roots = [value, *held]
+    leaders = list(range(len(roots)))
+
+    def leader(number: int) -> int:
+        while leaders[number] != number:
+            leaders[number] = leaders[leaders[number]]
+            number = leaders[number]
+        return number
+
+    owners: dict[Node, int] = {}
+    for number, root in enumerate(roots):
+        stack: list[Node] = [root]
+        while stack:
+            node = stack.pop()
+            if node in owners:
+                if owners[node] != number:
+                    leaders[leader(owners[node])] = leader(number)
+            elif node.inputs or node is root:
+                owners[node] = number
+                stack += node.inputs
+    # Looking at the others again on every read would cost more than computing them.
+    if len(owners) > _MOST_NODES and any(x.record is None for x in held):
+        return [
+            value,
+            *(x for at, x in enumerate(held, 1) if not x.record or leader(at) == leader(0)),
+        ]
+    return [root for number, root in enumerate(roots) if leader(number) == leader(0)]
+
+
+def note_hosted(storage: Storage) -> None:
+    """Remember host data, which `synchronize` uploads."""
+    context.hosted.append(weakref.ref(storage))
+    if len(context.hosted) > context.next_hosted_sweep:
+        context.hosted = [weakref.ref(x) for x in _alive(context.hosted) if x.value.op is Op.HOST]
+        context.next_hosted_sweep = 2 * len(context.hosted) + FIRST_SWEEP
+    note_arrival(storage.value.data.nbytes)
+
+
+def _note_results() -> None:
+    """Count the buffers that the pools have handed out since this was last called."""
+    before, context.turnover = context.turnover, sum([x.pool.turnover for x in open_queues()])
+    note_arrival(context.turnover - before)
+
+
+def note_arrival(byte_count: int) -> None:
+    """Count new data, such as a batch or an update, which a lazy result could keep alive."""
+    context.arrived_bytes += byte_count
+    if context.arrived_bytes > _MOST_HELD_BYTES:
+        context.arrived_bytes = 0
+        sweep(weigh=True)
+
+
+def _held_bytes(nodes: Sequence[Node]) -> int:
+    return sum(x.size * x.dtype.itemsize for x in nodes if x.op in (Op.HOST, Op.BUFFER))
+
+
+def sweep(*, weigh: bool = False) -> None:
+    """Forget dead tensors, and submit the graph if it has grown past its bounds."""
+    if context.capture is None and not context.tracing:
+        # This runs in the middle of writes. A failure is left for a read to raise.
+        with lock, contextlib.suppress(errors.OpenCLError):
+            # New data is often samples, which are about to be joined.
+            _compute_on_host(limits.sample if weigh else limits.small)
+            held = _held_values()
+            totals = set(following_released(held))
+            plain = [x for x in held if x.record is None or x in totals]
+            # Running totals come first: cutting a model in the middle would need new kernels.
+            for values in ([value for value in plain if value.size <= _LARGEST_TOTAL], plain):
+                nodes = walk(values)[0]
+                if len(nodes) > _MOST_NODES or (
+                    weigh and _held_bytes(nodes) > _MOST_HELD_BYTES // 2
+                ):
+                    del nodes
+                    _enqueue(values)
+            if len(walk(held)[0]) > _MOST_RECORDED_NODES:
+                _enqueue(held)
+    _submitted()
