@@ -117,6 +117,20 @@ class Linear(NamedTuple):
 Step = Reshape | Permute | Expand | Slice | Linear
 
 
+def merge_slices(steps: Sequence[Step]) -> tuple[Step, ...]:
+    """Return the same steps, with each slice of a slice along one axis as one slice."""
+    merged = list(steps[:1])
+    for step in steps[1:]:
+        last = merged[-1]
+        if isinstance(step, Slice) and isinstance(last, Slice) and step.axis == last.axis:
+            start = last.start + step.start * last.step if step.length else 0
+            pace = last.step * step.step if step.length > 1 else 1
+            merged[-1] = Slice(step.axis, start, step.length, pace)
+        else:
+            merged.append(step)
+    return tuple(merged)
+
+
 def read_through(source: Value, steps: Sequence[Step]) -> Value:
     """Return the view that `steps` make of `source`."""
     for step in steps:
@@ -126,6 +140,7 @@ def read_through(source: Value, steps: Sequence[Step]) -> Value:
 
 def write_through(source: Value, steps: Sequence[Step], new: Value) -> Value:
     """Return `source` with the elements of its view replaced by `new`."""
+    steps = merge_slices(steps)
     if any(isinstance(step, (Expand, Linear)) for step in steps):
         flat = primitives.reshape(source, (source.size,))
         index = primitives.reshape(

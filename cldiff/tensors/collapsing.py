@@ -18,6 +18,7 @@ from cldiff.tensors.aliasing import (
     Strides,
     dense_strides,
     is_contiguous,
+    merge_slices,
 )
 from cldiff.tensors.storage import Storage
 
@@ -31,7 +32,7 @@ def collapsed(storage: Storage, steps: Steps, kept: int = 0) -> Steps:
     """Return `steps`, or fewer that make the same view of a storage. The first `kept` stay."""
     if len(steps) - kept < 2:
         return steps
-    own = _merge_slices(steps[kept:])
+    own = merge_slices(steps[kept:])
     if len(own) > _MOST_STEPS:
         shape, strides = storage.value.shape, storage.strides
         for step in steps[:kept]:
@@ -39,19 +40,6 @@ def collapsed(storage: Storage, steps: Steps, kept: int = 0) -> Steps:
             shape = _shape_after(step, shape)
         own = _by_strides(_Window.whole(shape, strides), own)
     return steps[:kept] + own if kept + len(own) < len(steps) else steps
-
-
-def _merge_slices(steps: Steps) -> Steps:
-    merged = [steps[0]]
-    for step in steps[1:]:
-        last = merged[-1]
-        if isinstance(step, Slice) and isinstance(last, Slice) and step.axis == last.axis:
-            start = last.start + step.start * last.step if step.length else 0
-            pace = last.step * step.step if step.length > 1 else 1
-            merged[-1] = Slice(step.axis, start, step.length, pace)
-        else:
-            merged.append(step)
-    return tuple(merged)
 
 
 class _Window(NamedTuple):

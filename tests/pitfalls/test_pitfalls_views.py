@@ -61,6 +61,7 @@ def test_a_long_chain_and_its_gradient_take_small_kernels(step, reference, times
     array = numbered(6, 10, 14) + 1
     x = cldiff.tensor(array, requires_grad=True)
     expected = repeated(reference, times, array)
+    cldiff.synchronize()
     with cldiff.profile() as profile:
         y = repeated(step, times, x.relu())
         y.backward(y.detach())
@@ -78,6 +79,7 @@ def test_a_chain_with_arithmetic_between_its_views_takes_small_kernels():
         return x.swapaxes(0, 2).reshape(6, 10, 14) + 1
 
     array = numbered(6, 10, 14)
+    cldiff.synchronize()
     with cldiff.profile() as profile:
         assert_array_equal(repeated(step, 60, computed(array)).numpy(), repeated(step, 60, array))
     assert_small_and_few(profile, 4)
@@ -87,6 +89,7 @@ def test_a_chain_with_arithmetic_between_its_views_takes_small_kernels():
 def test_a_write_through_the_rest_of_the_rest_is_one_write(times):
     array = numbered(times + 20)
     x = computed(array)
+    cldiff.synchronize()
     with cldiff.profile() as profile:
         repeated(lambda rest: rest[1:], times, x).fill_(-1)
         assert_array_equal(x.numpy(), np.where(array < times, array, -1))
@@ -97,6 +100,7 @@ def test_gradients_reach_each_view_of_a_long_chain():
     x = cldiff.ones(3020, requires_grad=True)
     middle = repeated(lambda rest: rest[1:], 1500, x)
     middle.retain_grad()
+    cldiff.synchronize()
     with cldiff.profile() as profile:
         repeated(lambda rest: rest[1:], 1500, middle).sum().backward()
         assert x.grad.tolist() == [0] * 3000 + [1] * 20
@@ -110,6 +114,7 @@ def test_a_write_through_many_kinds_of_view_reaches_the_base_and_its_gradient():
     y, scale = x.relu(), np.ones_like(array)
     corner = repeated(lambda rest: rest[1:, 1:].unfold(0, 2, 1)[..., 1].t(), 50, y)
     scale_corner = repeated(lambda rest: rest[2:, 1:].T, 50, scale)
+    cldiff.synchronize()
     with cldiff.profile() as profile:
         corner[::2].zero_()
         scale_corner[::2] = 0

@@ -13,8 +13,8 @@ from program_rows import OPERATIONS
 COUNT = int(os.environ.get("CLDIFF_TEST_PROGRAMS", "3"))
 SEED = int(os.environ.get("CLDIFF_TEST_SEED", "0"))
 
-# The first few take few builds, and have a long chain, a NaN by padding and nested writes.
-SEEDS = [200, 41, 321, *range(1000, 1000 + COUNT * PROGRAMS_IN_A_FORM, PROGRAMS_IN_A_FORM)][:COUNT]
+# The first few take few builds, and have a long chain, a NaN by padding and a loop.
+SEEDS = [200, 41, 961, *range(1000, 1000 + COUNT * PROGRAMS_IN_A_FORM, PROGRAMS_IN_A_FORM)][:COUNT]
 
 
 @pytest.mark.parametrize("seed", [SEED * 10_000 + seed for seed in SEEDS])
