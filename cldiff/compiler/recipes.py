@@ -11,6 +11,7 @@ import copy
 import enum
 import hashlib
 import itertools
+import marshal
 import os
 import pickle
 import sys
@@ -29,8 +30,8 @@ from cldiff.runtime import disk_cache
 
 _Result = TypeVar("_Result")
 
-_BYTES_KEPT = 24 << 20
-_RECIPES_IN_A_FAMILY = 32
+_BYTES_KEPT = 16 << 20
+_RECIPES_IN_A_FAMILY = 48
 _NUMBERS = (int, symbolic.Size)
 _LITERALS = (str, bool, float, type(None))
 
@@ -45,8 +46,9 @@ def reusing(function: Callable[..., _Result], structure: Structure, *settings: A
         return function(structure, *settings)
     sizes = outline.sizes
     # An axis of one element changes nearly every decision.
-    name = (_SOURCE_DIGEST, settings, outline.parts, bytes([size == 1 for size in sizes]))
-    key = hashlib.sha256(repr(name).encode()).hexdigest()
+    name = (_SOURCE_DIGEST, repr(settings), outline.parts, bytes([size == 1 for size in sizes]))
+    # Later versions of the format also record which objects are the same one.
+    key = hashlib.sha256(marshal.dumps(name, 2)).hexdigest()
     family = _families.get(key)
     if family is None:
         stored = disk_cache.load(key) or b""
@@ -87,6 +89,8 @@ class _Outline:
         for op, arg in zip(ops, args, strict=True):
             if arg is None or op is Op.CONSTANT:
                 self.parts.append(arg)
+            elif op is Op.SCALAR and callable(arg):
+                self.parts.append(None)  # Where its number comes from is no concern of a plan.
             else:
                 self._add(arg)
 
@@ -99,7 +103,7 @@ class _Outline:
             for member in item:
                 self._add(member)
         elif isinstance(item, enum.Enum):
-            self.parts.append([item.name])
+            self.parts.append([repr(item)])
         elif isinstance(item, Subgraph):
             is_new = item not in self._subgraphs
             self.parts.append([self._subgraphs.setdefault(item, len(self._subgraphs))])

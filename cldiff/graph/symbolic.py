@@ -21,6 +21,8 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+# The slot of the result, the function, the slots of its operands, and whether it is a check.
+_Step = tuple[int, Callable[..., Any], tuple[int, ...], bool]
 _tape: ContextVar[_Tape | None] = ContextVar("tape", default=None)
 _serials = itertools.count()
 
@@ -116,7 +118,7 @@ def one_step(function: _Function) -> _Function:
     def step(*arguments: Any) -> Any:
         if _tape.get() is None or not _varies(arguments):
             return function(*arguments)
-        return _apply(_call, step, *arguments)
+        return _apply(step, *arguments)
 
     return cast(_Function, step)
 
@@ -143,8 +145,8 @@ def memo_key(key: Any) -> Hashable:
     """Return a key that tells sizes apart with no check, for a cache of a pure function."""
     if type(key) is Size:
         return Size, key.serial, key.slot
-    if _tape.get() is not None and isinstance(key, tuple):
-        return tuple(map(memo_key, key))
+    if isinstance(key, tuple) and _tape.get() is not None:
+        return tuple([x if type(x) is int else memo_key(x) for x in key])
     return key
 
 
@@ -158,7 +160,7 @@ class Recipe(NamedTuple):
     values: list[Any]
     slots: list[int]
     variables: dict[int, int]
-    steps: list[tuple[int, Callable[..., Any], Callable[..., Any], bool]]
+    steps: list[_Step]
     result: bytes
 
     def follow(self, numbers: list[int]) -> Any:
@@ -191,9 +193,13 @@ class Recipe(NamedTuple):
 
     def _passes(self, values: list[Any]) -> bool:
         for slot, function, operands, is_check in self.steps:
+            if len(operands) == 2:
+                result = function(values[operands[0]], values[operands[1]])
+            else:
+                result = function(*[values[operand] for operand in operands])
             if not is_check:
-                values[slot] = function(*operands(values))
-            elif values[slot] != function(*operands(values)):
+                values[slot] = result
+            elif values[slot] != result:
                 return False
         return True
 
@@ -239,11 +245,12 @@ def record(
     pickler = pickle.Pickler(pickled := io.BytesIO())
     pickler.persistent_id = refer  # type: ignore[method-assign]
     pickler.dump(result)
-    steps: list[Any] = []
-    for slot, function, operands, is_check in reversed(tape.steps):
+    steps = []
+    for step in reversed(tape.steps):
+        slot, _, operands, is_check = step
         if is_check or slot in needed:
             needed.update(operands)
-            steps.append((slot, function, operator.itemgetter(*operands), is_check))
+            steps.append(step)
     return Recipe(tape.values, slots, variables, steps[::-1], pickled.getvalue())
 
 
@@ -251,7 +258,7 @@ class _Tape:
     def __init__(self) -> None:
         self.serial = next(_serials)
         self.values: list[Any] = []
-        self.steps: list[tuple[int, Callable[..., Any], tuple[int, ...], bool]] = []
+        self.steps: list[_Step] = []
         self._constants: dict[Hashable, int] = {}
         self._results: dict[Hashable, Any] = {}
 
@@ -295,11 +302,7 @@ def _plain(number: Any) -> Any:
 
 
 def _varies(items: tuple[Any, ...]) -> bool:
-    return any(type(x) is Size or (isinstance(x, tuple) and _varies(x)) for x in items)
-
-
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
+    return Size in map(type, items) or any([_varies(x) for x in items if isinstance(x, tuple)])
 
 
 def _has_length(items: tuple[Any, ...], length: int) -> bool:

@@ -9,11 +9,9 @@ runpy.run_module("benchmarks.kernels", run_name="__main__")
 """
 
 
-def test_kernels_are_printed_alike_in_every_process_and_with_no_driver():
-    first, second = (
-        output_of(start("-c", WITHOUT_DRIVERS, "mlp", "chain", PYTHONHASHSEED=seed))
-        for seed in (1, 2)
-    )
+def test_kernels_are_printed_alike_in_every_process_and_with_no_driver(tmp_path):
+    settings = ({"PYTHONHASHSEED": n, "CLDIFF_CACHE_DIR": tmp_path / str(n)} for n in (1, 2))
+    first, second = (output_of(start("-c", WITHOUT_DRIVERS, "mlp", "chain", **x)) for x in settings)
     assert first == second
     assert "==== mlp on gpu" in first
     assert "kernel void contract_" in first

@@ -119,6 +119,26 @@ def test_a_second_run_plans_nothing(tmp_path):
     assert runs == ["planning\n", ""]
 
 
+def test_a_compiled_step_is_planned_once_for_all_runs(passes, monkeypatch):
+    def train():
+        weight = cldiff.tensor([1.0, 2.0], requires_grad=True)
+        optimizer = cldiff.optim.Adam([weight], lr=0.5)
+
+        @cldiff.compile
+        def step():
+            optimizer.zero_grad()
+            weight.sum().backward()
+            optimizer.step()
+
+        step(), step()
+        assert weight.tolist() == pytest.approx([0, 1], abs=1e-5)
+        return len(passes)
+
+    first = train()
+    forget(monkeypatch)
+    assert train() == first > 0
+
+
 def test_the_count_in_a_mean_is_right_for_each_size_with_no_build():
     def check(rows):
         data = np.random.default_rng(rows).normal(size=(rows, 16)).astype(np.float32)
