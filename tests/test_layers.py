@@ -1,6 +1,7 @@
 """Each layer imports only earlier ones, and importing the package has no side effects."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,20 +11,10 @@ import pytest
 import cldiff
 
 PACKAGE = Path(cldiff.__file__).parent
+PAGE = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text(encoding="utf-8")
+ROWS = PAGE.split("| Layer | Job |\n|---|---|\n")[1].split("\n\n")[0].splitlines()
 # Whatever is not listed comes after all of these.
-LAYERS = [
-    *(
-        ["errors"],
-        ["dtypes"],
-        ["runtime"],
-        ["builder", "caching"],
-        ["graph"],
-        ["tape"],
-        ["compiler"],
-        ["execution"],
-    ),
-    *(["transforms"], ["tensors"], ["ops"], ["kernel", "autograd"], ["capture"]),
-]
+LAYERS = [re.findall(r"`(\w+)`", row.split("|")[1]) for row in reversed(ROWS)]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names}
 
 
