@@ -10,7 +10,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from cldiff import errors
-from cldiff.runtime import advice, build_workers, disk_cache, pocl_folder, pocl_header, profiling
+from cldiff.runtime import (
+    advice,
+    build_workers,
+    disk_cache,
+    notice,
+    pocl_folder,
+    pocl_header,
+    profiling,
+)
 from cldiff.runtime.cores import allowed_cores
 from cldiff.runtime.driver import DriverError, check_process, cl, translate, translating
 from cldiff.runtime.kernel_objects import bare_kernel
@@ -90,7 +98,10 @@ class Programs:
         wanted = {source.name: source for source in sources}
         new = [source for name, source in wanted.items() if name not in self._kernels]
         if new:
-            self._build_all(self._load_stored(new))
+            if missing := self._load_stored(new):
+                name = self._device.name.strip()
+                with notice.waiting(f"building kernels for {name}; later runs will reuse them"):
+                    self._build_all(missing)
             profiling.count_builds(len(new))
         found = {name: self._kernels[name] for name in wanted}
         for name in found:
@@ -114,8 +125,6 @@ class Programs:
         return missing
 
     def _build_all(self, sources: Sequence[Source]) -> None:
-        if not sources:
-            return
         is_processor = self._device.type & cl.device_type.CPU
         cores = min(self._device.max_compute_units, len(allowed_cores())) if is_processor else 1
         lengths = [len(program_text([source])) for source in sources]
