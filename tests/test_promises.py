@@ -51,6 +51,11 @@ def test_training_goes_on_from_the_pickle(unpickled):
     assert_training_goes_on(*map(unpickled.get, ("model", "optimizer", "schedule", "input")))
 
 
+def test_public_functions_still_pickle_as_themselves():
+    functions = [F.relu, F.conv2d, cldiff.tanh, cldiff.add, cldiff.zeros]
+    assert pickle.loads(pickle.dumps(functions)) == functions
+
+
 def test_training_goes_on_from_the_checkpoint():
     *parts, x = trained()
     step(*parts[:2], -x)

@@ -10,6 +10,7 @@ from cldiff.nn import functional as F
 PIECEWISE_LINEAR = {
     **{x.__name__: x for x in (F.relu, F.relu6, F.leaky_relu, F.hardtanh, F.hardsigmoid)},
     **{x.__name__: x for x in (F.hardshrink, F.softshrink, cldiff.abs, cldiff.amax, cldiff.min)},
+    "prelu": lambda x: F.prelu(x, tensor([0.25])),
     "threshold": lambda x: F.threshold(x, 0.1, 5),
     "clamp": lambda x: x.clamp(0, 1) + x.clamp(min=0) + x.clamp(max=1),
     "maximum": lambda x: x.maximum(-x),

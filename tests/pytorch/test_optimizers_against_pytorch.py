@@ -51,8 +51,9 @@ def optimized(library, name, settings, wrap=lambda step: step):
         @wrap
         def step(grads, optimizer=optimizer):
             for weight, grad in zip(weights, grads, strict=True):
-                weight.grad = grad
+                weight.grad = grad.clone()
             optimizer.step()
+            optimizer.zero_grad()
 
         for at in range(STEPS // 2):
             step([library.tensor(random(*shape, seed=1 + 2 * at + half)) for shape in shapes])

@@ -26,6 +26,15 @@ def delivered(operation: str, input: Tensor, result: Tensor, inplace: bool) -> T
     return assign(operation, input, unwrap(result)) if inplace else result
 
 
+def _piecewise(result: Value) -> Value:
+    """Return a piecewise linear function's result, whose slope then has a gradient of zero."""
+    return with_rule(result, _piecewise_rule, result)
+
+
+def _piecewise_rule(grad: Value, marked: Value, result: Value) -> tuple[Value]:
+    return (flat(grad, result),)
+
+
 def sigmoid(input: Tensor) -> Tensor:
     """Return `1 / (1 + exp(-x))`."""
     return input.sigmoid()
@@ -158,7 +167,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 @elementwise
 def _leaky_relu(x: Value, slope: Value) -> Value:
-    return select(x > 0, x, x * slope)
+    return _piecewise(select(x > 0, x, x * slope))
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -172,7 +181,8 @@ def _prelu(x: Value, slopes: Value) -> Value:
     if len(slopes.shape) > 1 or slopes.size not in (1, channels):
         raise RuntimeError(f"prelu: {channels} channels cannot use slopes of shape {slopes.shape}")
     lined_up = () if slopes.size == 1 else (channels,) + (1,) * (len(x.shape) - 2)
-    return select(x > 0, x, _below_zero(x) * primitives.reshape(slopes.cast(x.dtype), lined_up))
+    sloped = _below_zero(x) * primitives.reshape(slopes.cast(x.dtype), lined_up)
+    return _piecewise(select(x > 0, x, sloped))
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -221,17 +231,8 @@ def hardtanh(
         raise ValueError(f"hardtanh: min_val {min_val} cannot be greater than max_val {max_val}")
     x = unwrap(input)
     low, high = as_value(min_val, x.dtype), as_value(max_val, x.dtype)
-    below, above = x <= low, x >= high
-    result = _replaced(x, below | above, select(below, low, high))
+    result = _piecewise(select(x <= low, low, select(x >= high, high, x)))
     return delivered("hardtanh", input, wrap_like(result, input), inplace)
-
-
-def _replaced(x: Value, outside: Value, others: Value) -> Value:
-    return with_rule(select(outside, others, x), _replaced_rule, x, outside)
-
-
-def _replaced_rule(grad: Value, result: Value, x: Value, outside: Value) -> tuple[Value, None]:
-    return select(outside, 0, flat(grad, result)), None
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -246,7 +247,7 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
 
 @elementwise
 def _hardsigmoid(x: Value) -> Value:
-    return select(x <= -3, 0, select(x >= 3, 1, (x + 3) / 6))
+    return _piecewise(select(x <= -3, 0, select(x >= 3, 1, (x + 3) / 6)))
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
@@ -261,7 +262,7 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 @elementwise
 def _hardshrink(x: Value, limit: Value) -> Value:
-    return select(abs(x) <= limit, 0, x)
+    return _piecewise(select(abs(x) <= limit, 0, x))
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
@@ -273,12 +274,12 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 @elementwise
 def _softshrink(x: Value, limit: Value) -> Value:
-    return select(abs(x) <= limit, 0, select(x > 0, x - limit, x + limit))
+    return _piecewise(select(abs(x) <= limit, 0, select(x > 0, x - limit, x + limit)))
 
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """Replace the elements that are not over the threshold by `value`."""
     require_tensor("threshold", input)
     x = unwrap(input)
-    result = _replaced(x, x <= as_value(threshold, x.dtype), as_value(value, x.dtype))
+    result = _piecewise(select(x <= as_value(threshold, x.dtype), as_value(value, x.dtype), x))
     return delivered("threshold", input, wrap_like(result, input), inplace)
