@@ -13,8 +13,9 @@ from cldiff.graph.repeats import find_loops
 from cldiff.graph.structure import Structure
 from cldiff.tape.primitives import VIEWS
 
-_ROUNDS_IN_A_STAGE = 8
-_ROUNDS_IN_A_LIGHT_STAGE = 16
+# Each count of rounds fuses into kernels of its own, so there are few.
+_ROUNDS_IN_STAGES = (8, 1)
+_ROUNDS_IN_LIGHT_STAGES = (16, 4, 1)
 _LONGEST_LIGHT_ROUND = 2
 _PASSED_THROUGH = VIEWS | {Op.IDENTITY}
 
@@ -47,12 +48,10 @@ def stages(structure: Structure, order: Sequence[int], results: int) -> list[lis
 
 
 def _cuts(loop: range) -> Iterator[int]:
-    """Yield the ends of a loop's stages. What is left over is halved, so it has few lengths."""
-    rounds = _ROUNDS_IN_A_LIGHT_STAGE if loop.step <= _LONGEST_LIGHT_ROUND else _ROUNDS_IN_A_STAGE
+    """Yield the ends of a loop's stages, longest first."""
     at = loop.start
     yield at
-    while rounds:
-        if at + rounds * loop.step <= loop.stop:
+    is_light = loop.step <= _LONGEST_LIGHT_ROUND
+    for rounds in _ROUNDS_IN_LIGHT_STAGES if is_light else _ROUNDS_IN_STAGES:
+        while at + rounds * loop.step <= loop.stop:
             yield (at := at + rounds * loop.step)
-        else:
-            rounds //= 2
