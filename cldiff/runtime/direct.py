@@ -6,6 +6,7 @@ On NVIDIA's driver the event is a quarter of a launch's cost, and launches are a
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -41,8 +42,13 @@ read, write = _transfer("clEnqueueReadBuffer"), _transfer("clEnqueueWriteBuffer"
 
 def launch_arguments(kernel: Any, items: int, group_size: int, offset: int) -> tuple[Any, ...]:
     """Return what `enqueue` takes after the queue, for a launch in one dimension."""
-    start, *sizes = (ctypes.byref(ctypes.c_size_t(size)) for size in (offset, items, group_size))
-    return (pointer(kernel), 1, start if offset else None, *sizes, 0, None, None)
+    start = _size(offset) if offset else None
+    return (pointer(kernel), 1, start, _size(items), _size(group_size), 0, None, None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _size(number: int) -> Any:
+    return ctypes.byref(ctypes.c_size_t(number))
 
 
 def pointer(handle: Any) -> Any:

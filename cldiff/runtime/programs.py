@@ -57,14 +57,13 @@ def program_text(sources: Sequence[Source]) -> str:
 class Kernel:
     """A built kernel. It remembers its arguments, so one thread at a time may use it."""
 
+    __slots__ = ("group_limit", "handle", "program", "set_buffer", "set_bytes", "source")
+
     def __init__(self, program: Any, source: Source, device: Any) -> None:
-        self.program = program
-        self.device = device
-        self.source = source
+        self.program, self.source = program, source
         info = cl.kernel_work_group_info
         try:
-            with translating():
-                self.handle = bare_kernel(program, source.name)
+            self._make_handle()
         except _REFUSALS:
             if "barrier(" not in program_text([source]):
                 raise
@@ -75,13 +74,22 @@ class Kernel:
             # A driver may add local memory of its own, and refuse the kernel only at its launch.
             local_bytes = self.handle.get_work_group_info(info.LOCAL_MEM_SIZE, device)
             self.group_limit = group_limit if local_bytes <= device.local_mem_size else 1
+
+    def _make_handle(self) -> None:
+        try:
+            self.handle = bare_kernel(self.program, self.source.name)
+        except DriverError as error:
+            raise translate(error) from None
         self.set_buffer = self.handle.set_arg
         # `set_arg` accepts bytes too, but only after 20 microseconds of trying other types.
-        self.set_bytes = getattr(self.handle, "_set_arg_buf", self.handle.set_arg)
+        self.set_bytes = getattr(self.handle, "_set_arg_buf", self.set_buffer)
 
     def copy(self) -> Kernel:
         """Return the same code with arguments of its own."""
-        return Kernel(self.program, self.source, self.device)
+        other = object.__new__(Kernel)
+        other.program, other.source, other.group_limit = self.program, self.source, self.group_limit
+        other._make_handle()
+        return other
 
 
 class Programs:
