@@ -57,10 +57,10 @@ def program_text(sources: Sequence[Source]) -> str:
 class Kernel:
     """A built kernel. It remembers its arguments, so one thread at a time may use it."""
 
-    __slots__ = ("group_limit", "handle", "program", "set_buffer", "set_bytes", "source")
+    __slots__ = ("device", "group_limit", "handle", "program", "set_buffer", "set_bytes", "source")
 
     def __init__(self, program: Any, source: Source, device: Any) -> None:
-        self.program, self.source = program, source
+        self.program, self.source, self.device = program, source, device
         info = cl.kernel_work_group_info
         try:
             self._make_handle()
@@ -87,7 +87,8 @@ class Kernel:
     def copy(self) -> Kernel:
         """Return the same code with arguments of its own."""
         other = object.__new__(Kernel)
-        other.program, other.source, other.group_limit = self.program, self.source, self.group_limit
+        other.program, other.source, other.device = self.program, self.source, self.device
+        other.group_limit = self.group_limit
         other._make_handle()
         return other
 
