@@ -88,7 +88,7 @@ def synchronize() -> None:
     with lock:
         submit()
         for storage in _alive(context.hosted):
-            if storage.value.op is Op.HOST and not (storage.mirror or storage.eager_reads):
+            if storage.value.op is Op.HOST and not storage.eager_reads:
                 submission.bring_to(submission.device_of(storage.value), storage.value)
         context.hosted = []
         for queue in open_queues():
@@ -138,6 +138,8 @@ def _compute_on_host(most: int) -> None:
                 settle(value, arrays[0].copy())
             if value.size <= limits.small:
                 storage.mirror = (storage.version, value.data)
+            if value.size > limits.tiny:
+                note_hosted(storage)
 
 
 def _held_values() -> list[Value]:
@@ -186,7 +188,6 @@ def note_hosted(storage: Storage) -> None:
     if len(context.hosted) > context.next_hosted_sweep:
         context.hosted = [weakref.ref(x) for x in _alive(context.hosted) if x.value.op is Op.HOST]
         context.next_hosted_sweep = 2 * len(context.hosted) + FIRST_SWEEP
-    note_arrival(storage.value.data.nbytes)
 
 
 def _note_results() -> None:

@@ -23,6 +23,7 @@ Array = np.ndarray[Any, Any]
 _FLOAT32 = np.dtype(np.float32)
 _SMALLEST_NORMAL = 2.0**-126
 _QUOTIENTS = (Op.DIV, Op.SQRT)
+_FEW = 16  # Python looks through so few elements sooner than NumPy gets going.
 _WORD = 2**32 - 1
 _REDUCERS: dict[Op, np.ufunc] = {
     Op.ADD: np.add,
@@ -97,7 +98,11 @@ def arithmetic(op: Op, device: Device | None, *operands: Array) -> Array | None:
 def _device_agrees(op: Op, device: Device | None, result: Array, operands: Sequence[Array]) -> bool:
     """Whether a device gives IEEE's result. The driver is started only if the answer needs it."""
     # Each processor has its own rule for the sign and the payload of a NaN.
-    if math.isnan(result.item()) if result.size == 1 else np.count_nonzero(np.isnan(result)):
+    if result.size <= _FEW and result.ndim <= 1:
+        has_nan = any(map(math.isnan, result.tolist())) if result.ndim else math.isnan(result)
+    else:
+        has_nan = np.count_nonzero(np.isnan(result)) > 0
+    if has_nan:
         return False
     if operands[0].itemsize != 4:
         return True

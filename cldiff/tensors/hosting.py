@@ -46,7 +46,7 @@ def is_plain(tensor: TensorCore) -> bool:
         and (root._cached is None or root._cached.record is None)
         and context.capture is None
         and not context.tracing
-        and mode.inspector is None
+        and mode.observer is None
     )
 
 
@@ -63,16 +63,24 @@ def contents(storage: Storage) -> Array | None:
 
 def elements(tensor: TensorCore) -> Array | None:
     """Return a plain tensor's elements if the host has them ready. They must not be changed."""
-    if (array := contents(tensor._storage)) is None or not is_plain(tensor):
+    value = tensor._storage.value
+    array = value.data if value.op is _HOST else contents(tensor._storage)
+    if array is None or not is_plain(tensor):
         return None
     return through(array, tensor._steps) if tensor._steps else array
 
 
 def gathered(tensors: Sequence[TensorCore]) -> list[Array] | None:
     """Return the elements of plain tensors, if the host has or can compute those of all."""
-    if not all(map(is_plain, tensors)):
+    if not is_plain(tensors[0]):
         return None
-    arrays: list[Any] = [contents(tensor._storage) for tensor in tensors]
+    arrays: list[Any] = []
+    for tensor in tensors:
+        root = tensor if tensor._base is None else tensor._base
+        if root._leaf is not None or (root._cached is not None and root._cached.record):
+            return None
+        value = tensor._storage.value
+        arrays.append(value.data if value.op is _HOST else contents(tensor._storage))
     if missing := [at for at, array in enumerate(arrays) if array is None]:
         found = evaluate([tensors[at]._storage.value for at in missing], limits.sample)
         if found is None:
@@ -195,7 +203,7 @@ def writable(tensor: TensorCore) -> Array | None:
 
 def _copy_on_host(storage: Storage) -> Array | None:
     value = storage.value
-    if (array := contents(storage)) is not None:
+    if value.op is not _CONSTANT and (array := contents(storage)) is not None:
         return array.copy()
     if math.prod(value.shape) > limits.edited:
         return None

@@ -45,6 +45,7 @@ class Storage:
                 self.mirror = (self.version, value.data)
             if size > limits.tiny or context.capture is not None:
                 note_hosted(self)
+                note_arrival(value.data.nbytes)
         elif value.op is not _BUFFER:
             pending = context.pending
             pending.append(weakref.ref(self))

@@ -121,6 +121,13 @@ def test_aliases_and_copies_behave_as_in_numpy(seed):
             assert x.tolist() == array.tolist()
 
 
+def test_assigning_an_alias_copies_unless_it_is_the_same_view():
+    x = cldiff.arange(8).view(2, 2, 2).clone()
+    x[0, 1], x[1] = x[0, 1], x[1].t()
+    x[0, 0], x[0, 1, 0] = x[1, 0], x[0, 1, 1]
+    assert x.tolist() == [[[4, 6], [3, 3]], [[4, 6], [5, 7]]]
+
+
 def test_arrays_that_come_and_go_are_copies():
     source = np.zeros(3, np.float32)
     x = cldiff.from_numpy(source)
@@ -253,6 +260,15 @@ def test_compile_freezes_nothing_that_changes():
         step(cldiff.tensor([0.0]), 0.5)
         count = state[2].item()
     assert count == 7
+
+
+def test_synchronize_uploads_all_but_what_is_being_written():
+    made, filled, written = cldiff.tensor([1.0] * 999), cldiff.ones(999), cldiff.zeros(999)
+    written[0] = 1
+    with no_launch():
+        cldiff.synchronize()
+        assert cldiff.cat([made, filled, written]).sum().item() == 1999
+    assert [*map(is_uploaded, (made, filled, written))] == [True, True, False]
 
 
 def test_making_and_indexing_start_no_driver():

@@ -95,6 +95,9 @@ def update(op: Op, tensor: Tensor, other: Any) -> bool:
         right = right.copy()  # As a part of the same array, it would make the write copy all that.
     if (part := hosting.writable(tensor)) is None:
         return False
+    if part.dtype.kind != "f":
+        equivalents.ARITHMETIC[op](part, right, out=part)  # Integers neither warn nor differ.
+        return True
     if (result := _arithmetic(op, tensor._storage.value.device, part, right)) is not None:
         part[...] = result
     return result is not None

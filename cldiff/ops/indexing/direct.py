@@ -83,12 +83,19 @@ def _integer(part: Any) -> int | None:
 
 def put(input: Tensor, key: Any, value: Any) -> bool:
     """Write at integers and slices if all is the host's, and return whether it was."""
+    # `z[i, j] += 1` ends by assigning the view that it has just changed.
+    is_alias = isinstance(value, TensorCore) and value._storage is input._storage
+    if is_alias and _is_view_at(value, input, key):
+        return hosting.is_plain(value) and hosting.is_plain(input)
     held = input._storage.value
     if held.op is not _HOST and math.prod(held.shape) > limits.small:
         return False
     dtype = held.dtype
     del held  # Or it would seem shared.
-    if not limits.small or not hosting.is_plain(input) or (key := _basic(key)) is None:
+    if not limits.small or not hosting.is_plain(input):
+        return False
+    is_simple = type(key) is int or (type(key) is slice and key.step is None)
+    if (key := [key] if is_simple else _basic(key)) is None:
         return False
     source: Any
     if type(value) is int or type(value) is float:
@@ -97,9 +104,21 @@ def put(input: Tensor, key: Any, value: Any) -> bool:
         matches = isinstance(value, TensorCore) and value._storage.value.dtype is dtype
         if not matches or (source := hosting.elements(value)) is None:
             return False
-        if value._storage is input._storage:
+        if is_alias:
             source = source.copy()
     return _assign(input, key, source)
+
+
+def _is_view_at(alias: Tensor, input: Tensor, key: Any) -> bool:
+    """Whether an alias is the view that some integers name, of a tensor that is itself no view."""
+    parts, steps = key if type(key) is tuple else (key,), alias._steps
+    if input._steps or len(steps) != len(parts) + 1 or type(steps[-1]) is not Reshape:
+        return False
+    for axis, part in enumerate(parts):
+        step = steps[axis]
+        if type(part) is not int or type(step) is not Slice or step != (axis, part, 1, 1):
+            return False
+    return alias._shape == input._shape[len(parts) :] and not alias._strides
 
 
 def _basic(key: Any) -> list[Any] | None:

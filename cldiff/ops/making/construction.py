@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cldiff import dtypes
+from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.execution.context import context
 from cldiff.execution.pending import read, submit
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 _NESTING = (list, tuple, range)
 _PYTHON_NUMBERS = {bool, int, float}
+_HOST = Op.HOST
 _HELD = {dtype.numpy for dtype in dtypes.TENSOR_DTYPES}
 _quiet_array = np.errstate(over="ignore", invalid="ignore")(np.array)
 
@@ -121,9 +123,10 @@ def _of_plain_data(data: Any, dtype: Any) -> Value | None:
         dtype = get_default_dtype() if float in kinds else whole
     try:
         make = _quiet_array if dtype.is_floating_point or float in kinds else np.array
-        return hosted(make(data, dtype.numpy))
+        array = make(data, dtype.numpy)
     except (OverflowError, ValueError):
         return None
+    return Value(_HOST, (), array.shape, dtype, None, None, array)
 
 
 def _as_list(data: Any) -> list[Any]:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
 _FEWEST_GATHERED = 4
+_FILLS = (Op.CONSTANT, Op.SCALAR)
 
 
 def _promoted(operation: str, tensors: Sequence[Tensor]) -> list[Value]:
@@ -65,19 +66,27 @@ def _directly(join: Callable[..., Array], tensors: Any, dim: Any) -> Tensor | No
     """Join plain tensors of one dtype with NumPy. Errors are left to the general way."""
     if type(tensors) not in (list, tuple) or len(tensors) < 2 or type(dim) is not int:
         return None
-    if not all(isinstance(tensor, TensorCore) for tensor in tensors):
+    if not isinstance(first := tensors[0], TensorCore) or not hosting.is_plain(first):
         return None
-    values = [tensor._storage.value for tensor in tensors]
+    dtype, device, only_fills = first._storage.value.dtype, None, True
+    for tensor in tensors:
+        if (
+            not isinstance(tensor, TensorCore)
+            or (value := tensor._storage.value).dtype is not dtype
+        ):
+            return None
+        if value.device is not None:
+            if device not in (None, value.device):
+                return None
+            device = value.device
+        only_fills = only_fills and value.op in _FILLS and value.shape != ()
     # A number takes no memory until a kernel writes it.
-    if all(value.op in (Op.CONSTANT, Op.SCALAR) and value.shape for value in values):
-        return None
-    devices = {value.device for value in values} - {None}
-    if len({value.dtype for value in values}) > 1 or len(devices) > 1:
+    if only_fills:
         return None
     if (arrays := hosting.gathered(tensors)) is None:
         return None
     try:
-        return wrap(hosted(np.asarray(join(arrays, dim), order="C"), next(iter(devices), None)))
+        return wrap(hosted(np.asarray(join(arrays, dim), order="C"), device))
     except (ValueError, IndexError):
         return None
 
