@@ -10,7 +10,7 @@ from cldiff import nn
 from cldiff.autograd import grad, gradcheck, gradgradcheck
 from cldiff.builder.ops import Op
 from cldiff.graph.structure import walk
-from cldiff.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from cldiff.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.transforms.looping import loop
 
@@ -120,8 +120,29 @@ def test_a_compiled_loop_follows_its_weights():
             layer.weight_hh_l0.copy_(normal(5, 5))
 
 
-def test_weights_of_another_dtype_are_refused():
-    layer = nn.RNN(2, 5, bias=False)
-    layer.weight_hh_l0 = nn.Parameter(normal(5, 5, dtype=cldiff.float64))
-    with pytest.raises(RuntimeError, match="RNN: the operands must have the same dtype"):
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype", "message"),
+    [
+        ("weight_hh_l0", (15, 5), cldiff.int64, "GRU: the operands must have the same dtype"),
+        ("weight_hh_l0", (15, 4), cldiff.float32, "do not fit hidden_size 5"),
+        ("bias_hh_l0", (5,), cldiff.float32, "do not fit hidden_size 5"),
+    ],
+)
+def test_a_parameter_that_does_not_fit_is_refused(name, shape, dtype, message):
+    layer = nn.GRU(2, 5)
+    setattr(layer, name, nn.Parameter(cldiff.zeros(shape, dtype=dtype), requires_grad=False))
+    with pytest.raises(RuntimeError, match=message):
         layer(normal(6, 2, 2))
+
+
+@pytest.mark.parametrize("sizes", [[2, 2], [1, 2], [3, 0]])
+def test_batch_sizes_that_do_not_fit_are_refused(sizes):
+    with pytest.raises(RuntimeError, match="add up to its rows"):
+        nn.GRU(2, 5)(PackedSequence(normal(3, 2), cldiff.tensor(sizes)))
+
+
+def test_an_empty_batch_has_zero_gradients():
+    layer = nn.RNN(2, 5, bias=False)
+    output, last = layer(normal(6, 0, 2))
+    assert (output.shape, last.shape) == ((6, 0, 5), (1, 0, 5))
+    assert not grad(output.sum(), layer.weight_hh_l0)[0].numpy().any()

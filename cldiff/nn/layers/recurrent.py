@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from cldiff.dtypes import DType, Shape
 from cldiff.nn import functional as F
 from cldiff.nn.functional.dropouts import check_probability
 from cldiff.nn.layers.cells import GATES, State, first_state, plain_mode
 from cldiff.nn.layers.linear import reset_uniformly
-from cldiff.nn.layers.sweeps import Weights, packed, sweep, unpacked
+from cldiff.nn.layers.sweeps import Weights, packed, presence, sweep, unpacked
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import blank
 from cldiff.nn.utils.rnn import PackedSequence
@@ -77,7 +75,7 @@ class RNNBase(Module):
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         """Return the last layer's output at each step, and every layer's final state."""
         if isinstance(input, PackedSequence):
-            present = np.arange(int(input.batch_sizes[0])) < input.batch_sizes.numpy()[:, None]
+            present = presence(type(self).__name__, input)
             state = self._first_state(input.data, hx, [present.shape[1]])
             state = _reordered(state, input.sorted_indices)
             data, state = self._run(*unpacked(input.data, present), state)

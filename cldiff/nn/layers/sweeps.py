@@ -12,7 +12,8 @@ from cldiff import dtypes
 from cldiff.graph.host import Array
 from cldiff.nn import functional as F
 from cldiff.nn.functional.formulas import take
-from cldiff.nn.layers.cells import UPDATES, State, advanced
+from cldiff.nn.layers.cells import GATES, UPDATES, State, advanced
+from cldiff.nn.utils.rnn import PackedSequence
 from cldiff.ops.making.construction import tensor
 from cldiff.ops.products.matrix import require_same_dtype
 from cldiff.ops.tensor import Tensor
@@ -53,13 +54,18 @@ def sweep(
         projected, weight = projected + from_initial, weight @ projection
         state = state[1].new_zeros(state[1]._shape), state[1]
 
-    width, sequences = state[0]._shape[1], [unwrap(projected)]
+    name, width = mode.split("_")[0], state[0]._shape[1]
+    rows, sequences = GATES[mode] * width, [unwrap(projected)]
+    shapes = (projected._shape[2:], weight._shape, (rows,) if bias is None else bias._shape)
+    if shapes != ((rows,), (rows, width), (rows,)):
+        found = [x._shape for x in weights if x is not None]
+        raise RuntimeError(f"{name}: parameters of shapes {found} do not fit hidden_size {width}")
     if bias is not None:
         sequences.append(p.expand(unwrap(bias), projected._shape))
     if present is not None:
         sequences.append(p.expand(unwrap(present).cast(data.dtype), (*data._shape[:2], width)))
     matrix, initial = unwrap(weight), [*map(unwrap, state)]
-    require_same_dtype(mode.split("_")[0], matrix, *sequences, *initial)
+    require_same_dtype(name, matrix, *sequences, *initial)
     body = _body(mode, bias is not None, present is not None)
     results = loop(body, matrix, sequences, initial, width, reverse=reverse)
     output, state = wrap(results[0][0]), tuple(wrap(last) for _, last in results)
@@ -88,6 +94,23 @@ def _starts(data: Tensor, present: Tensor | None, reverse: bool) -> Tensor:
         place = p.iota((steps, 1, 1), 0)
         return wrap(p.take_slice(place, 0, steps - 1, steps, -1) if reverse else place) == 0
     return present & ~wrap(p.pad(unwrap(present), 0, -1, steps))
+
+
+def presence(name: str, sequence: PackedSequence) -> Array:
+    """Return which rows each step of some packed sequences has."""
+    sizes, shape = sequence.batch_sizes.numpy(), sequence.data._shape
+    if (
+        not len(sizes)
+        or sizes[-1] < 1
+        or (np.diff(sizes) > 0).any()
+        or shape[:-1] != (sizes.sum(),)
+    ):
+        raise RuntimeError(
+            f"{name}: packed data of shape {shape} needs positive batch_sizes that never rise and "
+            f"add up to its rows, but got {sizes}"
+        )
+    present: Array = np.arange(sizes[0]) < sizes[:, None]
+    return present
 
 
 def unpacked(data: Tensor, present: Array) -> tuple[Tensor, Tensor]:
