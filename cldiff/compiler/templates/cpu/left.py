@@ -36,7 +36,10 @@ def reach_of(left: Matrix) -> Reach:
     """Choose how to read the left operand."""
     if sides := _separate(left):
         stride = sides[1].stride_along(left.along[-1])
-        if stride is not None and stride % CONFLICTING_STRIDE:
+        # Down the columns of a wide matrix, every step would wait for another line of memory.
+        is_turned = len(left.along) == 1 and sides[0].stride_along(left.across[-1]) == 1
+        is_far = stride is None or (is_turned and stride >= CONFLICTING_STRIDE)
+        if stride and not is_far and stride % CONFLICTING_STRIDE:
             return Reach.IN_PLACE
     return Reach.ALONG if left.prefers_along(LANES) else Reach.ACROSS
 
