@@ -34,7 +34,7 @@ class _Speeds(NamedTuple):
 
 
 _CPU_SPEEDS = _Speeds(32, 5, 200_000)
-_GPU_SPEEDS = _Speeds(45, 45, 11_000)
+_GPU_SPEEDS = _Speeds(25, 25, 15_000)
 _GPU_PRODUCTS_A_CYCLE = 64
 
 
@@ -98,7 +98,9 @@ def divide(target: Target, sizes: LoopSizes, dtype: DType) -> Division:
 
     fewest = -(-sizes.rows // most_rows)
     by_rows = shared_among(round_up(fewest, units), 1)
-    by_columns = shared_among(fewest, max(units // fewest, 1))
+    # A second group on each of a GPU's units hides the first one's waits for a larger matrix.
+    wanted = 2 * units if target.is_gpu and not is_cached else units
+    by_columns = shared_among(fewest, max(wanted // fewest, 1))
     return by_columns if _GAIN_WORTH_LAUNCHES * cycles(by_columns) < cycles(by_rows) else by_rows
 
 
