@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
+from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, fma, literal, minimum
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.loop_layout import SHORT_TILE, register_lanes
@@ -15,6 +16,8 @@ from cldiff.compiler.templates.loop import Loop, Moment
 from cldiff.dtypes import int64
 
 _UNROLLING = 2
+# A processor's own prefetching stops at the end of each page.
+_WEIGHTS_AHEAD = 2048
 
 
 def loop_on_cpu(draft: Draft) -> int:
@@ -80,6 +83,8 @@ class _CpuLoop(Loop):
             with self._along_depth(tile, piece) as start:
                 for at in (start + offset for offset in range(_UNROLLING)):
                     factors = [routine.let(weights.load(at * panel + x, lanes)) for x in vectors]
+                    for column in range(0, panel, LANES):
+                        self._touch(weights, at * panel + (column + _WEIGHTS_AHEAD))
                     for state, line in zip(states, totals, strict=True):
                         element = routine.let(state.load(at))
                         for total, factor in zip(line, factors, strict=True):
@@ -113,4 +118,8 @@ class _CpuLoop(Loop):
                 point.touch_lines(self.reading, self.axes[0], self.axes[2], 1)
             first = tile.moment.after + row * self.pitch + column
             with routine.loop(first, first + self.pitch, self.width, unroll=1) as at:
-                routine.perform(f"__builtin_prefetch({self.history.name} + {{0}}, 0, 2);", at)
+                self._touch(self.history, at)
+
+    def _touch(self, array: Array, at: Term) -> None:
+        if self.draft.target.clang_builtins:
+            self.routine.perform(f"__builtin_prefetch({array.name} + {{0}}, 0, 2);", at)
