@@ -24,18 +24,19 @@ from cldiff.builder.ops import Op
 from cldiff.builder.routine import Code
 from cldiff.caching import Cache
 from cldiff.compiler.target import Target
-from cldiff.graph import symbolic
+from cldiff.graph.recipe import Recipe, record
 from cldiff.graph.structure import Structure, Subgraph
+from cldiff.graph.symbolic import Size
 from cldiff.runtime import disk_cache
 
 _Result = TypeVar("_Result")
 
 _BYTES_KEPT = 16 << 20
 _RECIPES_IN_A_FAMILY = 48
-_NUMBERS = (int, symbolic.Size)
+_NUMBERS = (int, Size)
 _LITERALS = (str, bool, float, type(None))
 
-_families: Cache[list[symbolic.Recipe]] = Cache(_BYTES_KEPT)
+_families: Cache[list[Recipe]] = Cache(_BYTES_KEPT)
 
 
 def reusing(function: Callable[..., _Result], structure: Structure, *settings: Any) -> _Result:
@@ -61,7 +62,7 @@ def reusing(function: Callable[..., _Result], structure: Structure, *settings: A
         return function(_resized(structure, iter(given), {}), *settings)
 
     last = family[-1] if family else None
-    recipe = symbolic.record(run, sizes, last, shared=(Code, KernelSource, Target))
+    recipe = record(run, sizes, last, shared=(Code, KernelSource, Target))
     family[:] = [*family, recipe][-_RECIPES_IN_A_FAMILY:]
     disk_cache.store(key, stored := pickle.dumps(family))
     _families.weigh(key, len(stored))

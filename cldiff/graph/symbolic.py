@@ -11,19 +11,17 @@ hide a choice among numbers in a function marked `@one_step`.
 from __future__ import annotations
 
 import functools
-import io
 import itertools
 import math
 import operator
-import pickle
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # The slot of the result, the function, the slots of its operands, and whether it is a check.
-_Step = tuple[int, Callable[..., Any], tuple[int, ...], bool]
-_tape: ContextVar[_Tape | None] = ContextVar("tape", default=None)
+Step = tuple[int, Callable[..., Any], tuple[int, ...], bool]
+active_tape: ContextVar[Tape | None] = ContextVar("tape", default=None)
 _serials = itertools.count()
 
 
@@ -73,8 +71,14 @@ class Size:
     def __abs__(self) -> Any:
         return largest(self, -self)
 
+    def __invert__(self) -> Any:
+        return -1 - self
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.fixed(), digits)
+
     def __bool__(self) -> bool:
-        return not self == 0
+        return self != 0
 
     def fixed(self) -> Any:
         """Return the plain number, which the tape then requires."""
@@ -116,7 +120,7 @@ def one_step(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def step(*arguments: Any) -> Any:
-        if _tape.get() is None or not _varies(arguments):
+        if active_tape.get() is None or not _varies(arguments):
             return function(*arguments)
         return _apply(step, *arguments)
 
@@ -145,128 +149,28 @@ def memo_key(key: Any) -> Hashable:
     """Return a key that tells sizes apart with no check, for a cache of a pure function."""
     if type(key) is Size:
         return Size, key.serial, key.slot
-    if isinstance(key, tuple) and _tape.get() is not None:
+    if isinstance(key, tuple) and active_tape.get() is not None:
         return tuple([x if type(x) is int else memo_key(x) for x in key])
     return key
 
 
-class Recipe(NamedTuple):
-    """What one run returned, as a function of its numbers.
+class Tape:
+    """The numbers that one run has met, each in a slot, and the steps that made them."""
 
-    `values` has a slot for each number met, and `slots` says which of them the run was given. Each
-    step fills a slot or checks it, and `result` is a pickle that refers to slots.
-    """
-
-    values: list[Any]
-    slots: list[int]
-    variables: dict[int, int]
-    steps: list[_Step]
-    result: bytes
-
-    def follow(self, numbers: list[int]) -> Any:
-        """Return what the code would for these numbers, or None if it would go another way.
-
-        The numbers may be sizes of an enclosing run, whose tape then takes these steps too.
-        """
-        values = self._given(numbers)
-        taken = tuple(map(values.__getitem__, self.slots))
-        if memo_key(taken) != memo_key(tuple(numbers)):
-            return None
-        # The enclosing run need not depend on the checks of a recipe that does not apply.
-        if _tape.get() and not self._passes(self._given(list(map(_plain, numbers)))):
-            return None
-        if not self._passes(values):
-            return None
-        unpickler = pickle.Unpickler(io.BytesIO(self.result))
-        unpickler.persistent_load = values.__getitem__  # type: ignore[method-assign]
-        return unpickler.load()
-
-    def varies(self, position: int, number: int) -> bool:
-        """Whether a number, or an earlier one, differs from what the run had at a position."""
-        return self.slots[position] in self.variables or self.values[self.slots[position]] != number
-
-    def _given(self, numbers: list[int]) -> list[Any]:
-        values = self.values.copy()
-        for slot, position in self.variables.items():
-            values[slot] = numbers[position]
-        return values
-
-    def _passes(self, values: list[Any]) -> bool:
-        for slot, function, operands, is_check in self.steps:
-            if len(operands) == 2:
-                result = function(values[operands[0]], values[operands[1]])
-            else:
-                result = function(*[values[operand] for operand in operands])
-            if not is_check:
-                values[slot] = result
-            elif values[slot] != result:
-                return False
-        return True
-
-
-def record(
-    run: Callable[[list[int]], Any],
-    numbers: list[int],
-    earlier: Recipe | None,
-    shared: tuple[type, ...],
-) -> Recipe:
-    """Call `run(numbers)`, with a `Size` for each number that is known to vary.
-
-    In the result, objects of the `shared` types hold no sizes, and are not copied by `follow`.
-    """
-    tape = _Tape()
-    given: list[Any] = list(numbers)
-    variables = {}
-    # Numbers that have always been equal are one variable.
-    sizes: dict[Hashable, Size] = {}
-    for position, number in enumerate(numbers):
-        slot = earlier and earlier.slots[position]
-        if type(number) is Size or (earlier and earlier.varies(position, number)):
-            key = (slot, memo_key(number))
-            if key not in sizes:
-                sizes[key] = Size(_plain(number), tape.add(_plain(number)), tape.serial)
-                variables[sizes[key].slot] = position
-            given[position] = sizes[key]
-    slots = list(map(tape.slot_of, given))
-    token = _tape.set(tape if sizes else None)
-    try:
-        result = run(given)
-    finally:
-        _tape.reset(token)
-
-    needed = set(slots)
-
-    def refer(item: Any) -> int | None:
-        if type(item) is not Size and type(item) not in shared:
-            return None
-        needed.add(slot := tape.slot_of(item))
-        return slot
-
-    pickler = pickle.Pickler(pickled := io.BytesIO())
-    pickler.persistent_id = refer  # type: ignore[method-assign]
-    pickler.dump(result)
-    steps = []
-    for step in reversed(tape.steps):
-        slot, _, operands, is_check = step
-        if is_check or slot in needed:
-            needed.update(operands)
-            steps.append(step)
-    return Recipe(tape.values, slots, variables, steps[::-1], pickled.getvalue())
-
-
-class _Tape:
     def __init__(self) -> None:
         self.serial = next(_serials)
         self.values: list[Any] = []
-        self.steps: list[_Step] = []
+        self.steps: list[Step] = []
         self._constants: dict[Hashable, int] = {}
         self._results: dict[Hashable, Any] = {}
 
     def add(self, value: Any) -> int:
+        """Return a new slot."""
         self.values.append(value)
         return len(self.values) - 1
 
     def slot_of(self, item: Any) -> int:
+        """Return the slot of a size, of a constant, or of a tuple of those."""
         if type(item) is Size:
             # One that a cache kept from another tape was fixed there, by being hashed.
             return item.slot if item.serial == self.serial else self.slot_of(item.value)
@@ -274,10 +178,12 @@ class _Tape:
             return self.apply(_pack, type(item), *item).slot
         key = item if type(item) is int else (id(item),)
         if key not in self._constants:
+            hash(item)  # Refuses a list, in which sizes would pass for constants.
             self._constants[key] = self.add(item)
         return self._constants[key]
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
+        """Take a step. Numbers and lists in its result become sizes, and the rest is checked."""
         slots = tuple(map(self.slot_of, operands))
         result = self._results.get((function, slots))
         if result is None:
@@ -294,15 +200,16 @@ class _Tape:
 
 
 def _apply(function: Callable[..., Any], *operands: Any) -> Any:
-    return (_tape.get() or _Tape()).apply(function, *operands)
+    return (active_tape.get() or Tape()).apply(function, *operands)
 
 
-def _plain(number: Any) -> Any:
+def plain(number: Any) -> Any:
+    """Return a number's value, with no check."""
     return number.value if type(number) is Size else number
 
 
 def _varies(items: tuple[Any, ...]) -> bool:
-    return Size in map(type, items) or any([_varies(x) for x in items if isinstance(x, tuple)])
+    return Size in map(type, items) or any(_varies(x) for x in items if isinstance(x, tuple))
 
 
 def _has_length(items: tuple[Any, ...], length: int) -> bool:

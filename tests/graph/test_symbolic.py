@@ -5,7 +5,8 @@ import pickle
 
 import pytest
 
-from cldiff.graph.symbolic import largest, one_step, record
+from cldiff.graph.recipe import record
+from cldiff.graph.symbolic import largest, one_step
 
 
 @one_step
@@ -42,7 +43,7 @@ def served(function, recipe):
         (lambda a, b: ([0] * a, b), 12),
         (lambda a, b: (list(range(a)), b), 12),
         (lambda a, b: ({3: "three"}.get(a), b), 12),
-        (lambda a, b: (a.bit_length(), b), 12),
+        (lambda a, b: (a.bit_length(), round(a / 2), ~b), 12),
         (lambda a, b: (math.sqrt(a), math.gcd(a, 6), b), 12),
     ],
 )
