@@ -101,7 +101,7 @@ def _device_agrees(op: Op, device: Device | None, result: Array, operands: Seque
     if result.size <= _FEW and result.ndim <= 1:
         has_nan = any(map(math.isnan, result.tolist())) if result.ndim else math.isnan(result)
     else:
-        has_nan = np.count_nonzero(np.isnan(result)) > 0
+        has_nan = bool(np.count_nonzero(np.isnan(result)))
     if has_nan:
         return False
     if operands[0].itemsize != 4:
