@@ -62,7 +62,8 @@ class Executor:
             plan = make_plan(request, target_for(device))
             self._build(plan, specialise=is_replayed)
         launches = [step for step in plan.steps if isinstance(step, Launch)]
-        self.target, self.inputs, self.results = plan.target, plan.inputs, plan.results
+        # Not the plan's own, which may be a copy from the disk.
+        self.target, self.inputs, self.results = target_for(device), plan.inputs, plan.results
         self.launch_count = len(launches)
         self._calls_host = len(launches) < len(plan.steps)
         self._reports_faults = any(launch.reports_faults for launch in launches)

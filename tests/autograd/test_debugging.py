@@ -105,7 +105,7 @@ def test_the_environment_switch_reaches_every_thread():
     script = """
 import threading, cldiff
 with cldiff.profile() as profile:
-    thread = threading.Thread(target=lambda: (cldiff.tensor([1.0, 2.0]) * 2).log())
+    thread = threading.Thread(target=lambda: cldiff.tensor([1.0, 2.0]).exp().log())
     thread.start()
     thread.join()
 print(profile.launches)

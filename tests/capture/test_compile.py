@@ -6,6 +6,8 @@ from replay_counts import counting
 
 import cldiff
 from cldiff import nn, optim
+from cldiff.caching import Cache
+from cldiff.compiler import recipes
 from cldiff.nn import functional as F
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -47,6 +49,16 @@ def train(wrap):
 def test_compiled_training_follows_plain_training():
     for compiled, plain in zip(train(cldiff.compile), train(lambda f: f), strict=True):
         np.testing.assert_allclose(compiled, plain, rtol=1e-5, atol=1e-6)
+
+
+def test_a_plan_that_comes_from_the_disk_is_replayed(monkeypatch):
+    x = cldiff.tensor([1.0, 2.0])
+    cldiff.compile(lambda x: x * 2)(x)
+    monkeypatch.setattr(recipes, "_families", Cache(1 << 20))
+    doubled = cldiff.compile(lambda x: x * 2)
+    with counting() as counts:
+        assert [doubled(x).tolist() for _ in range(3)] == [[2, 4]] * 3
+    assert counts.captures == 1
 
 
 def test_a_float_argument_changes_without_a_capture_for_each_value():

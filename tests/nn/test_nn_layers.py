@@ -69,7 +69,7 @@ def test_cross_entropy_with_masked_logits_and_an_ignored_label():
 def test_a_bad_label_raises_at_once_on_the_host_and_else_at_the_read(label):
     with pytest.raises(IndexError, match=f"target {label} is out of bounds for 3 classes"):
         F.cross_entropy(normal(2, 3), cldiff.tensor([0, label]))
-    loss = F.cross_entropy(normal(2, 3), cldiff.tensor([1, label + 1]) - 1)
+    loss = F.cross_entropy(normal(2, 3), cldiff.tensor([0, label]).compute() * 1)
     with pytest.raises(IndexError, match=f"target {label} is out of bounds"):
         loss.item()
 

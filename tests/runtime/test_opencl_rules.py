@@ -100,7 +100,7 @@ def test_a_kernel_with_too_much_local_memory_gets_no_groups(monkeypatch):
     assert kernel.group_limit > 1
     # Some drivers count only local arguments, and report that this kernel uses nothing.
     monkeypatch.setattr(type(kernel.device), "local_mem_size", -1)
-    assert kernel.copy().group_limit == 1
+    assert Kernel(kernel.program, kernel.source, kernel.device).group_limit == 1
 
 
 def test_a_failure_to_make_a_kernel_arrives_as_its_class():
