@@ -91,7 +91,8 @@ class _Finder:
     """Comes last in `sys.meta_path`, so it is asked only for modules that have no file."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if not name.startswith("cldiff."):
+        parent = sys.modules.get(name.rpartition(".")[0])
+        if not name.startswith("cldiff.") or "__getattr__" not in getattr(parent, "__dict__", ()):
             return None
         if _sources_of(name) or isinstance(_attribute_at(name), (ModuleType, SimpleNamespace)):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]

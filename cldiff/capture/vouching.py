@@ -22,7 +22,8 @@ class Unvouched(Exception):
 # These tell a capture what they depend on. The rest of the package is watched like a user's code.
 _TRUSTED = re.compile(
     r"cldiff\.(autograd|builder|capture|distributed|distributions|dtypes|execution|graph|kernel"
-    r"|linalg|nn|ops|optim(?!\.lr_scheduler)|paths|runtime\.devices|tape|tensors|transforms)\b"
+    r"|linalg|nn|ops|optim(?!\.lr_scheduler)|paths|runner|runtime\.devices|tape|tensors"
+    r"|transforms)\b"
     r"|numpy\b(?!\.random)|namedtuple_|importlib\._bootstrap|_frozen_importlib"
 )
 # Trusted code reads every attribute of these objects, unless their class lists some as `_watched`.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import io
 import os
+from typing import Any
 
 from PIL import Image, ImageOps
 
@@ -35,7 +36,7 @@ def decode_image(
 ) -> Tensor:
     """Return the image in a file, or in a tensor of its bytes, as (channels, height, width)."""
     mode = ImageReadMode[mode.upper()] if isinstance(mode, str) else mode
-    source = io.BytesIO(numpy(input).tobytes()) if isinstance(input, Tensor) else input
+    source: Any = io.BytesIO(numpy(input).tobytes()) if isinstance(input, Tensor) else input
     with Image.open(source) as stored:
         image = ImageOps.exif_transpose(stored) if apply_exif_orientation else stored
         if mode is not ImageReadMode.UNCHANGED:

@@ -33,8 +33,8 @@ def _somewhere(random: Random, rows: int, columns: int, height: int, width: int)
 
 def _random_sides(random: Random, area: int, scale: Range, ratio: Range) -> tuple[int, int]:
     """Return two sides that enclose a part of an area, the second being `ratio` times the first."""
-    part = area * random.uniform(*sorted(scale))
-    aspect = math.exp(random.uniform(*sorted(map(math.log, ratio))))
+    part = area * random.uniform(min(scale), max(scale))
+    aspect = math.exp(random.uniform(math.log(min(ratio)), math.log(max(ratio))))
     return round(math.sqrt(part / aspect)), round(math.sqrt(part * aspect))
 
 
