@@ -114,15 +114,18 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
             waiting = [x for x in group["params"] if x.grad is not None]
             while waiting:
                 alike: dict[Hashable, dict[Tensor, dict[str, Any]]] = {}
-                distinct = dict.fromkeys(waiting)
-                for parameter in distinct:
-                    state, value = self._prepared_state(parameter, names), parameter._storage.value
+                written, later = set(), []
+                for parameter in waiting:
+                    # As in PyTorch, data that is listed twice, by any alias, is updated twice.
+                    if (storage := parameter._storage) in written:
+                        later.append(parameter)
+                        continue
+                    written.add(storage)
+                    state, value = self._prepared_state(parameter, names), storage.value
                     key = (state["step"], value.dtype, value.device)
                     alike.setdefault(key, {})[parameter] = state
                 yield from (_Cohort(group, on, names, states) for states in alike.values())
-                # As in PyTorch, a parameter that is listed twice is updated twice.
-                repeated = len(distinct) < len(waiting)
-                waiting = [x for x in waiting if distinct.pop(x, True)] if repeated else []
+                waiting = later
 
     def _write(self, cohort: _Cohort, number: int) -> _Update:
         """Give a cohort's tensors their next values, which one node computes."""
