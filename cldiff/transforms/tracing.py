@@ -66,9 +66,9 @@ class Trace:
             call.record = (_through_call, self, *[values[at] for at in self._saved])
         outputs = [call]
         if len(kinds) > 1:
-            source, device = (call,), call.device
+            # Each has a tuple of its own, so that the call's references count all that need it.
             outputs = [
-                Value(_RESULT, source, shape, dtype, at, device)
+                Value(_RESULT, (call,), shape, dtype, at, call.device)
                 for at, (shape, dtype) in enumerate(kinds)
             ]
             for at in self._recorded if call.record else ():

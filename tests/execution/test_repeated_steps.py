@@ -1,6 +1,7 @@
 """What a repeated step, a new size or a new length costs, counted in plans, traces and builds."""
 
 import collections
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -153,6 +154,23 @@ def test_overwriting_buffers_changes_no_result(compiled):
         copied, stayed = train()
     assert not stayed
     assert train() == (copied, True)
+
+
+def test_parameters_that_share_data_both_update_it():
+    weight = nn.Parameter(cldiff.zeros(2, 2))
+    transposed = nn.Parameter(weight.t())
+    weight.grad, transposed.grad = cldiff.ones(2, 2), cldiff.tensor([[1.0, 2.0], [3.0, 4.0]])
+    optim.SGD([weight, transposed], lr=1).step()
+    assert weight.tolist() == [[-2, -4], [-3, -5]]
+
+
+def test_one_result_of_a_trace_leaves_the_inputs_that_another_needs():
+    x, w = (on_device(4, seed=seed).requires_grad_() for seed in (1, 2))
+    grads = autograd.grad(x * w, [x, w], on_device(4))
+    # Another thread has nothing pending, so it computes each gradient alone.
+    with ThreadPoolExecutor(1) as pool:
+        found = list(pool.map(cldiff.Tensor.tolist, grads))
+    assert found == [(on_device(4) * other).tolist() for other in (w, x)]
 
 
 def test_a_parameter_that_is_listed_twice_takes_two_steps():
