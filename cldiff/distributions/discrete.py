@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 
+from cldiff.builder.ops import Op
 from cldiff.distributions.distribution import Distribution, as_parameters
 from cldiff.ops.arguments import integers
 from cldiff.ops.limits import finfo
@@ -30,6 +31,12 @@ def _short_of_certain(probs: Tensor) -> Tensor:
     """Keep probabilities from 0 and 1, so that their logarithms are finite."""
     margin = finfo(probs.dtype).eps
     return probs.clamp(margin, 1 - margin)
+
+
+@one_node
+def _drawn(given: Value, key: Value, *, are_logits: bool) -> Value:
+    probs = given.apply(Op.EXP) if are_logits else given
+    return draw_by_race(probs, key, count=1, shape=given.shape[:-1])
 
 
 @one_node
@@ -78,16 +85,17 @@ class Categorical(Distribution):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draw categories."""
-        if not sample_shape and (probs := self.probs).is_floating_point() and probs._shape[-1]:
-            shape = probs._shape[:-1]
-            return wrap(draw_by_race(unwrap(probs), draw_key(None), count=1, shape=shape))
+        has_probs = "probs" in vars(self)
+        given = unwrap(self.probs if has_probs else self.logits)
+        if not sample_shape and given.dtype.is_floating_point and given.shape[-1]:
+            return wrap(_drawn(given, draw_key(None), are_logits=not has_probs))
         rows = self.probs.reshape(self.batch_shape.numel(), self.probs.size(-1))
         drawn = multinomial(rows, math.prod(integers(list(sample_shape))), replacement=True)
         return drawn.t().reshape(self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         """Return the logarithm of each category's probability."""
-        categories = self.logits.size(-1)
+        categories = self.logits._shape[-1]
         self._check(
             lambda: (value >= 0) & (value < categories) & (value == value.long()),
             f"whole numbers from 0 to {categories - 1}",

@@ -7,9 +7,13 @@ import operator
 from cldiff import dtypes
 from cldiff.autograd.modes import no_grad
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.indexing import positions
+from cldiff.ops.making.conversion import beside
 from cldiff.ops.tensor import Tensor
+from cldiff.tape.primitives import reshape
 from cldiff.tape.value import Value, scalar, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.fusing import one_node
 
 
 def embedding(
@@ -32,22 +36,28 @@ def embedding(
         raise RuntimeError(f"embedding: weight must have 2 dimensions, not shape {weight._shape}")
     if input.dtype is not dtypes.int64 and input.dtype is not dtypes.int32:
         raise RuntimeError(f"embedding: indices must be int64 or int32, not {input.dtype.name}")
-    count, width = weight._shape
-    indices = input.reshape(-1)
+    count, indices = weight._shape[0], beside(unwrap(input), weight)
+    positions.check_on_host("embedding", indices, count)
     if max_norm is not None:
         with no_grad():
             norms = weight.norm(norm_type, 1)
-            too_long = (norms > max_norm) & (_uses(indices, weight) > 0)
+            too_long = (norms > max_norm) & (_uses(input.reshape(-1), weight) > 0)
             weight.mul_((max_norm / (norms + 1e-7)).where(too_long, 1).unsqueeze(1))
-    rows = weight.index_select(0, indices)
-    if scale_grad_by_freq:
-        x, uses = unwrap(rows), _uses(indices, weight).index_select(0, indices).unsqueeze(1)
-        rows = wrap(with_rule(x.alias(), _divided_rule, x, unwrap(uses)))
-    if padding_idx is not None:
-        x, named = unwrap(rows), unwrap(indices.unsqueeze(1))
-        padding = scalar(padding_row(padding_idx, count), named.dtype)
-        rows = wrap(with_rule(x.alias(), _masked_rule, x, named.equals(padding)))
-    return rows.view(*input._shape, width)
+    padding = None if padding_idx is None else padding_row(padding_idx, count)
+    return wrap(_rows(unwrap(weight), indices, padding=padding, divided=bool(scale_grad_by_freq)))
+
+
+@one_node
+def _rows(table: Value, indices: Value, *, padding: int | None, divided: bool) -> Value:
+    weight, listed = wrap(table), wrap(positions.flat(indices))
+    rows = unwrap(weight.index_select(0, listed))
+    if divided:
+        uses = _uses(listed, weight).index_select(0, listed).unsqueeze(1)
+        rows = with_rule(rows.alias(), _divided_rule, rows, unwrap(uses))
+    if padding is not None:
+        is_padding = unwrap(listed.unsqueeze(1)).equals(scalar(padding, indices.dtype))
+        rows = with_rule(rows.alias(), _masked_rule, rows, is_padding)
+    return reshape(rows, (*indices.shape, table.shape[1]))
 
 
 def padding_row(padding_idx: int, count: int) -> int:

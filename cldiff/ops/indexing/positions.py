@@ -23,13 +23,7 @@ def checked(operation: str, index: Value, size: int, *, from_end: bool = False) 
     """
     if index.dtype not in (dtypes.int64, dtypes.int32):
         raise IndexRangeError(f"{operation}: indices must be int64 or int32, not {index.dtype}")
-    lowest = -size if from_end else 0
-    if index.size and not size:
-        raise IndexRangeError(f"{operation}: any index is out of bounds for a dimension of size 0")
-    if index.size and (array := host_array(index)) is not None:
-        for extreme in (array.max(), array.min()):
-            if not lowest <= extreme < size:
-                raise IndexRangeError(f"{operation}: {Fault.INDEX.error(extreme, size)}")
+    check_on_host(operation, index, size, -size if from_end else 0)
     # Checking before a broadcast lets whole rows share one position, and load as vectors.
     shape = index.shape
     while index.op is Op.EXPAND:
@@ -39,6 +33,16 @@ def checked(operation: str, index: Value, size: int, *, from_end: bool = False) 
     place = select(wide < 0, wide + limit, wide) if from_end else wide
     inside = primitives.require((place >= 0) & (place < limit), Fault.INDEX, index, size)
     return primitives.expand(select(inside, place.cast(index_dtype(size)), -1), shape)
+
+
+def check_on_host(operation: str, index: Value, size: int, lowest: int = 0) -> None:
+    """Raise for an index out of range, if that can be seen without the device."""
+    if index.size and not size:
+        raise IndexRangeError(f"{operation}: any index is out of bounds for a dimension of size 0")
+    if index.size and (array := host_array(index)) is not None:
+        for extreme in (array.max(), array.min()):
+            if not lowest <= extreme < size:
+                raise IndexRangeError(f"{operation}: {Fault.INDEX.error(extreme, size)}")
 
 
 def along(index: Value, axis: int, shape: Shape) -> Value:
