@@ -103,7 +103,7 @@ class _Call:
         self, name: str, function: _Function, inputs: Any, create_graph: bool, strict: bool
     ) -> None:
         self.name, self.create_graph, self.strict = name, create_graph, strict
-        self.inputs = [self._watched(x) for x in self._tensors("inputs", inputs)]
+        self.inputs = [self._read_under_compile(x) for x in self._tensors("inputs", inputs)]
         result = function(*self.inputs)
         self.outputs = self._tensors("outputs", result)
         self.several_inputs = isinstance(inputs, tuple)
@@ -181,7 +181,7 @@ class _Call:
             blocks.append(wrap(primitives.reshape(joined, shape)))
         return blocks
 
-    def _watched(self, tensor: Tensor) -> Tensor:
+    def _read_under_compile(self, tensor: Tensor) -> Tensor:
         if self.create_graph and tensor.requires_grad:
             return wrap(unwrap(tensor).apply(Op.IDENTITY))
         return tensor.detach().requires_grad_()

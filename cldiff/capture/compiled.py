@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import itertools
 import sys
 import types
 import warnings
@@ -13,6 +12,7 @@ from typing import Any, TypeVar, overload
 
 from cldiff.capture import trees
 from cldiff.capture.effects import Changed, Effects
+from cldiff.capture.floats import replace_everywhere, with_live_floats
 from cldiff.capture.guards import Place, is_same
 from cldiff.capture.recorder import Recorder
 from cldiff.capture.replay import Deferred, Launched, Replay
@@ -20,7 +20,7 @@ from cldiff.capture.vouching import Unvouched
 from cldiff.execution.context import context
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.value import mode
-from cldiff.tensors.live import Live, current
+from cldiff.tensors.live import current
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -57,25 +57,24 @@ def compile(model: Any = None, *, disable: bool = False, **hints: Any) -> Any:
         return functools.partial(compile, disable=disable)
     if not callable(model):
         raise TypeError(f"compile() needs a function or a module, not {type(model).__name__}")
-    return model if disable else getattr(type(model), "_compiled", Compiled)(model)
+    return model if disable else getattr(type(model), "_under_compile", Compiled)(model)
 
 
 class Compiled:
     """A function under `compile`. Its attributes are the original's."""
 
-    _watched = ("__wrapped__",)
+    _read_under_compile = ("__wrapped__",)
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        vars(self).update(__wrapped__=function, __doc__=function.__doc__, _captures=_Captures())
+        self.__wrapped__, self.__doc__ = function, function.__doc__
+        self._captures = _Captures()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self.__wrapped__, name, value)
-
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        binds = isinstance(self.__wrapped__, (types.FunctionType, Compiled))
+        return types.MethodType(self, instance) if binds and instance is not None else self
 
     def __reduce__(self) -> Any:
         function = self.__wrapped__
@@ -143,7 +142,7 @@ class _Captures:
         self._allowance -= 1
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         live = self._live_positions(key, found)
-        recorder = Recorder(*_with_live_floats(call, live))
+        recorder = Recorder(*with_live_floats(call, live))
         result, replay, obstacle = None, None, None
         try:
             result = recorder.run(function)
@@ -166,6 +165,7 @@ class _Captures:
             recorder.keep()
             if live:
                 trees.substitute(recorder.call, current)
+                replace_everywhere(() if replay else [*recorder.arguments, *recorder.lives])
         if replay is None:
             if obstacle:
                 self.warn(function, *obstacle)
@@ -213,15 +213,3 @@ class _Imported(str):
 
 class _Identity:
     """Named by the first release's pickles."""
-
-
-def _with_live_floats(call: Any, positions: set[int]) -> Any:
-    (positional, keywords), numbers = call, itertools.count()
-
-    def stand_in(item: Any) -> Any:
-        return Live(lambda: item) if next(numbers) in positions else item
-
-    if not positions:
-        return positional, keywords
-    positional = tuple([trees.substitute(item, stand_in) for item in positional])
-    return positional, {name: trees.substitute(item, stand_in) for name, item in keywords.items()}

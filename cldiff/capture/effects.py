@@ -119,6 +119,8 @@ def _check_state(recorder: Recorder) -> None:
     if change := recorder.guards.first_change():
         place = recorder.watcher.assignments.get(change.name, change.place)
         raise Changed(f"it changes {change.described}", place)
+    if "_base" in recorder.watcher.reach.names:
+        raise Unvouched("it asks for a tensor's `_base`, which differs between like arguments")
     for read, expected, where in recorder.checks.values():
         if read() != expected:
             raise Changed("it changes a setting after using it", where)

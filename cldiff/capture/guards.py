@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from itertools import chain, repeat
 from operator import attrgetter, is_
 from types import CellType, FrameType, MappingProxyType, MethodType
@@ -63,7 +63,7 @@ class Guards:
         self._slots: dict[Any, tuple[list[Any], list[Any], list[Any], list[Source]]] = {}
         # For each reader: what it reads, the results expected, and their sources.
         self._facts: dict[Any, tuple[list[Any], list[Any], list[Source]]] = {}
-        self._views: list[Collection[Any]] = []
+        self._views: list[Iterable[Any]] = []
         self._elements: list[Any] = []
         self._element_sources: list[Source] = []
         self.tensors: dict[int, TensorCore] = {}
@@ -84,15 +84,15 @@ class Guards:
         self.fact(_is_empty, cell, name)
         return ABSENT
 
-    def elements(self, view: Collection[Any], name: str) -> list[Any]:
-        """Guard and return the elements of a container, or of a view of a dict."""
-        if self._is_new((id(view), "elements"), len(view)):
-            self.fact(len, view, name)
-            if view:
-                self._views.append(view)
-                self._elements += view
-                self._element_sources += [Source(name, self.place)] * len(view)
-        return list(view)
+    def elements(self, container: Collection[Any], name: str, *views: Iterable[Any]) -> list[Any]:
+        """Guard and return the elements of a container, or those of some views of a dict."""
+        found = [*chain(*views)] if views else list(container)
+        if self._is_new((id(container), len(views)), len(found)):
+            self.fact(len, container, name)
+            self._views += (views or [container]) if found else ()
+            self._elements += found
+            self._element_sources += [Source(name, self.place)] * len(found)
+        return found
 
     def tensor(self, tensor: TensorCore, name: str) -> None:
         """Guard which memory a tensor views, and how its gradient flows."""

@@ -153,7 +153,9 @@ class Reach:
         kind = type(owner)
         if not is_written_in_c(kind) and not issubclass(kind, TensorCore):
             self._guards.fact(type, owner, f"the class of a {kind.__name__}")
-            if kind.__dictoffset__ and not _intercepts_attributes(kind):
+            if kind.__dictoffset__ and not (
+                _intercepts_attributes(kind) or hasattr(kind, "_read_under_compile")
+            ):
                 self._guards.attribute(owner, "__dict__", f"a {kind.__name__}'s attributes")
 
     def _drain(self) -> None:
@@ -222,7 +224,7 @@ class Reach:
                 for key, member in space.items():
                     is_method = callable(member) or hasattr(type(member), "__func__")
                     is_special = key.startswith("__") and is_method
-                    overrides = not key.startswith("__") and any(key in vars(x) for x in trusted)
+                    overrides = _is_ordinary(key) and any(key in vars(x) for x in trusted)
                     if is_special or overrides:
                         self._hold([self._guards.item(space, key)], key)
         if not is_written_in_c(kind):
@@ -233,9 +235,9 @@ class Reach:
         kind, guards = type(value), self._guards
         if isinstance(value, dict):
             base: Any = OrderedDict if isinstance(value, OrderedDict) else dict
-            for view in (base.keys(value), base.values(value)) if value else ():
-                self._hold(guards.elements(view, name), name)
-            guards.fact(len if kind is dict else dict.__len__, value, name)
+            if kind is not base and isinstance(kind.__len__, FunctionType):
+                raise Unvouched(f"it uses `{name}`, a dict with a `__len__` of its own")
+            self._hold(guards.elements(value, name, base.keys(value), base.values(value)), name)
             self._hold([value.default_factory] if isinstance(value, defaultdict) else (), name)
         elif isinstance(value, (tuple, frozenset)):
             base = tuple if isinstance(value, tuple) else frozenset
@@ -258,11 +260,13 @@ class Reach:
         kind, space = type(value), _namespace(value)
         if isinstance(value, TensorCore):
             return
-        ours = next((x for x in kind.__mro__ if is_trusted(x.__module__)), None)
-        for key in getattr(kind, "_watched", ()) if ours else ():
-            self._hold([self._attribute(value, key)[0], self._class_attribute(kind, key)], key)
-        if ours is not None and vouching.is_read_whole(ours):
-            self._guards.elements(space.values(), f"an attribute of a {kind.__name__}")
+        ours = next((x for x in kind.__mro__ if vouching.is_our_class(x)), None)
+        is_whole = ours is not None and vouching.is_read_whole(ours)
+        for key in getattr(kind, "_read_under_compile", ()) if ours else ():
+            self._hold([self._class_attribute(kind, key)], key)
+            self._hold(() if is_whole else [self._attribute(value, key)[0]], key)
+        if is_whole:
+            self._guards.elements(space, f"an attribute of a {kind.__name__}", space.values())
             self._queue += [(member, key) for key, member in space.items()]
         elif kind.__dictoffset__:
             self._guards.fact(len, space, f"the attributes of `{name}`")
@@ -294,7 +298,7 @@ class Reach:
         for space in spaces:
             self._guards.fact(len, space, "which attributes an object has")
         names = [*_slots(type(holder)), *(name for space in spaces for name in space)]
-        self._look_up(holder, {x for x in names if not x.startswith(("__", "_abc_"))})
+        self._look_up(holder, set(filter(_is_ordinary, names)))
 
     def _hold(self, values: Iterable[Any], name: str) -> None:
         self._queue += [(value, name) for value in values]
@@ -306,6 +310,10 @@ _NOTHING: dict[str, Any] = {}
 def _namespace(owner: Any) -> dict[str, Any]:
     """Return an object's own attributes, without running any code of its class."""
     return object.__getattribute__(owner, "__dict__") if type(owner).__dictoffset__ else _NOTHING
+
+
+def _is_ordinary(name: str) -> bool:
+    return not name.startswith(("__", "_abc_"))
 
 
 def _slots(kind: type) -> list[str]:

@@ -44,11 +44,14 @@ class Recorder:
     """Listens to one run of a function. `keep` must follow, after an `undo` or by itself."""
 
     def __init__(self, positional: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-        self.start = next_serial()
         self.call = positional, keywords
         self.arguments: list[Any] = []
         self.signature = trees.signature(positional, keywords, arguments := self.arguments)
         self.positions = {id(x): at for at, x in reversed(list(enumerate(arguments)))}
+        for _, tensor in self.tensor_arguments():
+            if tensor._cached is not None and tensor._seen != tensor._storage.version:
+                refresh(tensor, tensor._cached)
+        self.start = next_serial()
         self.guards = Guards(Place.here())
         self.watcher = Watcher(self.guards, self.give_up)
         self.used: dict[Storage, Used] = {}
@@ -62,7 +65,7 @@ class Recorder:
         self.grads_read: list[TensorCore] = []
         self.obstacle: tuple[str, Place] | None = None
         self._cached_before: dict[TensorCore, tuple[Value, int]] = {}
-        self._has_history = self._has_lock = False
+        self._has_history = self._has_lock = self._paused_collector = False
 
     def tensor_arguments(self) -> list[tuple[int, Any]]:
         """Return the distinct tensors among the arguments, with their positions."""
@@ -71,10 +74,8 @@ class Recorder:
 
     def run(self, function: Callable[..., Any]) -> Any:
         """Call the function, and return its result."""
-        (positional, keywords), collects = self.call, gc.isenabled()
+        positional, keywords = self.call
         try:
-            # A finalizer would look like a part of the function.
-            gc.disable()
             self._begin(function)
             result = function(*positional, **keywords)
             if not self.watcher.stop() and not self.obstacle:
@@ -82,12 +83,11 @@ class Recorder:
             return result
         finally:
             context.capture = None
-            if collects:
-                gc.enable()
 
     def _begin(self, function: Callable[..., Any]) -> None:
         with Uninterrupted():
-            self._has_lock = lock.acquire()
+            self._has_lock, self._paused_collector = lock.acquire(), gc.isenabled()
+            gc.disable()  # A finalizer would look like a part of the function.
         reach = self.watcher.reach
         try:
             for position, tensor in self.tensor_arguments():
@@ -110,7 +110,6 @@ class Recorder:
     def _adopt_argument(self, position: int, tensor: TensorCore) -> None:
         storage, value = tensor._storage, tensor._cached
         if value is not None:
-            value = value if tensor._seen == storage.version else refresh(tensor, value)
             self._cached_before[tensor] = value, tensor._seen
             tensor._cached = self.views[position] = _input_for(value)
             if value.record is not None:
@@ -212,6 +211,9 @@ class Recorder:
             for stand_in in (*self.views.values(), *(x.input for x in self.used.values())):
                 if stand_in.op is Op.BARRIER:
                     stand_in.op = Op.IDENTITY
+            if self._paused_collector:
+                self._paused_collector = False
+                gc.enable()
             if self._has_lock:
                 self._has_lock = False
                 lock.release()

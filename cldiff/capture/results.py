@@ -55,7 +55,7 @@ class Results:
             return self._known(item) or self._planned_later(item)
         if vouching.is_constant(item) and not isinstance(item, tuple):
             return lambda call: item
-        if key in recorder.positions and item != ():
+        if key in recorder.positions and (type(item) is not tuple or item):
             return functools.partial(_argument, recorder.positions[key])
         if key in recorder.watcher.reach.met:
             return lambda call: item

@@ -24,9 +24,9 @@ _TRUSTED = re.compile(
     r"cldiff\.(autograd|builder|capture|distributed|distributions|dtypes|execution|graph|kernel"
     r"|linalg|nn|ops|optim(?!\.lr_scheduler)|paths|runner|runtime\.devices|tape|tensors"
     r"|transforms)\b"
-    r"|numpy\b(?!\.random)|namedtuple_|importlib\._bootstrap|_frozen_importlib"
+    r"|numpy\b(?!\.random)|abc$|typing$|namedtuple_|importlib\._bootstrap|_frozen_importlib"
 )
-# Trusted code reads every attribute of these objects, unless their class lists some as `_watched`.
+# Trusted code reads all of these objects' attributes, or those in `_read_under_compile`.
 _MUTABLE = re.compile(r"cldiff\.(autograd|distributions|nn|ops\.methods\.gradients)\b")
 _DEPENDENCIES = ("mpi4py", "numpy", "platformdirs", "pyopencl", "pytools", "scipy")
 _LIBRARIES = {"cldiff", *_DEPENDENCIES, *sys.stdlib_module_names}
@@ -84,15 +84,20 @@ def is_constant(value: object) -> bool:
     kind = type(value)
     if kind in _CONSTANTS or isinstance(value, (np.number, np.bool_, np.dtype)):
         return True
-    module = str(kind.__module__)
-    if module.startswith("cldiff.") and is_trusted(module):
-        return not _MUTABLE.match(module) and not hasattr(kind, "_watched")
+    module = kind.__module__
+    if is_our_class(kind):
+        return not _MUTABLE.match(module) and not hasattr(kind, "_read_under_compile")
     return module == "typing"
+
+
+def is_our_class(kind: type) -> bool:
+    """Whether a class is this package's, and trusted."""
+    return str(kind.__module__).startswith("cldiff.") and is_trusted(kind.__module__)
 
 
 def is_read_whole(kind: type) -> bool:
     """Whether the code of one of this package's classes may read any attribute of an instance."""
-    return _MUTABLE.match(kind.__module__) is not None and "_watched" not in vars(kind)
+    return _MUTABLE.match(kind.__module__) is not None and "_read_under_compile" not in vars(kind)
 
 
 def is_from_numpy(value: object) -> bool:

@@ -120,7 +120,8 @@ class Watcher:
         self._note_place(frame, frame.f_lineno)
         functions = reach.functions.get(id(code), [])
         is_inner = id(code) in self._inner_code
-        if context.tracing or (code.co_freevars and not functions and not is_inner):
+        has_cells = bool({*code.co_freevars} - {"__class__"})
+        if context.tracing or (has_cells and not functions and not is_inner):
             raise Unvouched(f"`{code.co_name}` is called from where it cannot be followed")
         self._inner_code.update((id(x), x) for x in code.co_consts if isinstance(x, CodeType))
         for function in functions:

@@ -16,18 +16,18 @@ class CompiledModule(Module):
     So a change through either reaches both, and their state dicts are the same.
     """
 
-    __slots__ = ("_call", "_orig_mod")
-    _watched = ("_orig_mod",)
+    __slots__ = ("_compiled_call", "_orig_mod")
+    _read_under_compile = ("_orig_mod",)
 
     def __init__(self, module: Module) -> None:
         module = module._orig_mod if isinstance(module, CompiledModule) else module
         object.__setattr__(self, "__dict__", vars(module))
         object.__setattr__(self, "_orig_mod", module)
-        object.__setattr__(self, "_call", Compiled(module))
+        object.__setattr__(self, "_compiled_call", Compiled(module))
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Call the original, with its hooks."""
-        return self._call(*arguments, **keywords)
+        return self._compiled_call(*arguments, **keywords)
 
     forward = __call__
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from cldiff import dtypes
 from cldiff.autograd.modes import no_grad
+from cldiff.capture import compile
 from cldiff.nn.state import State
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.core import unwrap
@@ -21,7 +22,10 @@ class Module(State):
     # The attributes that `repr` shows.
     _shown: tuple[str, ...] = ()
     # What this class's own code reads, and so every compiled function that meets a module.
-    _watched: Any = ("forward", "training", "_hooks", "_parameters", "_buffers", "_modules")
+    _read_under_compile: Any = (
+        *("forward", "training", "_hooks"),
+        *("_parameters", "_buffers", "_modules"),
+    )
 
     def _undefined_forward(self, *arguments: Any, **keywords: Any) -> Any:
         """Compute the output. Every subclass defines this."""
@@ -37,7 +41,11 @@ class Module(State):
             return self._call_with_hooks(arguments, keywords)
         return self.forward(*arguments, **keywords)
 
-    def _compiled(self) -> Module:
+    def compile(self, **hints: Any) -> None:
+        """Compile `forward` in place. It takes the arguments of `cldiff.compile`."""
+        vars(self)["forward"] = compile(self.forward, **hints)
+
+    def _under_compile(self) -> Module:
         """Serve `cldiff.compile`."""
         from cldiff.nn.compiled import CompiledModule
 

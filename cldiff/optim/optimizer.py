@@ -30,7 +30,7 @@ class Optimizer(Hooks):
     """The base of optimizers. `param_groups` holds the settings, and `state` the running values."""
 
     # Its methods tell a capture what they read.
-    _watched = ()
+    _read_under_compile = ()
 
     def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):

@@ -168,7 +168,7 @@ def number_value(number: Number | Live, dtype: DType, shape: Shape = ()) -> Valu
     """Return a user's number as a value that can change without a build."""
     if type(number) is not Live:
         return scalar(number, dtype, shape)  # type: ignore[arg-type]
-    read = None if context.capture is None else lambda: number.value
+    read = None if context.capture is None else lambda: current(number)
     return Value(Op.SCALAR, (), shape, dtype, read, None, dtype.convert(number.value))
 
 
@@ -184,7 +184,7 @@ def live_values(read: Callable[[], Sequence[Number]], dtype: DType) -> list[Valu
             (),
             (),
             dtype,
-            lambda at=at: current(together.value[at]),
+            lambda at=at: current(current(together)[at]),
             None,
             dtype.convert(x),
         )

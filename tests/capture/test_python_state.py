@@ -566,6 +566,19 @@ def a_tensor_that_gains_a_history(compile):
     yield weight.grad
 
 
+@runs_plainly("it changes `rate`")
+def a_float_that_is_stored(compile):
+    state = types.SimpleNamespace(rate=1.0)
+
+    @compile
+    def function(rate):
+        state.rate = rate / 2  # here
+
+    for rate in (2.0, 4.0, 6.0, 8.0):
+        function(rate)
+        yield state.rate
+
+
 @runs_plainly("generator")
 def a_generator_function(compile):
     def function(x):

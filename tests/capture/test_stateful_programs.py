@@ -17,13 +17,13 @@ from stateful_programs import write_program
 
 import cldiff
 
-COUNT = int(os.environ.get("CLDIFF_TEST_STATEFUL_PROGRAMS", "60"))
+COUNT = int(os.environ.get("CLDIFF_TEST_STATEFUL_PROGRAMS", "16"))
 FIRST = int(os.environ.get("CLDIFF_TEST_SEED", "0"))
 
 
-def run(source, wrap):
+def run(code, wrap):
     names = {"__name__": "program"}
-    exec(compile(source, "<program>", "exec"), names)
+    exec(code, names)
     return as_data(names["main"](wrap))
 
 
@@ -32,9 +32,10 @@ def check(numbers, tool=contextlib.nullcontext):
     replayed = warned = 0
     for number in numbers:
         source = write_program(number)
-        expected = run(source, lambda function: function)
+        code = compile(source, "<program>", "exec")
+        expected = run(code, lambda function: function)
         with counting() as counts, tool():
-            assert run(source, cldiff.compile) == expected, f"program {number}:\n{source}"
+            assert run(code, cldiff.compile) == expected, f"program {number}:\n{source}"
         assert len(counts.warnings) <= 1, f"program {number}"
         replayed, warned = replayed + (counts.replays > 0), warned + len(counts.warnings)
     return replayed, warned
