@@ -16,6 +16,7 @@ _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _CALLS = ("CALL_FUNCTION", "PRECALL", "CALL")
 _FILLERS = ("EXTENDED_ARG", "NOP", "NOT_TAKEN")
+_TEXT = ("ascii", "format", "repr", "str")
 _PROBES = ("getattr", "hasattr")
 
 
@@ -45,6 +46,7 @@ class Line:
     # Attributes and outer variables that it assigns or deletes.
     assigned: set[str] = field(default_factory=set)
     reads_any_name: bool = False
+    formats: bool = False
 
 
 class Reading(NamedTuple):
@@ -71,6 +73,7 @@ def _read(code: CodeType, spans: Sequence[tuple[int, int, int | None]]) -> Readi
         name, argument, offset, _ = operations[at]
         line = lines[numbers.get(offset) or code.co_firstlineno]
         at += 1
+        line.formats |= name.startswith("FORMAT") or (name == "LOAD_GLOBAL" and argument in _TEXT)
         if name.endswith(("_ATTR", "_METHOD")) or name == "IMPORT_FROM":
             line.names.add(argument)
             if name.startswith(("STORE", "DELETE")):

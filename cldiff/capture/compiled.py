@@ -159,7 +159,7 @@ class _Captures:
                 recorder.undo()
                 replay.prepare(effects)
         except BaseException:
-            self._failures[key] -= 1
+            self._failures[key], self._allowance = failures - 1, self._allowance + 1
             raise
         finally:
             recorder.keep()

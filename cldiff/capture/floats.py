@@ -37,6 +37,5 @@ def replace_everywhere(items: Iterable[Any]) -> None:
                 holder[at] = current(holder[at])
         else:
             space = holder if isinstance(holder, dict) else getattr(holder, "__dict__", None)
-            for key, item in list(space.items()) if isinstance(space, dict) else ():
-                if type(item) is Live:
-                    dict.__setitem__(space, key, item.value)  # type: ignore[arg-type]
+            if isinstance(space, dict):
+                dict.update(space, {key: x.value for key, x in space.items() if type(x) is Live})

@@ -9,6 +9,7 @@ line runs, so a write shows as a guard that no longer holds when the function re
 from __future__ import annotations
 
 import functools
+import gc
 import operator
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,7 @@ from types import (
     MethodType,
     MethodWrapperType,
     ModuleType,
+    SimpleNamespace,
 )
 from typing import Any
 
@@ -58,6 +60,8 @@ class Reach:
         self._probed: set[str] = set()
         self._escaped: set[int] = set()
         self._holders: list[Any] = []
+        self._namespaces: list[SimpleNamespace] = []
+        self._opens_namespaces = False
         self._queue: list[tuple[Any, str]] = []
         self._spaces: dict[type, Any] = {}
 
@@ -94,10 +98,18 @@ class Reach:
                 self._look_up_all(holder)
             self.add_names(())
 
+    def open_namespaces(self) -> None:
+        """Guard all of each `SimpleNamespace` that escapes, since C code may print or compare it."""
+        if not self._opens_namespaces:
+            self._opens_namespaces = True
+            for holder in self._namespaces:
+                self._look_up_all(holder)
+            self._drain()
+
     def _check_names(self, names: Iterable[str]) -> None:
         if forbidden := vouching.FORBIDDEN_NAMES.intersection(names):
             raise Unvouched(f"it uses `{min(forbidden)}`")
-        if any(name.startswith("__") for name in vouching.REFLECTION.intersection(names)):
+        if not vouching.REFLECTIVE_NAMES.isdisjoint(names):
             self.add_every_name()
 
     def _item(self, container: Any, key: Any) -> tuple[Any, bool]:
@@ -124,8 +136,8 @@ class Reach:
             own = self._class_attribute(owner, name)
             is_certain = type(own) is FunctionType or not hasattr(type(own), "__get__")
         else:
-            is_ours = kind is ModuleType and owner.__name__.partition(".")[0] == "cldiff"
-            late = getattr(owner, name, ABSENT) if is_ours else ABSENT  # This may load it.
+            # Asking may load it.
+            late = getattr(owner, name, ABSENT) if _is_our_module(owner) else ABSENT
             own, is_certain = guards.item(_namespace(owner), name), True
             own = late if own is ABSENT else own
             self._guard_identity(owner)
@@ -179,6 +191,8 @@ class Reach:
             self._hold([getattr(value, part) for part in _PARTS[kind]], name)
         elif kind is np.ndarray and value.nbytes <= _LARGEST_ARRAY and not value.dtype.hasobject:
             guards.fact(_array_state, value, name)
+        elif kind is vouching.CACHED_FUNCTION:
+            self._hold(gc.get_referents(value), name)  # the function, and all that it has cached
         elif kind in _VIEWS:
             self._hold(guards.elements(value, name), name)
         elif kind is BuiltinFunctionType and not isinstance(value.__self__, ModuleType | None):
@@ -274,15 +288,20 @@ class Reach:
     def _add_holder(self, holder: Any) -> None:
         self._holders.append(holder)
         self._look_up(holder, self.names)
-        if self.any_name:
+        if isinstance(holder, SimpleNamespace):
+            self._namespaces.append(holder)
+            if len(self._namespaces) > 1:
+                self.open_namespaces()
+        if self.any_name or (self._opens_namespaces and isinstance(holder, SimpleNamespace)):
             self._look_up_all(holder)
 
     def _look_up(self, holder: Any, names: set[str]) -> None:
         if isinstance(holder, type):
-            watched = [x for x in holder.__mro__ if not is_trusted(x.__module__)]
-            for space in (self._space(x) for x in watched if not is_written_in_c(x)):
-                for name in names:
-                    self._hold([self._guards.item(space, name)], name)
+            for base in holder.__mro__:
+                space = self._space(base)
+                for name in () if is_written_in_c(base) else names:
+                    if not is_trusted(base.__module__) or _is_foreign(space.get(name, ABSENT)):
+                        self._hold([self._guards.item(space, name)], name)
             return
         space = _namespace(holder)
         for name in names.intersection([*space, *self._probed]):
@@ -291,6 +310,8 @@ class Reach:
             self._hold([self._guards.attribute(holder, name)], name)
 
     def _look_up_all(self, holder: Any) -> None:
+        if _is_our_module(holder):
+            return  # Its functions and classes are trusted, or watched when they run.
         if isinstance(holder, type):
             spaces = [self._space(x) for x in holder.__mro__ if not is_written_in_c(x)]
         else:
@@ -310,6 +331,17 @@ _NOTHING: dict[str, Any] = {}
 def _namespace(owner: Any) -> dict[str, Any]:
     """Return an object's own attributes, without running any code of its class."""
     return object.__getattribute__(owner, "__dict__") if type(owner).__dictoffset__ else _NOTHING
+
+
+def _is_our_module(value: object) -> bool:
+    return type(value) is ModuleType and value.__name__.partition(".")[0] == "cldiff"
+
+
+def _is_foreign(member: object) -> bool:
+    """Whether a member of a trusted class may have been put there by the user."""
+    if type(member) is FunctionType:
+        return not is_trusted(member.__module__)
+    return member is not ABSENT and not hasattr(type(member), "__get__")
 
 
 def _is_ordinary(name: str) -> bool:

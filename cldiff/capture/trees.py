@@ -80,15 +80,20 @@ def children(item: Any) -> list[Any] | None:
         return list(item.values()) if {*map(type, item)} <= {str, int} else None
     if kind is slice:
         return [item.start, item.stop, item.step]
-    names = _frozen_fields(item)
+    names = _fields(item)
     return None if names is None else [getattr(item, name) for name in names]
 
 
-def _frozen_fields(item: Any) -> list[str] | None:
-    if not getattr(getattr(type(item), "__dataclass_params__", None), "frozen", False):
+def _fields(item: Any) -> list[str] | None:
+    """Name the fields of a dataclass that is frozen, or is a batch of tensors."""
+    if (options := getattr(type(item), "__dataclass_params__", None)) is None:
         return None
     names = [field.name for field in dataclasses.fields(item)]
-    return names if getattr(item, "__dict__", {}).keys() <= {*names} else None
+    values = [getattr(item, name, ...) for name in names]
+    is_value = options.frozen or all(x is None or type(x) is Tensor for x in values)
+    is_complete = not any(x is ... for x in values)
+    has_no_others = getattr(item, "__dict__", {}).keys() <= {*names}
+    return names if is_value and is_complete and has_no_others else None
 
 
 def substitute(item: Any, change: Callable[[Any], Any]) -> Any:
@@ -109,6 +114,6 @@ def substitute(item: Any, change: Callable[[Any], Any]) -> Any:
         item = slice(*new)
     else:
         item = copy.copy(item)
-        for name, child in zip(_frozen_fields(item) or (), new, strict=True):
+        for name, child in zip(_fields(item) or (), new, strict=True):
             object.__setattr__(item, name, child)
     return item

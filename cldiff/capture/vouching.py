@@ -31,6 +31,7 @@ _MUTABLE = re.compile(r"cldiff\.(autograd|distributions|nn|ops\.methods\.gradien
 _DEPENDENCIES = ("mpi4py", "numpy", "platformdirs", "pyopencl", "pytools", "scipy")
 _LIBRARIES = {"cldiff", *_DEPENDENCIES, *sys.stdlib_module_names}
 
+CACHED_FUNCTION = type(functools.cache(len))
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 _CONSTANTS = {
     *(type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)),
@@ -46,22 +47,21 @@ _OPEN_TYPES = {
     *(object, type, int, float, str, types.FunctionType, property, staticmethod, classmethod),
 }
 _PURE_MODULES = {"math", "cmath", "_operator", "operator", "itertools", "_bisect", "_heapq"}
-_PURE_MODULES |= {"_functools", "_collections", "_abc", "typing", "_typing"}
+_PURE_MODULES |= {"functools", "_functools", "_collections", "_abc", "typing", "_typing"}
 _PURE_BUILTINS = {
     *("abs", "all", "any", "ascii", "bin", "bool", "bytes", "callable", "chr", "complex", "divmod"),
     *("enumerate", "eval", "exec", "filter", "format", "hex", "isinstance", "issubclass", "iter"),
     *("len", "map", "max", "min", "next", "oct", "ord", "pow", "range", "repr", "reversed"),
-    *("round", "slice", "sorted", "sum", "super", "zip", "__build_class__"),
+    *("round", "slice", "sorted", "sum", "super", "zip", "locals", "__build_class__"),
 }
 _NUMPY_WITH_EFFECTS = re.compile(
     r"load|save|(gen)?from(file|txt|regex)|memmap|set(err|buf|_)|get(err|buf|_)|datetime|info|show"
 )
-# With one of these, code can reach an attribute without naming it.
-REFLECTION = {
-    *("getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller"),
-    *("__dict__", "__getattribute__", "__setattr__", "__delattr__", "__getstate__"),
-    *("__reduce__", "__reduce_ex__"),
-}
+# With one of these functions or attributes, code can reach an attribute without naming it.
+REFLECTION = {"getattr", "hasattr", "setattr", "delattr", "vars", "dir"}
+REFLECTION |= {"attrgetter", "methodcaller"}
+REFLECTIVE_NAMES = {"__dict__", "__getattribute__", "__setattr__", "__delattr__", "__getstate__"}
+REFLECTIVE_NAMES |= {"__reduce__", "__reduce_ex__", "format", "format_map"}
 # These lead out of what can be watched, from objects that are otherwise harmless.
 FORBIDDEN_NAMES = {"__globals__", "__closure__", "__subclasses__", "f_locals", "f_globals"}
 FORBIDDEN_NAMES |= {"tofile", "ctypes"}
@@ -87,7 +87,7 @@ def is_constant(value: object) -> bool:
     module = kind.__module__
     if is_our_class(kind):
         return not _MUTABLE.match(module) and not hasattr(kind, "_read_under_compile")
-    return module == "typing"
+    return module == "typing" or kind.__name__ == "_lru_list_elem"
 
 
 def is_our_class(kind: type) -> bool:
@@ -113,7 +113,7 @@ def is_pure(function: Any) -> bool:
     if is_from_numpy(function):
         return is_trusted(module) and not _NUMPY_WITH_EFFECTS.match(name)
     if isinstance(function, type):
-        if function in _OPEN_TYPES or function in _CONSTANTS or function is functools.partial:
+        if function in _OPEN_TYPES or function in _CONSTANTS:
             return True
         if issubclass(function, BaseException):
             return True

@@ -153,6 +153,8 @@ class Watcher:
         self.assignments.update(dict.fromkeys(line.assigned, self._guards.place))
         if line.reads_any_name:
             reach.add_every_name()
+        if line.formats:
+            reach.open_namespaces()
         reach.add_names(line.probed | line.assigned, probed=True)
         reach.add_names(line.names)
         for path in line.paths:

@@ -147,6 +147,7 @@ class Optimizer(Hooks):
                             capture.guard_item(self.state[parameter], name)
 
     def __repr__(self) -> str:
+        stop_capture("it reads an optimizer's settings as text")
         settings = [{k: v for k, v in x.items() if k != "params"} for x in self.param_groups]
         return f"{type(self).__name__}({settings})"
 

@@ -268,6 +268,42 @@ def a_cache_that_the_first_call_fills(compile):
 
 
 @replays
+def attributes_that_only_c_code_reads(compile):
+    state, other = types.SimpleNamespace(a=1), types.SimpleNamespace(a=1)
+    template = "{0.a}"
+    for read in (lambda _: f"{state}", lambda _: state == other, lambda _: template.format(state)):
+        state.a = 1
+        yield from around(compile(read), setting(state, "a", 2))
+
+
+@replays
+def a_cached_function(compile):
+    scale = [2.0]
+    for decorator in (functools.cache, functools.lru_cache(2)):
+        cached = decorator(lambda size: [scale[0] * size])
+        yield from around(
+            compile(lambda x, cached=cached: x * cached(len(x))[0]),
+            storing(scale, 0, scale[0] + 1),
+            cached.cache_clear,
+            lambda cached=cached: cached(2).insert(0, 7.0),
+        )
+
+
+@replays
+def a_new_batch_object_for_each_call(compile):
+    @dataclasses.dataclass
+    class Batch:
+        x: cldiff.Tensor
+
+    @compile
+    def function(batch):
+        assert batch.x.shape == (2,)
+        return getattr(cldiff, "".join("mul"))(batch.x, 2.0)
+
+    yield [function(Batch(vector(float(number)))) for number in range(20)]
+
+
+@replays
 def an_import_and_an_eval_inside(compile):
     module = sys.modules["made_for_a_test"] = types.ModuleType("made_for_a_test")
     module.scale, globals()["SCALE"] = 2.0, 2.0
