@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import dis
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from types import CodeType
 from typing import Any, Literal, NamedTuple
 
 Scope = Literal["global", "free", "local", "import"]
 
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_VARIABLES = ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF", "LOAD_GLOBAL")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _CALLS = ("CALL_FUNCTION", "PRECALL", "CALL")
 _FILLERS = ("EXTENDED_ARG", "NOP", "NOT_TAKEN")
+_VERB = re.compile("LOAD|STORE")
 _TEXT = ("ascii", "format", "repr", "str")
 _PROBES = ("getattr", "hasattr")
+_OPENERS = (*_PROBES, "setattr", "vars")
 
 
 class Step(NamedTuple):
@@ -33,6 +38,8 @@ class Path(NamedTuple):
     scope: Scope
     name: str
     steps: tuple[Step, ...] = ()
+    # Whether it is given to `getattr` or the like, which may read any of its attributes.
+    is_opened: bool = False
 
 
 @dataclass
@@ -68,9 +75,9 @@ def _read(code: CodeType, spans: Sequence[tuple[int, int, int | None]]) -> Readi
     operations = _operations(code)
     lines: dict[int, Line] = defaultdict(Line)
     rebound: set[str] = set()
-    at = 0
+    at, opened = 0, -1
     while at < len(operations):
-        name, argument, offset, _ = operations[at]
+        name, argument, offset, *_ = operations[at]
         line = lines[numbers.get(offset) or code.co_firstlineno]
         at += 1
         line.formats |= name.startswith("FORMAT") or (name == "LOAD_GLOBAL" and argument in _TEXT)
@@ -88,17 +95,19 @@ def _read(code: CodeType, spans: Sequence[tuple[int, int, int | None]]) -> Readi
             shared = set(argument.co_freevars).intersection(code.co_freevars)
             line.paths += [Path("free", variable) for variable in sorted(shared)]
         elif scope := _scope(code, name, argument):
-            variables = argument if isinstance(argument, tuple) else (argument,)
             if name.startswith(("STORE", "DELETE")):
-                rebound.update(variables)
+                rebound.add(argument)
                 if scope != "local":
                     line.assigned.add(argument)
                     line.paths.append(Path(scope, argument))
-            elif argument in _PROBES and (probed := _probed_name(operations, at)):
-                line.probed.add(probed)
+            elif scope == "global" and argument in _OPENERS and _is_first_argument(operations, at):
+                probed = _constant_name(operations, at) if argument in _PROBES else None
+                line.probed.update([probed] if probed else ())
+                opened = -1 if probed else at + 1
             else:
-                steps, at = _steps(operations, at)
-                line.paths.append(Path(scope, variables[-1], steps))
+                steps, end = _steps(operations, at)
+                line.paths.append(Path(scope, argument, steps, at == opened))
+                at = end
     return Reading(dict(lines), rebound)
 
 
@@ -107,17 +116,27 @@ class _Operation(NamedTuple):
     argument: Any
     offset: int
     is_jumped_to: bool
+    # How it changes the depth of the stack; None for a jump.
+    effect: int | None
 
 
 def _operations(code: CodeType) -> list[_Operation]:
     found, jumped_to = [], False
     for instruction in dis.get_instructions(code):
         jumped_to |= instruction.is_jump_target
-        name = instruction.opname
-        if name not in _FILLERS:
+        name, argument, offset = instruction.opname, instruction.argval, instruction.offset
+        if name in _FILLERS:
+            continue
+        if "_FAST" in name and isinstance(argument, tuple):  # two instructions in one
+            for at, (verb, variable) in enumerate(zip(_VERB.findall(name), argument, strict=True)):
+                effect = 1 if verb == "LOAD" else -1
+                found.append(_Operation(f"{verb}_FAST", variable, offset, jumped_to > at, effect))
+        else:
             name = "BINARY_SUBSCR" if (name, instruction.argrepr) == ("BINARY_OP", "[]") else name
-            found.append(_Operation(name, instruction.argval, instruction.offset, jumped_to))
-            jumped_to = False
+            jumps = instruction.opcode in dis.hasjrel or instruction.opcode in dis.hasjabs
+            change = None if jumps else dis.stack_effect(instruction.opcode, instruction.arg)
+            found.append(_Operation(name, argument, offset, jumped_to, change))
+        jumped_to = False
     return found
 
 
@@ -150,21 +169,26 @@ def _steps(operations: Sequence[_Operation], at: int) -> tuple[tuple[Step, ...],
     return tuple(steps), at
 
 
-def _probed_name(operations: Sequence[_Operation], at: int) -> str | None:
+def _is_first_argument(operations: Sequence[_Operation], at: int) -> bool:
+    """Whether a path starts here that is, by itself, the first argument of what was just loaded."""
+    if operations[at].name not in _VARIABLES or operations[at].is_jumped_to:
+        return False
+    depth, end = 0, _steps(operations, at + 1)[1]
+    for before, (name, count, _, is_jumped_to, effect) in pairwise(operations[end - 1 :]):
+        if is_jumped_to or effect is None:
+            break
+        if name in _CALLS and before.name != "PRECALL" and count == depth + 1:
+            return True
+        if (depth := depth + effect) <= 0:
+            break
+    return False
+
+
+def _constant_name(operations: Sequence[_Operation], at: int) -> str | None:
     """Return the name in `getattr(path, "name")`, which may also have a simple default."""
-    if not _is_simple_load(operations[at]):
-        return None
-    _, end = _steps(operations, at + 1)
-    name, *rest = operations[end : end + 3]
-    if name.name not in _CONSTANTS or not isinstance(name.argument, str):
-        return None
-    has_default = _is_simple_load(rest[0])
-    call = rest[has_default]
-    straight = not any(x.is_jumped_to for x in operations[at : end + 2 + has_default])
-    is_probe = straight and call.name in _CALLS and call.argument == 2 + has_default
-    return name.argument if is_probe else None
-
-
-def _is_simple_load(operation: _Operation) -> bool:
-    loads = ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF", "LOAD_GLOBAL", *_CONSTANTS)
-    return operation.name in loads
+    end = _steps(operations, at + 1)[1]
+    name, following, last = [*operations[end : end + 3], operations[end]][:3]
+    has_default = following.name in (*_VARIABLES, *_CONSTANTS) and last.name in _CALLS
+    is_alone = following.name in _CALLS or has_default
+    is_text = name.name in _CONSTANTS and isinstance(name.argument, str)
+    return name.argument if is_alone and is_text else None

@@ -65,8 +65,8 @@ class Reach:
         self._queue: list[tuple[Any, str]] = []
         self._spaces: dict[type, Any] = {}
 
-    def follow(self, value: Any, name: str, steps: Sequence[Step] = ()) -> None:
-        """Guard the steps from a value as far as they are certain, and let the rest escape."""
+    def follow(self, value: Any, name: str, steps: Sequence[Step] = ()) -> Any:
+        """Guard the steps from a value while they are certain. Return their end, if all are."""
         for at, (key, is_item) in enumerate(steps):
             self.met[id(value)] = value
             if not is_item:
@@ -75,9 +75,22 @@ class Reach:
             if not is_certain:
                 self._queue += [(value, name), (found, key)]
                 rest = steps[at + (found is not ABSENT) :]
-                return self.add_names([step.key for step in rest if not step.is_item])
+                self.add_names([step.key for step in rest if not step.is_item])
+                return ABSENT
             value, name = found, name if is_item else key
         self._queue.append((value, name))
+        self._drain()
+        return value
+
+    def open(self, value: Any) -> None:
+        """Guard every attribute of an object that has escaped; of all, if it is ABSENT."""
+        kind = type(value)
+        # Our wrappers pass the name on to what they wrap.
+        if value is ABSENT or (hasattr(kind, "__getattr__") and vouching.is_our_class(kind)):
+            return self.add_every_name()
+        for holder in (value, kind):
+            if any(holder is each for each in self._holders):
+                self._look_up_all(holder)
         self._drain()
 
     def add_names(self, names: Iterable[str], *, probed: bool = False) -> None:
@@ -99,7 +112,7 @@ class Reach:
             self.add_names(())
 
     def open_namespaces(self) -> None:
-        """Guard all of each `SimpleNamespace` that escapes, since C code may print or compare it."""
+        """Guard all of each `SimpleNamespace` that escapes: C code may print or compare it."""
         if not self._opens_namespaces:
             self._opens_namespaces = True
             for holder in self._namespaces:

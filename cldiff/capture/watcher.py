@@ -45,7 +45,7 @@ class Watcher:
         self._path_names: set[str] = set()
         self._hook: Any = None
         self._profiler: Any = None
-        self._sees_lines = False
+        self._sees_lines = self._has_opened = False
 
     def start(self) -> None:
         """Take a free hook, or share the profile hook."""
@@ -161,7 +161,7 @@ class Watcher:
             self._follow(frame, state, path)
 
     def _follow(self, frame: FrameType, state: _Frame, path: Path) -> None:
-        scope, name, steps = path
+        scope, name, steps, is_opened = path
         is_certain = name in state.known
         if scope == "import":
             roots = self._imported(frame, name)
@@ -174,8 +174,11 @@ class Watcher:
         if scope == "free":
             at = frame.f_code.co_freevars.index(name)
             roots += [self._guards.cell((x.__closure__ or ())[at], name) for x in state.functions]
-        for root in roots:
-            self.reach.follow(root, name, steps)
+        ends = [self.reach.follow(root, name, steps) for root in roots]
+        if is_opened:
+            self._has_opened = True
+            for end in ends if is_certain else [ABSENT]:
+                self.reach.open(end)
         names = {step.key for step in steps if not step.is_item}
         # What a path passes through can be replaced for a while, by any object that has escaped.
         if not is_certain or any(step.is_item for step in steps[:-1]):
@@ -183,6 +186,8 @@ class Watcher:
         self._path_names |= names
         if self.assignments:
             self.reach.add_names(self._path_names)
+            if self._has_opened:
+                self.reach.add_every_name()
 
     def _global(self, frame: FrameType, name: str) -> tuple[Any, bool]:
         """Return a global or a builtin, and whether the frame is sure to find just that."""

@@ -221,12 +221,14 @@ def state_that_is_changed_outside_and_never_read(compile):
         def __init__(self):
             self.weight, self.optimizer, _ = descent()
             self.step, self.history, self.batches = 0, [], itertools.count()
+            self.more = argparse.Namespace(shift_2=2.0)
             self.config = {"scale": 2.0, "epoch": 0, "verbose": False}
 
         @compile
         def train(self, x):
             self.optimizer.zero_grad()
-            (self.weight * x).backward(x * self.config["scale"])
+            shift = getattr(self.more, f"shift_{len(x)}")
+            (self.weight * x).backward(x * (self.config["scale"] + shift))
             self.optimizer.step()
             return self.weight.detach().clone()
 
