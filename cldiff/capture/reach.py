@@ -16,7 +16,6 @@ from collections.abc import Iterable, Sequence
 from types import (
     BuiltinFunctionType,
     FunctionType,
-    MemberDescriptorType,
     MethodType,
     MethodWrapperType,
     ModuleType,
@@ -29,6 +28,7 @@ import numpy as np
 from cldiff.capture import vouching
 from cldiff.capture.bytecode import Step
 from cldiff.capture.guards import ABSENT, Guards, content_of
+from cldiff.capture.lookups import Lookups, is_foreign, is_ordinary, is_our_module, namespace, slots
 from cldiff.capture.vouching import CONTAINERS, Unvouched, is_trusted, is_written_in_c
 from cldiff.tensors.core import TensorCore
 
@@ -50,7 +50,7 @@ class Reach:
     """The objects that have been met, and the names that may be looked up on those that escaped."""
 
     def __init__(self, guards: Guards) -> None:
-        self._guards = guards
+        self._guards, self._lookups = guards, Lookups(guards)
         self.met: dict[int, Any] = {}
         # By the identity of their code.
         self.functions: dict[int, list[FunctionType]] = defaultdict(list)
@@ -63,7 +63,6 @@ class Reach:
         self._namespaces: list[SimpleNamespace] = []
         self._opens_namespaces = False
         self._queue: list[tuple[Any, str]] = []
-        self._spaces: dict[type, Any] = {}
 
     def follow(self, value: Any, name: str, steps: Sequence[Step] = ()) -> Any:
         """Guard the steps from a value while they are certain. Return their end, if all are."""
@@ -71,7 +70,9 @@ class Reach:
             self.met[id(value)] = value
             if not is_item:
                 self._check_names([key])
-            found, is_certain = self._item(value, key) if is_item else self._attribute(value, key)
+            found, is_certain = (
+                self._lookups.item(value, key) if is_item else self._lookups.attribute(value, key)
+            )
             if not is_certain:
                 self._queue += [(value, name), (found, key)]
                 rest = steps[at + (found is not ABSENT) :]
@@ -124,64 +125,6 @@ class Reach:
             raise Unvouched(f"it uses `{min(forbidden)}`")
         if not vouching.REFLECTIVE_NAMES.isdisjoint(names):
             self.add_every_name()
-
-    def _item(self, container: Any, key: Any) -> tuple[Any, bool]:
-        kind = type(container)
-        if kind in (dict, OrderedDict):
-            return self._guards.item(container, key), True
-        if kind in (list, tuple) and type(key) is int and -len(container) <= key < len(container):
-            if kind is list:
-                self._guards.elements(container, "a list")
-            return container[key], True
-        return ABSENT, False
-
-    def _attribute(self, owner: Any, name: str) -> tuple[Any, bool]:
-        """Guard an attribute. Return what is stored, and whether that is also what Python gives."""
-        kind, guards = type(owner), self._guards
-        if not issubclass(kind, TensorCore) and vouching.is_constant(owner):
-            return ABSENT, False
-        if not vouching.is_open(kind):
-            return ABSENT, False
-        inherited = self._class_attribute(kind, name)
-        if type(inherited) is MemberDescriptorType and not is_written_in_c(kind):
-            return guards.attribute(owner, name), not hasattr(kind, "__getattr__")
-        if isinstance(owner, type):
-            own = self._class_attribute(owner, name)
-            is_certain = type(own) is FunctionType or not hasattr(type(own), "__get__")
-        else:
-            # Asking may load it.
-            late = getattr(owner, name, ABSENT) if _is_our_module(owner) else ABSENT
-            own, is_certain = guards.item(_namespace(owner), name), True
-            own = late if own is ABSENT else own
-            self._guard_identity(owner)
-        if hasattr(type(inherited), "__set__") or _intercepts_attributes(kind):
-            self._queue.append((own, name))
-            return inherited, False
-        if own is not ABSENT:
-            return own, is_certain
-        return inherited, inherited is not ABSENT and not hasattr(type(inherited), "__get__")
-
-    def _class_attribute(self, kind: type, name: str) -> Any:
-        for base in kind.__mro__:
-            space = self._space(base)
-            if not is_written_in_c(base) and (name in space or not is_trusted(base.__module__)):
-                self._guards.item(space, name)
-            if name in space:
-                return space[name]
-        return ABSENT
-
-    def _space(self, kind: type) -> Any:
-        """Return a class's namespace, as the same object each time."""
-        return self._spaces.setdefault(kind, vars(kind))
-
-    def _guard_identity(self, owner: Any) -> None:
-        kind = type(owner)
-        if not is_written_in_c(kind) and not issubclass(kind, TensorCore):
-            self._guards.fact(type, owner, f"the class of a {kind.__name__}")
-            if kind.__dictoffset__ and not (
-                _intercepts_attributes(kind) or hasattr(kind, "_read_under_compile")
-            ):
-                self._guards.attribute(owner, "__dict__", f"a {kind.__name__}'s attributes")
 
     def _drain(self) -> None:
         while self._queue:
@@ -247,11 +190,11 @@ class Reach:
             if is_written_in_c(base):
                 self._require_pure(base, name)
             elif base not in trusted:
-                space = self._space(base)
+                space = self._lookups.space(base)
                 for key, member in space.items():
                     is_method = callable(member) or hasattr(type(member), "__func__")
                     is_special = key.startswith("__") and is_method
-                    overrides = _is_ordinary(key) and any(key in vars(x) for x in trusted)
+                    overrides = is_ordinary(key) and any(key in vars(x) for x in trusted)
                     if is_special or overrides:
                         self._hold([self._guards.item(space, key)], key)
         if not is_written_in_c(kind):
@@ -274,7 +217,7 @@ class Reach:
                 raise Unvouched(f"it uses `{name}`, a container with an `__iter__` of its own")
             self._hold(guards.elements(value, name), name)
         if kind.__dictoffset__ or not is_written_in_c(kind):
-            self._guard_identity(value)
+            self._lookups.guard_identity(value)
             self._add_holder(value)
         if not is_written_in_c(kind):
             self._hold([kind], kind.__name__)
@@ -284,14 +227,14 @@ class Reach:
 
     def _look_inside(self, value: Any, name: str) -> None:
         """Guard what this package's own code reads from an object of one of its classes."""
-        kind, space = type(value), _namespace(value)
+        kind, space = type(value), namespace(value)
         if isinstance(value, TensorCore):
             return
         ours = next((x for x in kind.__mro__ if vouching.is_our_class(x)), None)
         is_whole = ours is not None and vouching.is_read_whole(ours)
         for key in getattr(kind, "_read_under_compile", ()) if ours else ():
-            self._hold([self._class_attribute(kind, key)], key)
-            self._hold(() if is_whole else [self._attribute(value, key)[0]], key)
+            self._hold([self._lookups.class_attribute(kind, key)], key)
+            self._hold(() if is_whole else [self._lookups.attribute(value, key)[0]], key)
         if is_whole:
             self._guards.elements(space, f"an attribute of a {kind.__name__}", space.values())
             self._queue += [(member, key) for key, member in space.items()]
@@ -311,64 +254,31 @@ class Reach:
     def _look_up(self, holder: Any, names: set[str]) -> None:
         if isinstance(holder, type):
             for base in holder.__mro__:
-                space = self._space(base)
+                space = self._lookups.space(base)
                 for name in () if is_written_in_c(base) else names:
-                    if not is_trusted(base.__module__) or _is_foreign(space.get(name, ABSENT)):
+                    if not is_trusted(base.__module__) or is_foreign(space.get(name, ABSENT)):
                         self._hold([self._guards.item(space, name)], name)
             return
-        space = _namespace(holder)
+        space = namespace(holder)
         for name in names.intersection([*space, *self._probed]):
             self._hold([self._guards.item(space, name)], name)
-        for name in names.intersection(_slots(type(holder))):
+        for name in names.intersection(slots(type(holder))):
             self._hold([self._guards.attribute(holder, name)], name)
 
     def _look_up_all(self, holder: Any) -> None:
-        if _is_our_module(holder):
+        if is_our_module(holder):
             return  # Its functions and classes are trusted, or watched when they run.
         if isinstance(holder, type):
-            spaces = [self._space(x) for x in holder.__mro__ if not is_written_in_c(x)]
+            spaces = [self._lookups.space(x) for x in holder.__mro__ if not is_written_in_c(x)]
         else:
-            spaces = [_namespace(holder)]
+            spaces = [namespace(holder)]
         for space in spaces:
             self._guards.fact(len, space, "which attributes an object has")
-        names = [*_slots(type(holder)), *(name for space in spaces for name in space)]
-        self._look_up(holder, set(filter(_is_ordinary, names)))
+        names = [*slots(type(holder)), *(name for space in spaces for name in space)]
+        self._look_up(holder, set(filter(is_ordinary, names)))
 
     def _hold(self, values: Iterable[Any], name: str) -> None:
         self._queue += [(value, name) for value in values]
-
-
-_NOTHING: dict[str, Any] = {}
-
-
-def _namespace(owner: Any) -> dict[str, Any]:
-    """Return an object's own attributes, without running any code of its class."""
-    return object.__getattribute__(owner, "__dict__") if type(owner).__dictoffset__ else _NOTHING
-
-
-def _is_our_module(value: object) -> bool:
-    return type(value) is ModuleType and value.__name__.partition(".")[0] == "cldiff"
-
-
-def _is_foreign(member: object) -> bool:
-    """Whether a member of a trusted class may have been put there by the user."""
-    if type(member) is FunctionType:
-        return not is_trusted(member.__module__)
-    return member is not ABSENT and not hasattr(type(member), "__get__")
-
-
-def _is_ordinary(name: str) -> bool:
-    return not name.startswith(("__", "_abc_"))
-
-
-def _slots(kind: type) -> list[str]:
-    bases = (x for x in kind.__mro__ if "__slots__" in vars(x) and not is_trusted(x.__module__))
-    members = (item for base in bases for item in vars(base).items())
-    return [name for name, member in members if type(member) is MemberDescriptorType]
-
-
-def _intercepts_attributes(kind: type) -> bool:
-    return isinstance(kind.__getattribute__, FunctionType)
 
 
 def _array_state(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
