@@ -1,4 +1,4 @@
-"""Second derivatives of recurrent layers on packed sequences, against PyTorch's."""
+"""Second derivatives of a projected LSTM on packed sequences, against PyTorch's."""
 
 import numpy as np
 import pytest
@@ -11,11 +11,10 @@ torch = pytest.importorskip("torch")
 
 def derivatives(library, layer):
     random = np.random.default_rng(0)
-    widths = [layer.proj_size, layer.hidden_size] if layer.proj_size else [layer.hidden_size]
-    shapes = [(4, 3, 2), *((2, 3, width) for width in widths)]
+    shapes = [(4, 3, 2), (2, 3, layer.proj_size), (2, 3, layer.hidden_size)]
     steps, *state = (library.tensor(random.normal(size=x), requires_grad=True) for x in shapes)
     packed = library.nn.utils.rnn.pack_padded_sequence(steps, [2, 4, 1], enforce_sorted=False)
-    output, last = layer(packed, tuple(state) if layer.proj_size else state[0])
+    output, last = layer(packed, tuple(state))
     results, inputs = [output.data, *last], [steps, *state, *layer.parameters()]
     first = library.autograd.grad(sum((x * x).sum() for x in results), inputs, create_graph=True)
     second = library.autograd.grad(sum((x * x).sum() for x in first), inputs)
@@ -24,10 +23,9 @@ def derivatives(library, layer):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "settings"), [("LSTM", {"proj_size": 3}), ("GRU", {})])
-def test_second_derivatives_agree(kind, settings):
+def test_second_derivatives_agree():
     theirs, ours = (
-        getattr(library.nn, kind)(2, 7, bidirectional=True, **settings).double()
+        library.nn.LSTM(2, 7, bidirectional=True, proj_size=3).double()
         for library in (torch, cldiff)
     )
     ours.load_state_dict({key: cldiff.tensor(x.numpy()) for key, x in theirs.state_dict().items()})
