@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from cldiff import errors
@@ -208,6 +209,15 @@ def _held_bytes(nodes: Sequence[Node]) -> int:
     return sum(x.size * x.dtype.itemsize for x in nodes if x.op in (Op.HOST, Op.BUFFER))
 
 
+def _sharing_calls(nodes: Sequence[Node], held: Sequence[Value]) -> list[Value]:
+    """Return the values that need a call which some nodes need too. Later, it would run again."""
+    sharing = {x.inputs[0] for x in nodes if x.op is Op.RESULT}
+    for node in sorted(walk(held)[0], key=attrgetter("serial")) if sharing else ():
+        if not sharing.isdisjoint(node.inputs):
+            sharing.add(node)
+    return [x for x in held if x in sharing]
+
+
 def sweep(*, weigh: bool = False) -> None:
     """Forget dead tensors, and submit the graph if it has grown past its bounds."""
     if context.capture is None and not context.tracing:
@@ -224,8 +234,9 @@ def sweep(*, weigh: bool = False) -> None:
                 if len(nodes) > _MOST_NODES or (
                     weigh and _held_bytes(nodes) > _MOST_HELD_BYTES // 2
                 ):
+                    siblings = _sharing_calls(nodes, plain)
                     del nodes
-                    _enqueue(values)
+                    _enqueue([*values, *siblings])
             if len(walk(held)[0]) > _MOST_RECORDED_NODES:
                 _enqueue(held)
     _submitted()

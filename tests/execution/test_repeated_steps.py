@@ -9,7 +9,7 @@ import pytest
 import cldiff
 from cldiff import autograd, nn, optim
 from cldiff.caching import Cache
-from cldiff.execution import executor, ownership
+from cldiff.execution import executor, ownership, pending
 from cldiff.graph.node import next_serial
 from cldiff.graph.repeats import find_loops
 from cldiff.transforms import tracing
@@ -154,6 +154,15 @@ def test_overwriting_buffers_changes_no_result(compiled):
         copied, stayed = train()
     assert not stayed
     assert train() == (copied, True)
+
+
+def test_a_sweep_computes_small_and_large_gradients_in_one_pass(made, monkeypatch):
+    weight, bias = on_device(4, 512).requires_grad_(), on_device(512).requires_grad_()
+    (weight * bias).backward(on_device(4, 512))
+    monkeypatch.setattr(pending, "_MOST_HELD_BYTES", 0)
+    pending.sweep(weigh=True)
+    cldiff.synchronize()
+    assert made["Executor"] == 1
 
 
 def test_parameters_that_share_data_both_update_it():
