@@ -12,6 +12,7 @@ from cldiff.runtime.exclusion import lock
 from cldiff.tape.backward import Leaf, gradients, record_jointly
 from cldiff.tape.primitives import LINEAR_RULES
 from cldiff.tape.value import Value, make, mode
+from cldiff.transforms.tracing import observed_whole
 
 _SERIAL = attrgetter("serial")
 
@@ -96,6 +97,7 @@ class _Group:
         for at, value in zip(self._numbers, recorded, strict=True):
             made[at] = value
 
+    @observed_whole
     def pull_back(self, grads: Sequence[Value | None], operands: Sequence[Value]) -> list[Any]:
         """Return the gradient of each operand, or None."""
         key = (tuple([grad is not None for grad in grads]), mode.recording)

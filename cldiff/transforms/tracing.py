@@ -5,6 +5,7 @@ A call of a trace is one node, and its gradient is a call of another trace.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from cldiff.builder.ops import Op
 from cldiff.caching import Cache
 from cldiff.dtypes import DType, Shape
+from cldiff.execution import submission
 from cldiff.graph.structure import Subgraph
 from cldiff.tape import backward
 from cldiff.tape.backward import Bundle, Leaf, into_bundle
@@ -26,6 +28,26 @@ _SUBGRAPH, _RESULT = Op.SUBGRAPH, Op.RESULT
 _KIND = attrgetter("shape", "dtype")
 
 traces: Cache[Trace] = Cache(_NODES_KEPT)
+
+
+def observed_whole(function: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """Show a debugging mode only the results of a function, since its stand-ins have no data."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> list[Any]:
+        if (observer := mode.observer) is None:
+            return function(*arguments)
+        try:
+            mode.observer = None
+            results = function(*arguments)
+        finally:
+            mode.observer = observer
+        submission.compute(filter(None, results))
+        for result in filter(None, results):
+            observer(result)
+        return results
+
+    return call
 
 
 class Trace:
@@ -80,6 +102,7 @@ class Trace:
             results[at] = output
         return results
 
+    @observed_whole
     def pull_back(self, grads: dict[int, Value], saved: Sequence[Value]) -> list[Any]:
         """Return the gradient of each saved argument, or None, given those of some outputs."""
         given = sorted(grads)

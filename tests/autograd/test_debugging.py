@@ -15,6 +15,17 @@ def leaf(*numbers):
     return cldiff.tensor(numbers, requires_grad=True)
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_backward_pass_alone_can_be_searched(compiled):
+    x, linear = leaf(1.0, 2.0), cldiff.compile(lambda x: F.linear(x, x), disable=not compiled)
+    first, second = linear(x), linear(x)
+    with detect_anomaly():
+        second.backward()
+        assert x.grad.tolist() == [2, 4]
+        with pytest.raises(RuntimeError, match="NaN in the backward pass"):
+            first.backward(cldiff.tensor(float("nan")))
+
+
 def test_a_forward_nan_names_its_operation_and_line():
     x = leaf(1.0, -1.0)
     with detect_anomaly(), pytest.raises(RuntimeError, match=r"^log returned NaN") as caught:
