@@ -18,6 +18,7 @@ _LEAST_CPU_WORK = 4096
 _GROUPS_PER_CORE = 8
 _LONGEST_CPU_PART = 1 << 22
 _CACHED_PART = 1 << 16
+_STEPS_AHEAD = 32
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -73,6 +74,12 @@ def team_size(target: Target, results: int, steps: int, along_rows: bool) -> int
     return target.group_size if results == 1 else 128 if few and steps > 512 else 32
 
 
+@one_step
+def steps_ahead(steps: int) -> int:
+    """Return how far ahead a sum down columns prefetches. With 0, a short one shares the kernel."""
+    return _STEPS_AHEAD if steps > _STEPS_AHEAD else 0
+
+
 def merge_piece(target: Target) -> int:
     """Return how many elements of a merge one work item produces."""
     return 8 if target.is_gpu else 4096
@@ -85,6 +92,7 @@ def scatter_owners(target: Target, columns: int, rows: int) -> int:
     return max(min(wanted // columns, rows), 1)
 
 
+@one_step
 def suits_tiles(extents: Extents) -> bool:
     """Whether a contraction reuses its elements enough to beat a plain sum of products."""
     batch, rows, columns, depth = extents

@@ -21,7 +21,6 @@ from cldiff.graph.symbolic import smallest
 # Rounding errors grow with the length of a running sum, so long ones restart this often.
 _STEPS_PER_BLOCK = 256
 _WIDEST_EXCHANGE = 16
-_STEPS_AHEAD = 32
 _LARGEST_UNROLLED_WINDOW = 9
 # Unrolling keeps several loads in flight, but a costlier body would run out of registers.
 _LIGHT_BODY = 24
@@ -90,8 +89,7 @@ class _Sweep:
         self.reduced = Space(self.routine, reduced, count if self.along_rows else 1)
         self.steps_per_part = -(-self.reduced.steps // self.parts)
         self.draft.require_range(self.reduced.size)
-        down_columns = target.clang_builtins and not self.along_rows
-        self.prefetches = down_columns and self.steps_per_part > _LARGEST_UNROLLED_WINDOW
+        self.is_window = len(reduced) > 1 and self.reduced.size <= _LARGEST_UNROLLED_WINDOW
 
     def write(self) -> int:
         if self.reductions and self.draft.target.is_gpu:
@@ -178,8 +176,8 @@ class _Sweep:
         with self._blocks(bound, reductions, totals) as (start, stop, accumulators):
             for inner in self._steps(start, stop):
                 point = Point(self.draft, bound | inner, self.lanes, self.known)
-                if self.prefetches:
-                    point.prefetch(self.reduced.loops[-1], _STEPS_AHEAD)
+                if not self.along_rows and not self.is_window:
+                    point.prefetch(self.reduced.loops[-1], tuning.steps_ahead(self.steps_per_part))
                 for reduction, accumulator in zip(reductions, accumulators, strict=True):
                     value = point.value(reduction.operands[0])
                     if self.along_rows:
@@ -228,8 +226,7 @@ class _Sweep:
     def _steps(self, start: Term, stop: Term) -> Iterator[Bound]:
         """Yield the reduced loops' values inside a loop, or for each place of a small window."""
         reduced = self.reduced
-        is_window = len(reduced.loops) > 1 and reduced.size <= _LARGEST_UNROLLED_WINDOW
-        if is_window and self.team == self.parts == 1 and not self.along_rows:
+        if self.is_window and self.team == self.parts == 1 and not self.along_rows:
             for place in itertools.product(*map(range, reduced.extents)):
                 yield dict(zip(reduced.loops, map(self.routine.index, place), strict=True))
         elif self.draft.target.is_gpu:
