@@ -21,7 +21,7 @@ from cldiff.builder.ops import Op
 from cldiff.compiler.plan import Launch, Plan
 from cldiff.compiler.planning import Request, make_plan
 from cldiff.compiler.target import Target
-from cldiff.execution import pending
+from cldiff.execution import submission
 from cldiff.graph.host import limits
 from cldiff.graph.structure import creation_order, describe, walk
 from cldiff.tensors.core import unwrap
@@ -79,8 +79,7 @@ def training_step(model: nn.Module, batch: cldiff.Tensor) -> Tensors:
     logits = model(batch).flatten(0, -2)
     loss = nn.functional.cross_entropy(logits, given(len(logits), dtype=np.int64))
     loss.backward()
-    with mock.patch.object(pending, "submit"):
-        optimizer.step()
+    optimizer.step()
     moments = [x for kept in optimizer.state.values() for x in kept.values() if cldiff.is_tensor(x)]
     return [loss, *state, *moments]
 
@@ -124,6 +123,12 @@ PROGRAMS: dict[str, Callable[[], Tensors]] = {
 }
 
 
+def request_of(program: Callable[..., Tensors], *sizes: int) -> Request:
+    """Describe a program's work, and do none of it."""
+    with mock.patch.object(submission, "compute", lambda *_: None):
+        return request_for(program(*sizes))
+
+
 def request_for(tensors: Tensors) -> Request:
     """Describe the work for some tensors, as if the host's arrays had been uploaded."""
     results = [x for x in dict.fromkeys(map(unwrap, tensors)) if x.op is not Op.HOST]
@@ -160,7 +165,7 @@ def main() -> None:
     if unknown := set(options.programs) - set(PROGRAMS):
         parser.error(f"no program is called {', '.join(sorted(unknown))}")
     for name in options.programs or PROGRAMS:
-        request = request_for(PROGRAMS[name]())
+        request = request_of(PROGRAMS[name])
         for target in options.target or ("cpu", "gpu"):
             print(f"==== {name} on {target}")
             print(*listing(make_plan(request, TARGETS[target]), brief=options.brief), sep="\n")

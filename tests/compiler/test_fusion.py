@@ -29,7 +29,7 @@ def launches_of_a_step(name):
 )
 def test_the_launches_that_a_step_is_planned_as(name, on_cpu, on_gpu):
     """These are for fixed targets, and so exact. Lower them when the compiler gets better."""
-    request = kernels.request_for(kernels.PROGRAMS[name]())
+    request = kernels.request_of(kernels.PROGRAMS[name])
     plans = [make_plan(request, target) for target in (kernels.CPU, kernels.GPU)]
     assert [len(plan.steps) for plan in plans] == [on_cpu, on_gpu]
 

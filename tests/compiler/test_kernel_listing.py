@@ -3,9 +3,12 @@
 from child_processes import output_of, start
 
 WITHOUT_DRIVERS = """
-import pyopencl, runpy
+import pyopencl
 del pyopencl.get_platforms
-runpy.run_module("benchmarks.kernels", run_name="__main__")
+from benchmarks import kernels
+for program in kernels.PROGRAMS.values():
+    kernels.request_of(program)
+kernels.main()
 """
 
 

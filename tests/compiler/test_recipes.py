@@ -6,7 +6,7 @@ from child_processes import output_of, start
 
 import cldiff
 from benchmarks import kernels
-from benchmarks.kernels import given, request_for
+from benchmarks.kernels import given, request_of
 from cldiff import nn
 from cldiff.caching import Cache
 from cldiff.compiler import emission, planning, recipes
@@ -57,29 +57,32 @@ def attention(length):
 @pytest.mark.parametrize("target", [kernels.CPU, kernels.GPU], ids=["cpu", "gpu"])
 @pytest.mark.parametrize("program", [normalised, views, attention])
 def test_a_reused_plan_is_the_one_that_the_passes_would_make(program, target, passes):
-    requests = [request_for(program(size)) for size in (47, 51, 53, 24, 3, 48, 55, 1001)]
+    requests = [request_of(program, size) for size in (47, 51, 53, 24, 3, 48, 55, 1001)]
     plans = [planning.make_plan(request, target) for request in requests]
     assert len(passes) < len(requests)
     assert plans == [planned_afresh(request, target) for request in requests]
 
 
 def test_two_hundred_batch_sizes_need_few_plans_and_few_kernels(passes):
-    plans = [planning.make_plan(request_for(normalised(n)), kernels.CPU) for n in range(2, 202)]
+    plans = [planning.make_plan(request_of(normalised, n), kernels.CPU) for n in range(2, 202)]
     names = {step.assembly.source.name for plan in plans for step in plan.steps}
     assert len(passes) <= 20
     assert len(names) <= 3 * len(plans[-1].steps)
 
 
 def test_a_constant_tells_plans_apart_even_where_it_compares_equal(passes):
-    x = given(5)
-    requests = [request_for([F.pad(x.exp(), (1, 1), value=zero)]) for zero in (0.0, -0.0)]
+    def padded(number):
+        return [F.pad(given(5).exp(), (1, 1), value=number)]
+
+    requests = [request_of(padded, zero) for zero in (0.0, -0.0)]
     for request in requests:
         assert planning.make_plan(request, kernels.CPU) == planned_afresh(request, kernels.CPU)
 
 
 def test_a_size_past_the_limit_is_refused_after_smaller_ones(passes):
     def plan(length):
-        return planning.make_plan(request_for([given(1).expand(length).exp()]), kernels.CPU)
+        request = request_of(lambda: [given(1).expand(length).exp()])
+        return planning.make_plan(request, kernels.CPU)
 
     plan(33), plan(35)
     with pytest.raises(cldiff.errors.InvalidBufferSize, match=r"\(4294967297,\)"):
@@ -89,7 +92,7 @@ def test_a_size_past_the_limit_is_refused_after_smaller_ones(passes):
 def test_stored_plans_serve_new_sizes_unless_damaged_or_outdated(passes, monkeypatch, tmp_path):
     def runs_in_a_new_process(*lengths):
         forget(monkeypatch)
-        requests, before = [request_for(views(length)) for length in lengths], len(passes)
+        requests, before = [request_of(views, length) for length in lengths], len(passes)
         plans = [planning.make_plan(request, kernels.CPU) for request in requests]
         runs = len(passes) - before
         assert plans == [planned_afresh(request, kernels.CPU) for request in requests]
@@ -110,7 +113,7 @@ from benchmarks import kernels
 from cldiff.compiler import planning
 run = planning._run_passes
 planning._run_passes = lambda *given: print("planning") or run(*given)
-planning.make_plan(kernels.request_for(kernels.PROGRAMS["mlp"]()), kernels.CPU)
+planning.make_plan(kernels.request_of(kernels.PROGRAMS["mlp"]), kernels.CPU)
 """
 
 
