@@ -130,7 +130,7 @@ if _typing.TYPE_CHECKING:  # `paths` imports these at their first use.
     from cldiff.runner import stand_in_for_torch
 
 _answer_to_old_names()
-_install_paths()
+_install_paths(Tensor)
 
 contiguous_format = _MemoryFormat.contiguous_format
 preserve_format = _MemoryFormat.preserve_format

@@ -18,6 +18,24 @@ _COMPLETED = """
     nn nn.functional nn.init nn.parallel nn.parameter nn.utils optim optim.lr_scheduler
     optim.optimizer optim.swa_utils testing utils utils.data
 """
+# The methods and properties of Tensor that `rare.methods` defines.
+_RARE_METHODS = """
+    _version apply_ cholesky data_ptr det digamma erfinv erfinv_ histc inverse is_meta is_mps
+    is_nested is_pinned is_quantized is_signed is_sparse is_xpu lgamma log_normal_ logdet
+    matrix_power record_stream renorm renorm_ resize_ resize_as_ set_ slogdet storage_offset
+    unique_consecutive
+"""
+
+
+class _RareMethod:
+    """Gives way to the real one when it is first looked up."""
+
+    def __init__(self, owner: type, name: str) -> None:
+        self.owner, self.name = owner, name
+
+    def __get__(self, tensor: object, kind: type) -> Any:
+        setattr(self.owner, self.name, getattr(_ours("rare.methods"), self.name))
+        return getattr(kind if tensor is None else tensor, self.name)
 
 
 def absence(name: str) -> str:
@@ -32,11 +50,13 @@ def complete(name: str) -> None:
     namespace.setdefault("__getattr__", functools.partial(_look_up, name))
 
 
-def install() -> None:
+def install(tensor_class: type) -> None:
     """Put all this in place."""
     sys.meta_path.append(_Finder())
     for name in ("cldiff", *(f"cldiff.{path}" for path in _COMPLETED.split())):
         complete(name)
+    for name in _RARE_METHODS.split():
+        setattr(tensor_class, name, _RareMethod(tensor_class, name))
 
 
 def _in_pytorch(name: str) -> str:
@@ -58,7 +78,7 @@ def _homes(owner: str) -> dict[str, str]:
 def _look_up(owner: str, name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(f"module {owner!r} has no attribute {name!r}")
-    if home := _homes(owner).get(name):
+    if (home := _homes(owner).get(name)) is not None:
         return getattr(_ours(home), name)
     path = f"{owner}.{name}"
     try:
@@ -81,7 +101,9 @@ def _look_among(owner: str, name: str) -> Any:
 def _sources_of(name: str) -> tuple[str, ...]:
     places, path = _ours("everyday.places"), name.removeprefix("cldiff.")
     package, _, last = path.rpartition(".")
-    classes = _ours(package).__all__ if package in places.A_MODULE_FOR_EACH_CLASS else ()
+    classes: list[str] = []
+    if package in places.A_MODULE_FOR_EACH_CLASS:
+        classes = [*_ours(package).__all__, *_homes(f"cldiff.{package}")]
     if last.islower() and last.replace("_", "") in (x.lower() for x in classes if x[0].isupper()):
         return (package,)
     return places.PATHS.get(path, ())

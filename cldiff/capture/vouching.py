@@ -22,12 +22,12 @@ class Unvouched(Exception):
 # These tell a capture what they depend on. The rest of the package is watched like a user's code.
 _TRUSTED = re.compile(
     r"cldiff\.(autograd|builder|capture|distributed|distributions|dtypes|execution|graph|kernel"
-    r"|linalg|nn|ops|optim(?!\.lr_scheduler)|paths|runner|runtime\.devices|tape|tensors"
+    r"|linalg|nn|ops|optim(?!\.lr_scheduler)|paths|rare|runner|runtime\.devices|tape|tensors"
     r"|transforms)\b"
     r"|numpy\b(?!\.random)|abc$|typing$|namedtuple_|importlib\._bootstrap|_frozen_importlib"
 )
 # Trusted code reads all of these objects' attributes, or those in `_read_under_compile`.
-_MUTABLE = re.compile(r"cldiff\.(autograd|distributions|nn|ops\.methods\.gradients)\b")
+_MUTABLE = re.compile(r"cldiff\.(autograd|distributions|nn|ops\.methods\.gradients|rare)\b")
 _DEPENDENCIES = ("mpi4py", "numpy", "platformdirs", "pyopencl", "pytools", "scipy")
 _LIBRARIES = {"cldiff", *_DEPENDENCIES, *sys.stdlib_module_names}
 

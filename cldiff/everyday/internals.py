@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from typing import Any
+from urllib.parse import urlparse as urlparse
 
 from cldiff.dtypes import DType
 from cldiff.dtypes import Number as Number
 from cldiff.nn.layers import convolution, losses, normalization
 from cldiff.nn.state import IncompatibleKeys
-from cldiff.ops.options import DeviceLike, Sizes
+from cldiff.ops.options import DeviceLike, Sizes, UnsupportedDType
 from cldiff.optim.optimizer import Parameters
 
 _ConvNd, _ConvTransposeNd = convolution._Convolution, convolution._Transposed
@@ -18,6 +19,7 @@ _BatchNorm, _InstanceNorm = normalization._BatchNorm, normalization._InstanceNor
 _IncompatibleKeys = IncompatibleKeys
 _Loss = losses._Loss
 
+complex64, complex128 = map(UnsupportedDType, ("complex64", "complex128"))
 Device, ParamsT, _dtype = DeviceLike, Parameters, DType
 _size = _size_any_t = _size_1_t = _size_2_t = _size_3_t = _size_4_t = Sizes
 # An optimizer's default for a setting that its caller must give.

@@ -5,11 +5,22 @@ LATE_NAMES = {
     "": {
         "amp": "GradScaler autocast is_autocast_enabled",
         "everyday.gpus": "OutOfMemoryError",
+        "everyday.internals": "complex64 complex128",
         "everyday.marks": "_assert",
         "everyday.settings": """
             get_device_module set_default_tensor_type set_flush_denormal set_num_interop_threads
         """,
         "everyday.streams": "Event Stream",
+        "nn.functional": """
+            conv3d cosine_similarity layer_norm max_pool1d max_pool2d pairwise_distance
+            pixel_shuffle
+        """,
+        "rare.operations": """
+            asarray clamp_ corrcoef cov detach dropout exp_ frombuffer ger histc memory_format
+            newaxis range relu_ renorm sigmoid_ sqrt_ tanh_ trapezoid trapz unique_consecutive zero_
+        """,
+        "rare.solving": "cholesky det inverse logdet matrix_power slogdet",
+        "rare.special": "digamma erfinv lgamma",
         "runner": "stand_in_for_torch",
     },
     "accelerator": {
@@ -34,7 +45,27 @@ LATE_NAMES = {
         """,
         "everyday.streams": "Event Stream current_stream stream",
     },
+    "distributions": {
+        "rare.skewed_distributions": "Beta Exponential Gamma Gumbel Laplace",
+        "distributions.transforms": """
+            AffineTransform ExpTransform LogNormal SigmoidTransform TanhTransform Transform
+            TransformedDistribution
+        """,
+        "rare.vector_distributions": "MixtureSameFamily MultivariateNormal OneHotCategorical",
+    },
+    "hub": {"everyday.internals": "urlparse"},
+    "linalg": {
+        "": "matmul",
+        "rare.solving": """
+            LinAlgError cholesky det inv matrix_power multi_dot slogdet solve solve_triangular
+        """,
+    },
     "nn": {
+        "rare.layers": """
+            AdaptiveAvgPool3d AlphaDropout Bilinear Dropout3d EmbeddingBag GaussianNLLLoss
+            InstanceNorm3d LocalResponseNorm MaxUnpool2d MultiLabelSoftMarginLoss Softmax2d
+            SyncBatchNorm
+        """,
         "nn.layers.lazy": """
             LazyBatchNorm1d LazyBatchNorm2d LazyBatchNorm3d LazyConv1d LazyConv2d LazyConv3d
             LazyConvTranspose1d LazyConvTranspose2d LazyConvTranspose3d LazyLinear
@@ -42,10 +73,26 @@ LATE_NAMES = {
         """,
         "nn.layers.one_device": "DataParallel",
     },
+    "nn.functional": {
+        "rare.functional": """
+            adaptive_avg_pool3d affine_grid alpha_dropout bilinear dropout3d elu_ embedding_bag
+            gaussian_nll_loss grid_sample leaky_relu_ local_response_norm max_unpool2d
+            multilabel_soft_margin_loss relu_ upsample upsample_bilinear upsample_nearest
+        """
+    },
+    "nn.init": {
+        "everyday.old_names": """
+            constant kaiming_normal kaiming_uniform normal orthogonal uniform xavier_normal
+            xavier_uniform
+        """
+    },
     "nn.parallel": {"nn.layers.one_device": "DataParallel"},
     "nn.parameter": {"nn.layers.lazy": "UninitializedParameter is_lazy"},
     "nn.utils": {
-        "nn.utils.hooked_norms": "remove_spectral_norm remove_weight_norm spectral_norm weight_norm"
+        "nn.utils.hooked_norms": """
+            remove_spectral_norm remove_weight_norm spectral_norm weight_norm
+        """,
+        "everyday.old_names": "clip_grad_norm",
     },
     "optim.optimizer": {"everyday.internals": "ParamsT required"},
     "serialization": {"checkpoints": "load save"},
@@ -79,6 +126,7 @@ PATHS: dict[str, tuple[str, ...]] = {
     "distributions.kl": ("distributions",),
     "functional": ("",),
     "fx": _MARKS,
+    "jit.annotations": ("everyday.old_names",),
     "mps": ("everyday.absent_devices",),
     "multiprocessing": ("everyday.processes",),
     "nn.common_types": (_INTERNALS,),
@@ -93,6 +141,7 @@ PATHS: dict[str, tuple[str, ...]] = {
     "onnx": _MARKS,
     "profiler": _MARKS,
     "random": ("everyday.settings", ""),
+    "special": ("rare.special",),
     "types": (_INTERNALS,),
     "utils.data._utils": ("utils.data",),
     "utils.data._utils.collate": ("utils.data",),
@@ -102,6 +151,7 @@ PATHS: dict[str, tuple[str, ...]] = {
     "utils.model_zoo": ("hub",),
     "version": ("everyday.version",),
     "vision.io.image": ("vision.io",),
+    "vision.ops.misc": ("vision.ops",),
     "vision.transforms.autoaugment": ("vision.transforms",),
     "vision.transforms.transforms": ("vision.transforms",),
     "vision.transforms.v2": ("vision.transforms",),

@@ -11,7 +11,7 @@ from typing import Any
 
 import cldiff
 from cldiff.checkpoints import files
-from cldiff.runner import sharing
+from cldiff.runner import old_forms, sharing
 
 # The release whose behaviour cldiff follows. Scripts compare `torch.__version__` with it.
 PYTORCH_VERSION = "2.13.0"
@@ -34,6 +34,7 @@ def stand_in_for_torch() -> None:
     sys.modules["torch"] = cldiff
     cldiff.__version__ = _Version(f"{PYTORCH_VERSION}+cldiff.{cldiff.__version__}")
     files.default_format = "torch"
+    old_forms.install()
     sharing.install()
     _reach_spawned_processes()
 

@@ -87,7 +87,14 @@ def offered():
         and name not in LEFT_OUT
         and entry.supported_dtypes("cpu")
         and counterpart(entry.name) is not None
+        and not is_rare(counterpart(entry.name))
     }
+
+
+def is_rare(function):
+    """The rarer operations take only their common arguments, and have `test_rare_names.py`."""
+    module = getattr(function, "__module__", None) or ""
+    return module.startswith("cldiff.rare") or isinstance(function, functools.partial)
 
 
 def translate(item, tensors):

@@ -99,3 +99,12 @@ def test_spawn_raises_when_a_process_fails(run):
                 mp.spawn(os._exit, nprocs=2)
             assert mp.get_context("spawn").Queue and not mp.active_children()
     """)
+
+
+def test_old_forms_of_methods(run):
+    run("""
+        import torch
+        x, y = torch.tensor([1.0]), torch.tensor([3.0])
+        assert x.add_(2, y).addcmul_(-1, y, y).sub(y, alpha=2).tolist() == [-8]
+        assert x.unsqueeze(axis=1).squeeze(axis=0).shape == (1,) and not x.is_sparse
+    """)

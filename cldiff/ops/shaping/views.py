@@ -110,20 +110,23 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return viewing.view(input, Reshape(resized(input._shape, axis, *parts)))
 
 
-def squeeze(input: Tensor, *dims: Sizes, dim: Sizes | None = None) -> Tensor:
+def squeeze(
+    input: Tensor, *dims: Sizes, dim: Sizes | None = None, axis: Sizes | None = None
+) -> Tensor:
     """Drop the dimensions of size 1: all of them, or those among `dim`."""
     require_tensor("squeeze", input)
+    dim = axis if dim is None else dim
     shape, dims = input._shape, dims if dim is None else (dim,)
     axes = normalize_dims("squeeze", integers(dims), len(shape)) if dims else range(len(shape))
     kept = tuple([size for axis, size in enumerate(shape) if size != 1 or axis not in axes])
     return viewing.view(input, Reshape(kept))
 
 
-def unsqueeze(input: Tensor, dim: int) -> Tensor:
+def unsqueeze(input: Tensor, dim: Any = None, axis: Any = None) -> Tensor:
     """Insert a dimension of size 1."""
     require_tensor("unsqueeze", input)
     shape = input._shape
-    axis = normalize_dim("unsqueeze", dim, len(shape) + 1)
+    axis = normalize_dim("unsqueeze", axis if dim is None else dim, len(shape) + 1)
     return viewing.view(input, Reshape((*shape[:axis], 1, *shape[axis:])))
 
 

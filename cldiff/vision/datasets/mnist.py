@@ -59,7 +59,6 @@ class MNIST(VisionDataset):
     ) -> None:
         super().__init__(root, transform=transform, target_transform=target_transform)
         self.train = train
-        self._copies: dict[str, tuple[Any, int, Array]] = {}
         if download:
             self.download()
         split = "train" if train else "t10k"
@@ -107,13 +106,19 @@ class MNIST(VisionDataset):
         held = getattr(self, name)
         if not isinstance(held, Tensor):
             return held
-        copy = self._copies.get(name)
+        copies = vars(self).setdefault("_copies", {})
+        copy = copies.get(name)
         if copy is None or copy[0] is not held or copy[1] != held._storage.version:
-            copy = self._copies[name] = (held, held._storage.version, numpy(held))
+            copy = copies[name] = (held, held._storage.version, numpy(held))
         return copy[2]
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("data", "targets"):
+            self._on_host(name)  # Now, since a loader's worker cannot use the device.
+
     def __len__(self) -> int:
-        self._on_host("targets")  # A loader asks this before its workers start.
+        self._on_host("targets")
         return len(self._on_host("data"))
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:

@@ -1,0 +1,85 @@
+"""Less common methods and properties of Tensor. `cldiff.paths` lists them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from cldiff import Tensor
+from cldiff.checkpoints.strided import layout_in_storage
+from cldiff.ops.arguments import in_place, integers
+from cldiff.rare import operations, solving, special
+
+erfinv, lgamma, digamma = special.erfinv, special.lgamma, special.digamma
+erfinv_, renorm_ = in_place(erfinv), in_place(operations.renorm)
+renorm, histc = operations.renorm, operations.histc
+unique_consecutive = operations.unique_consecutive
+inverse, det, logdet, slogdet = solving.inv, solving.det, solving.logdet, solving.slogdet
+cholesky, matrix_power = solving.cholesky, solving.matrix_power
+
+is_sparse = is_meta = is_quantized = is_nested = is_mps = is_xpu = property(
+    lambda input: False, doc="False, for every tensor."
+)
+_version = property(lambda input: input._storage.version)
+
+
+def is_pinned(input: Tensor) -> bool:
+    """Return False: pinning is only a hint."""
+    return False
+
+
+def record_stream(input: Tensor, stream: Any) -> None:
+    """Do nothing: there is one stream."""
+
+
+def is_signed(input: Tensor) -> bool:
+    """Whether the dtype has negative numbers."""
+    return input.dtype.is_signed
+
+
+def storage_offset(input: Tensor) -> int:
+    """Return how many elements into its storage the tensor starts."""
+    if (layout := layout_in_storage(input)) is None:
+        raise NotImplementedError("storage_offset: this view has no strides in its storage")
+    return layout.offset
+
+
+def data_ptr(input: Tensor) -> int:
+    """Return a number that tensors share if they start at the same element. It is no address."""
+    return (id(input._storage) << 64) + storage_offset(input) * input.itemsize
+
+
+def resize_(input: Tensor, *sizes: Any) -> Tensor:
+    """Take another shape, keeping the first elements. Unless their count stays, views are left."""
+    if input.requires_grad:
+        raise RuntimeError("resize_: cannot resize a tensor that requires grad")
+    shape, flat = integers(sizes), input.flatten()
+    if (count := math.prod(shape)) > len(flat):
+        grown = input.new_zeros(count)
+        grown[: len(flat)] = flat
+        flat = grown
+    input.data = flat[:count].view(shape)
+    return input
+
+
+def resize_as_(input: Tensor, the_template: Tensor) -> Tensor:
+    """Take another tensor's shape, as `resize_` does."""
+    return resize_(input, the_template.shape)
+
+
+def set_(input: Tensor, source: Tensor) -> Tensor:
+    """Become an alias of another tensor."""
+    input.data = source
+    return input
+
+
+def apply_(input: Tensor, callable: Callable[[Any], Any]) -> Tensor:
+    """Replace each element by what a Python function makes of it."""
+    results = [callable(x) for x in input.flatten().tolist()]
+    return input.copy_(input.new_tensor(results).view(input.shape))
+
+
+def log_normal_(input: Tensor, mean: float = 1, std: float = 2, *, generator: Any = None) -> Tensor:
+    """Fill with the exponentials of normal draws."""
+    return input.normal_(mean, std, generator=generator).exp_()
