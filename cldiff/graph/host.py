@@ -16,7 +16,7 @@ from cldiff.runtime.exclusion import lock
 
 __all__ = ["Array", "evaluate", "host_array", "limits", "settle"]
 
-_HOST, _SCALAR, _RANDOM = Op.HOST, Op.SCALAR, Op.RANDOM
+_HOST, _SCALAR, _RANDOM, _REDUCE = Op.HOST, Op.SCALAR, Op.RANDOM, Op.REDUCE
 
 
 class _Limits:
@@ -110,6 +110,9 @@ def _in_order(roots: Sequence[Node], most: int, needed: bool) -> dict[Node, None
                 return None
             if math.prod(node.shape) > most and not (needed and _is_free(node)):
                 return None
+            # A fill or a broadcast takes no memory until NumPy combines its elements.
+            if op is _REDUCE and (whole := node.inputs[0]).size > most and not _is_held(whole):
+                return None
             stack.append((node, True))
             for source in node.inputs:
                 stack.append((source, False))
@@ -118,8 +121,11 @@ def _in_order(roots: Sequence[Node], most: int, needed: bool) -> dict[Node, None
 
 def _is_free(node: Node) -> bool:
     """Whether a node is a view, or a cast of host data, which costs no more than its upload."""
-    if node.op is not Op.CAST:
-        return node.op in VIEWS
+    return _is_held(node) if node.op is Op.CAST else node.op in VIEWS
+
+
+def _is_held(node: Node) -> bool:
+    """Whether a node rearranges or casts host data that has at least as many elements."""
     moves = _moves(node)
     return moves is not None and moves[-1].op is Op.HOST and node.size <= moves[-1].size
 

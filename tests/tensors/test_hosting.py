@@ -13,7 +13,7 @@ import pytest
 import cldiff
 from cldiff import nn, optim
 from cldiff.builder.ops import Op
-from cldiff.graph.host import limits
+from cldiff.graph.host import evaluate, limits
 from cldiff.nn import functional as F
 from cldiff.utils.data import DataLoader
 
@@ -204,6 +204,11 @@ def test_a_replay_buffer_stays_on_the_host_while_a_model_trains():
     assert all(map(is_uploaded, [*states, *model.parameters()])) and not is_uploaded(buffer)
     with no_launch():
         assert cldiff.cat(states)[:, 0].tolist() == [1, 1, 1, 2, 1, 3]
+
+
+def test_the_host_does_not_spell_out_a_broadcast_to_sum_it():
+    total = cldiff.tensor([1.0]).expand(1 << 20).sum()
+    assert evaluate([total._storage.value]) is None
 
 
 def test_data_that_is_only_read_moves_to_the_device():
