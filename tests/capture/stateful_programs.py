@@ -175,6 +175,7 @@ def write_program(number):
     for _ in range(choices.randint(6, 14)):
         main += map(fill, choices.choices(CHANGES, k=choices.choice([0, 0, 0, 1, 1, 2])))
         main += [f"y = step({fill(choices.choice(ARGUMENTS))}, scale, options, extras)", afterwards]
+        main.append("cldiff.synchronize()")  # Otherwise each run of calls fuses into new kernels.
         main.append(f"seen.append([y, {', '.join(places)}, len(log)])")
     main.append(f"return seen, total, model.weight, model.weight.grad, {', '.join(TENSORS)}")
     return f"{PRELUDE}\ndef main(compile):\n" + textwrap.indent("\n".join(main), "    ")
