@@ -19,7 +19,7 @@ ABSENT: Any = object()
 MOST_VALUES = 100_000
 
 _LEAF = attrgetter("_storage", "_steps", "_leaf.hooks")
-_PLAIN = attrgetter("_storage", "_steps", "_leaf", "_cached")
+_PLAIN = attrgetter("_storage", "_leaf", "_cached")  # Without a cached value, it has no steps.
 
 
 class Place(NamedTuple):

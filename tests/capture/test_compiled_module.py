@@ -101,6 +101,16 @@ def test_a_copy_is_compiled_and_has_its_own_parameters(duplicate):
     assert not Scaled().load_state_dict(twin.state_dict()).missing_keys
 
 
+def test_a_module_can_be_compiled_in_place():
+    module, x = Scaled(), tensor([1.0, 1.0])
+    module.compile()
+    twin = copy.deepcopy(module)
+    twin.weight.data = tensor([7.0, 8.0])
+    with counting() as counts:
+        assert [each(x).tolist() for each in (module, twin) * 2] == [[2, 3], [7, 8]] * 2
+    assert (counts.replays, list(module.state_dict())) == (2, ["weight"])
+
+
 def test_the_first_releases_pickle_loads():
     compiled = pickle.loads(base64.b64decode(RELEASED_PICKLE))
     assert [compiled(tensor([1.0, 2.0])).tolist() for _ in range(2)] == [[1, 2], [1, 2]]

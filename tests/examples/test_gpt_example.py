@@ -14,7 +14,7 @@ TINY = ["--layers", "1", "--heads", "1", "--context", "16", "--batch-size", "8",
 
 
 def run(script, folder, *arguments):
-    command = [sys.executable, FOLDER / script, *arguments]
+    command = [sys.executable, "-Werror:cldiff.compile runs", FOLDER / script, *arguments]
     return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
 
 

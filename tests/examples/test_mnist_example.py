@@ -16,7 +16,7 @@ SCRIPT = Path(__file__).parents[2] / "examples" / "mnist" / "train.py"
 
 
 def train(folder, *arguments):
-    command = [sys.executable, SCRIPT, "--offline", *arguments]
+    command = [sys.executable, "-Werror:cldiff.compile runs", SCRIPT, "--offline", *arguments]
     return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
 
 

@@ -51,7 +51,8 @@ def test_the_published_model_learns_two_new_classes(tmp_path):
             Image.fromarray(stripes.astype(np.uint8)).save(tmp_path / name / f"{number}.png")
 
     def run(script, *arguments):
-        command = [sys.executable, FOLDER / script, *arguments, "--size", "64"]
+        python = [sys.executable, "-Werror:cldiff.compile runs"]
+        command = [*python, FOLDER / script, *arguments, "--size", "64"]
         return subprocess.check_output(command, cwd=tmp_path, text=True)
 
     assert "8 of 8 unseen right" in run("fine_tune.py", ".", "--batch-size", "8").splitlines()[-2]
