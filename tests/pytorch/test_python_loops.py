@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-import torch as peer
 
 import cldiff
+
+peer = pytest.importorskip("torch")
 
 
 def given(torch, *shape, seed=0):
