@@ -88,7 +88,9 @@ def results():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_every_number_of_pytorch_is_ours_too(results, name):
+def test_every_number_of_pytorch_is_ours_too(results, name, monkeypatch):
+    # PyTorch's own kernels multiply a convolution's padding, as ours do. oneDNN may skip it.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     for ours, theirs in zip(results[name], CASES[name](torch), strict=True):
         found, expected = ours.detach().numpy(), theirs.detach().numpy()
         known = ~np.isnan(expected)

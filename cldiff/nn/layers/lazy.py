@@ -44,6 +44,17 @@ def is_lazy(param: Any) -> bool:
     return isinstance(param, UninitializedParameter)
 
 
+def _without_size(sized: Any) -> Any:
+    """Return a lazy constructor whose signature is a sized one's, less the first argument."""
+
+    def initialize(self: _Lazy, *arguments: Any, **keywords: Any) -> None:
+        _Lazy.__init__(self, *arguments, **keywords)
+
+    own, _, *others = inspect.signature(sized).parameters.values()
+    initialize.__signature__ = inspect.Signature([own, *others])  # type: ignore[attr-defined]
+    return initialize
+
+
 class _Lazy(Module):
     """Takes the arguments of `cls_to_become` but the first, and turns into that class."""
 
@@ -52,6 +63,8 @@ class _Lazy(Module):
     def __init_subclass__(cls) -> None:
         if not hasattr(cls, "cls_to_become"):
             cls.cls_to_become = cls.__bases__[-1]
+            if "__init__" not in vars(cls):
+                cls.__init__ = _without_size(cls.cls_to_become.__init__)  # type: ignore[method-assign]
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         bound = inspect.signature(self.cls_to_become).bind(0, *arguments, **keywords)

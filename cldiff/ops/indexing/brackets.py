@@ -16,7 +16,7 @@ from cldiff.ops.making.conversion import beside, clone
 from cldiff.ops.options import distinct, filled
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, broadcast_shapes, scalar, select
-from cldiff.tensors.aliasing import Reshape, read_through
+from cldiff.tensors.aliasing import Reshape, Strides, dense_strides, read_through
 from cldiff.tensors.core import TensorCore, unwrap, wrap, write
 from cldiff.tensors.viewing import view
 
@@ -36,7 +36,7 @@ class _Selection:
         }
         self.axis = places.pop() if len(places) == 1 else 0
         before, after = others[: self.axis], others[self.axis :]
-        self._order = (*before, *picked, *after)
+        self._others, self._order = others, (*before, *picked, *after)
         self._arranged = _permuted(x, self._order)
         leading, trailing = ([x.shape[axis] for axis in axes] for axes in (before, after))
         count = math.prod(x.shape[axis] for axis in picked)
@@ -47,6 +47,12 @@ class _Selection:
 
     def read(self) -> Value:
         return primitives.reshape(primitives.gather(self.merged, self.axis, self.index), self.shape)
+
+    def strides(self, source: Strides) -> Strides | None:
+        """Return strides for what is read that keep the other axes in the source's order."""
+        kept = [source[axis] for axis in self._others]
+        chosen = [0] * (len(self.shape) - len(kept))
+        return dense_strides(self.shape, (*kept[: self.axis], *chosen, *kept[self.axis :]))
 
     def written(self, source: Value, *, add: bool) -> Value:
         source = primitives.reshape(_broadcast(source, self.shape), self.index.shape)
@@ -101,6 +107,12 @@ def get_item(input: Tensor, key: Any) -> Tensor:
     steps, picks = parse(input, key)
     if not picks:
         return view(input, *(steps or [Reshape(input._shape)]))
+    if input._strides is not None:
+        source = view(input, *steps) if steps else input
+        selection = _Selection(unwrap(source), picks)
+        result = wrap(selection.read())
+        result._strides = source._strides and selection.strides(source._strides)
+        return result
     if (result := direct.picked(input, steps, picks)) is not None:
         return result
     return wrap(_Selection(read_through(unwrap(input), steps), picks).read())
