@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from cldiff.builder.ops import Op
 from cldiff.compiler.planning import Request
-from cldiff.dtypes import DType, Shape
+from cldiff.dtypes import DType, Number, Shape
 from cldiff.execution import submission
-from cldiff.execution.executor import Executor
+from cldiff.execution.executor import Buffers, Executor
 from cldiff.graph.structure import creation_order
 from cldiff.runtime.buffers import Buffer, Pool
 from cldiff.runtime.devices import Device
@@ -27,7 +27,7 @@ class Made(NamedTuple):
     dtype: DType
     device: Device | None
 
-    def value(self, buffers: Sequence[Buffer], pool: Pool) -> Value:
+    def value(self, buffers: Buffers, pool: Pool) -> Value:
         """Return this run's value."""
         buffer = pool.allocate(0) if self.place is None else buffers[self.place]
         return Value(Op.BUFFER, (), self.shape, self.dtype, None, self.device, buffer)
@@ -79,8 +79,16 @@ class Program:
 
     def run(self, leaves: Sequence[Value], spare: Mapping[int, Buffer]) -> list[Buffer]:
         """Run on leaves that are `ready`, and on the live numbers' present values."""
+        numbers, given = self.numbers(), [*map(_DATA, leaves), *self._constants]
+        self.executor.prepare()
+        return self.executor.run([*map(given.__getitem__, self._inputs)], numbers, spare)
+
+    def numbers(self) -> list[Number]:
+        """Return the executor's scalars, with the live ones as they are now."""
         for at, read, convert in self._lives:
             self._numbers[at] = convert(read())
-        given = [*map(_DATA, leaves), *self._constants]
-        self.executor.prepare()
-        return self.executor.run([*map(given.__getitem__, self._inputs)], self._numbers, spare)
+        return self._numbers
+
+    def places_of(self, leaves: range) -> list[tuple[int, int]]:
+        """Pair the place of each of these leaves that is read with its index among them."""
+        return [(at, leaves.index(x)) for at, x in enumerate(self._inputs) if x in leaves]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
-from operator import attrgetter
 from typing import Any
 
 from cldiff.builder.ops import Op
@@ -14,10 +13,12 @@ from cldiff.capture.matching import Arguments, Matcher, finder
 from cldiff.capture.program import Program
 from cldiff.capture.recorder import Recorder
 from cldiff.capture.results import Call
+from cldiff.capture.settled import GRAD_PATHS, STATE_PATHS, Settled
 from cldiff.capture.traced import Traced, copy_graph, data_behind
 from cldiff.compiler.target import target_for
 from cldiff.execution import ownership
 from cldiff.execution.pending import submit
+from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.exclusion import Uninterrupted
 from cldiff.tape.backward import RELEASED, Leaf
 from cldiff.tape.value import Value, constant, mode, recording, scalar
@@ -27,10 +28,7 @@ from cldiff.tensors.storage import Storage
 # Storages that a run overwrites in place, by the place of their buffer.
 _Kept = dict[Any, Storage]
 
-_VALUE, _BUFFER = attrgetter("value"), attrgetter("value.data")
-_GRAD_PATHS = [
-    attrgetter(f"_grad{x}") for x in ("", "._storage", "._storage.value", "._storage.value.data")
-]
+_VALUE, _BUFFER = STATE_PATHS
 
 
 class Replay:
@@ -111,6 +109,7 @@ class Launched(Replay):
             if places[made.place] == 1 and made.place in executor.sizes
             if made.place not in executor.donors and strides is None
         ]
+        self._settled: Settled | None = None
         self._stored = program.made[: self._first_result]
         self._returned = program.made[self._first_result :]
 
@@ -121,6 +120,15 @@ class Launched(Replay):
     def _compute(self, storages: list[Storage], arguments: Arguments) -> list[Value]:
         program, pool = self._program, self._program.pool
         given = program.ready([data_of(arguments[at]) for at in self.matcher.positions])
+        settled, self._settled = self._settled, None
+        if settled and (overwritten := settled.overwritten(storages, arguments)) is not None:
+            with Uninterrupted():
+                repeated = settled.repeat(given)
+                for storage in overwritten:
+                    storage.version += 1
+                self._finish(arguments)
+                self._settled = settled
+            return [made.value(repeated, pool) for made in self._returned]
         program.ready([*map(_VALUE, storages)])
         kept = self._overwritable(storages, arguments)
         leaves = [*map(_VALUE, storages), *given]
@@ -138,7 +146,22 @@ class Launched(Replay):
                 ]
                 self._store(values, storages, arguments)
             self._finish(arguments)
+        if len(kept) == len(self._stored):
+            self._settle(storages, arguments, buffers, kept)
         return [made.value(buffers, pool) for made in self._returned]
+
+    def _settle(
+        self, storages: list[Storage], arguments: Arguments, buffers: list[Buffer], kept: _Kept
+    ) -> None:
+        """Prepare to repeat a run that left all the state where it was."""
+        program = self._program
+        fresh = [place for place in program.executor.sizes if place not in kept]
+        commands = program.executor.repeatable_commands(buffers)
+        if commands is not None and all(x.place in (None, *fresh) for x in self._returned):
+            given = range(len(storages), len(storages) + len(self.matcher.positions))
+            owners = [find for find, _, _ in self._grads_in_place]
+            self._settled = Settled(program, commands, program.places_of(given), fresh)
+            self._settled.note(storages, arguments, [*self._in_place.values()], owners)
 
     def _overwritable(self, storages: list[Storage], arguments: Arguments) -> _Kept:
         """Find the state and the old gradients whose buffers nothing else refers to."""
@@ -151,7 +174,7 @@ class Launched(Replay):
         found = [x for x in found if x[0]._grad is not None]
         pool, buffer = self._program.pool, Op.BUFFER
         for owner, place, size in compress(
-            found, ownership.alone([x[0] for x in found], *_GRAD_PATHS)
+            found, ownership.alone([x[0] for x in found], *GRAD_PATHS)
         ):
             grad = owner._grad
             if grad._cached is grad._leaf is grad._strides is None:

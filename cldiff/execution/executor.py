@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import compress, count
 from operator import attrgetter, is_not, ne
 from typing import Any, NamedTuple
@@ -26,6 +26,8 @@ from cldiff.runtime.queue import Command
 _SECONDS_WORTH_A_BUILD = 0.4
 _IDENTITY = attrgetter("identity")
 
+# Buffers by their places.
+Buffers = Sequence[Buffer] | Mapping[int, Buffer]
 _Users = list[tuple[Callable[[int, Any], None], int]]
 
 
@@ -113,24 +115,66 @@ class Executor:
         for place, size in self.sizes.items():
             buffers[place] = spare[place] if place in spare else pool.take(size)
         ready: list[Any] = buffers
-        self._bind(ready, numbers)
+        identities = list(map(_IDENTITY, ready))
+        changed = compress(count(), map(is_not, identities, self._bound[0]))
+        self._bind(ready, changed, identities, numbers)
         for source, destination in self._in_place:
             if ready[source] is not ready[destination]:
                 queue.copy(ready[source], ready[destination])
-        queue.launch(self._commands or self._needed_commands(ready))
-        queue.may_have_faulted |= self._reports_faults
-        if self._runs > 1 and temporaries:
-            pool.park(self._token, temporaries)
+        self._launch(self._commands or self._needed_commands(ready), temporaries)
         return ready
 
-    def _bind(self, buffers: Sequence[Buffer], numbers: Sequence[Number]) -> None:
+    def repeatable_commands(self, buffers: Sequence[Buffer]) -> list[Command] | None:
+        """Return the launches of a run on these buffers, if it consisted of nothing else."""
+        if self._calls_host or any(buffers[a] is not buffers[b] for a, b in self._in_place):
+            return None
+        return list(self._needed_commands(buffers))
+
+    def can_repeat(self) -> bool:
+        """Whether the last run's temporaries are still set aside."""
+        return not self._temporary_sizes or self._queue.pool.has_parked(self._token)
+
+    def repeat(
+        self,
+        commands: list[Command],
+        inputs: Mapping[int, Buffer],
+        fresh: Sequence[int],
+        numbers: Sequence[Number],
+    ) -> dict[int, Buffer]:
+        """Like `run`, where all but some inputs and `fresh` places keep the last run's buffers."""
+        pool = self._queue.pool
+        temporaries = pool.temporaries(self._token, self._temporary_sizes)
+        buffers = {place: pool.take(self.sizes[place]) for place in fresh}
+        buffers.update(inputs)
+        identities, changed = self._bound[0].copy(), []
+        for place, buffer in buffers.items():
+            if buffer.identity is not identities[place]:
+                identities[place] = buffer.identity
+                changed.append(place)
+        self._bind(buffers, changed, identities, numbers)
+        self._launch(commands, temporaries)
+        return buffers
+
+    def _launch(self, commands: Iterable[Command], temporaries: list[Buffer]) -> None:
+        queue = self._queue
+        queue.launch(commands)
+        queue.may_have_faulted |= self._reports_faults
+        if self._runs > 1 and temporaries:
+            queue.pool.park(self._token, temporaries)
+
+    def _bind(
+        self,
+        buffers: Buffers,
+        changed: Iterable[int],
+        identities: list[Any],
+        numbers: Sequence[Number],
+    ) -> None:
         """Set the arguments that differ from the last run's."""
-        identities = list(map(_IDENTITY, buffers))
         packed = [pack(number) for pack, number in zip(self._packers, numbers, strict=True)]
         # Unknown until every kernel has its own, in case Ctrl-C comes in between.
-        (old_identities, old_packed), self._bound = self._bound, self._unbound
+        (_, old_packed), self._bound = self._bound, self._unbound
         try:
-            for place in compress(count(), map(is_not, identities, old_identities)):
+            for place in changed:
                 handle = buffers[place].handle
                 for set_buffer, index in self._buffer_users[place]:
                     set_buffer(index, handle)

@@ -41,6 +41,12 @@ def alone(owners: Sequence[Any], *paths: Callable[[Any], Any]) -> list[bool]:
     return list(map(((ONE_HOLDER,) * len(paths)).__eq__, counts))
 
 
+def all_alone(owners: Sequence[Any], *paths: Callable[[Any], Any]) -> bool:
+    """Say quickly whether `alone` holds for every owner."""
+    counts = [max(map(sys.getrefcount, map(path, owners)), default=0) for path in paths]
+    return _overwriting and max(counts) <= ONE_HOLDER and _counts_are_exact()
+
+
 def holds_array_alone(storage: Any) -> bool:
     """Say quickly whether a storage's value and its NumPy array have one holder each."""
     return (

@@ -152,6 +152,10 @@ class Pool:
         self.peak = max(self.peak, self.in_use)
         return buffers
 
+    def has_parked(self, owner: object) -> bool:
+        """Whether the buffers that `owner` parked are still there."""
+        return owner in self._parked
+
     def park(self, owner: object, buffers: list[Buffer]) -> None:
         """Set idle buffers aside for their last user, for as long as memory is plentiful."""
         total = sum(map(_SIZE, buffers))
