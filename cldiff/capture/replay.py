@@ -160,8 +160,9 @@ class Launched(Replay):
         if commands is not None and all(x.place in (None, *fresh) for x in self._returned):
             given = range(len(storages), len(storages) + len(self.matcher.positions))
             owners = [find for find, _, _ in self._grads_in_place]
-            self._settled = Settled(program, commands, program.places_of(given), fresh)
-            self._settled.note(storages, arguments, [*self._in_place.values()], owners)
+            settled = Settled(program, commands, program.places_of(given), fresh)
+            settled.note(storages, arguments, [*self._in_place.values()], owners)
+            self._settled = settled  # Only now, as Ctrl-C may come at any line.
 
     def _overwritable(self, storages: list[Storage], arguments: Arguments) -> _Kept:
         """Find the state and the old gradients whose buffers nothing else refers to."""
