@@ -14,7 +14,7 @@ from typing import Any
 
 # Modules that are imported with the package. Those imported later call `complete` themselves.
 _COMPLETED = """
-    accelerator autograd autograd.functional backends compiler cuda distributed distributions linalg
+    accelerator autograd autograd.functional backends compiler cuda distributed distributions
     nn nn.functional nn.init nn.parallel nn.parameter nn.utils optim optim.lr_scheduler
     optim.optimizer optim.swa_utils testing utils utils.data
 """
@@ -24,6 +24,7 @@ _RARE_METHODS = """
     is_nested is_pinned is_quantized is_signed is_sparse is_xpu lgamma log_normal_ logdet
     matrix_power record_stream renorm renorm_ resize_ resize_as_ set_ slogdet storage_offset
     unique_consecutive
+    cholesky_inverse cholesky_solve lu lu_solve matrix_exp pinverse qr svd triangular_solve
 """
 
 

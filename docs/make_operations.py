@@ -17,7 +17,7 @@ FAMILIES = {
     "cldiff.ops.indexing": "Indexing",
     "cldiff.ops.reducing": "Along dimensions",
     "cldiff.ops.products": "Products",
-    "cldiff.linalg": "Products",
+    "cldiff.linalg": "Linear algebra",
     "cldiff.ops.neural": "Networks",
     "cldiff.nn.functional": "Networks",
 }

@@ -11,6 +11,13 @@ LATE_NAMES = {
             get_device_module set_default_tensor_type set_flush_denormal set_num_interop_threads
         """,
         "everyday.streams": "Event Stream",
+        "linalg.determinants": "logdet",
+        "linalg.elimination": "lu_unpack",
+        "linalg.older": """
+            cholesky det inverse lu lu_solve matrix_exp matrix_power pinverse qr slogdet svd
+            triangular_solve
+        """,
+        "linalg.triangular": "cholesky_inverse cholesky_solve",
         "nn.functional": """
             conv3d cosine_similarity layer_norm max_pool1d max_pool2d pairwise_distance
             pixel_shuffle
@@ -19,7 +26,6 @@ LATE_NAMES = {
             asarray clamp_ corrcoef cov detach dropout exp_ frombuffer ger histc memory_format
             newaxis range relu_ renorm sigmoid_ sqrt_ tanh_ trapezoid trapz unique_consecutive zero_
         """,
-        "rare.solving": "cholesky det inverse logdet matrix_power slogdet",
         "rare.special": "digamma erfinv lgamma",
         "runner": "stand_in_for_torch",
     },
@@ -54,12 +60,6 @@ LATE_NAMES = {
         "rare.vector_distributions": "MixtureSameFamily MultivariateNormal OneHotCategorical",
     },
     "hub": {"everyday.internals": "urlparse"},
-    "linalg": {
-        "": "matmul",
-        "rare.solving": """
-            LinAlgError cholesky det inv matrix_power multi_dot slogdet solve solve_triangular
-        """,
-    },
     "nn": {
         "rare.layers": """
             AdaptiveAvgPool3d AlphaDropout Bilinear Dropout3d EmbeddingBag GaussianNLLLoss

@@ -8,15 +8,19 @@ from typing import Any
 
 from cldiff import Tensor
 from cldiff.checkpoints.strided import layout_in_storage
+from cldiff.linalg import determinants, older, triangular
 from cldiff.ops.arguments import in_place, integers
-from cldiff.rare import operations, solving, special
+from cldiff.rare import operations, special
 
 erfinv, lgamma, digamma = special.erfinv, special.lgamma, special.digamma
 erfinv_, renorm_ = in_place(erfinv), in_place(operations.renorm)
 renorm, histc = operations.renorm, operations.histc
 unique_consecutive = operations.unique_consecutive
-inverse, det, logdet, slogdet = solving.inv, solving.det, solving.logdet, solving.slogdet
-cholesky, matrix_power = solving.cholesky, solving.matrix_power
+inverse, det, logdet, slogdet = older.inverse, older.det, determinants.logdet, older.slogdet
+cholesky, matrix_power, matrix_exp = older.cholesky, older.matrix_power, older.matrix_exp
+cholesky_inverse, cholesky_solve = triangular.cholesky_inverse, triangular.cholesky_solve
+lu, lu_solve, triangular_solve = older.lu, older.lu_solve, older.triangular_solve
+pinverse, qr, svd = older.pinverse, older.qr, older.svd
 
 is_sparse = is_meta = is_quantized = is_nested = is_mps = is_xpu = property(
     lambda input: False, doc="False, for every tensor."

@@ -9,9 +9,9 @@ from typing import Any
 import cldiff
 from cldiff.distributions.discrete import Categorical
 from cldiff.distributions.distribution import Distribution
+from cldiff.linalg import cholesky, inv, solve_triangular
 from cldiff.nn.functional import one_hot
 from cldiff.ops.tensor import Tensor
-from cldiff.rare.solving import cholesky, inv, solve_triangular
 
 
 class MultivariateNormal(Distribution):

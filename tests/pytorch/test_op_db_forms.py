@@ -8,11 +8,17 @@ pytest.importorskip("expecttest")
 
 import torch
 from op_db_forms import channels_last, integer_faults, reversed_axes, stride_faults
-from op_db_judge import offered
+from op_db_judge import counterpart, offered
 
 # These read values, which would build kernels.
 READERS = {"allclose", "argwhere", "bincount", "equal", "masked_select", "nonzero", "unique"}
-NAMES = [name for name in offered() if name.partition(".")[0] not in READERS]
+READERS |= {
+    entry.name
+    for entry in offered().values()
+    if str(getattr(counterpart(entry.name), "__module__", "")).startswith("cldiff.linalg")
+    and entry.name not in ("linalg.cross", "linalg.matrix_norm", "linalg.norm", "linalg.vector_norm")
+}
+NAMES = [name for name, entry in offered().items() if entry.name not in READERS]
 # PyTorch's strides here are a by-product of how it composes the operation.
 COMPOSED = {
     *("__getitem__", "__rmod__", "__rpow__", "__rsub__", "einsum", "kron", "lerp", "put"),

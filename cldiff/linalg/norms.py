@@ -1,4 +1,4 @@
-"""Norms and cross products. There are no factorisations or solvers."""
+"""Norms and condition numbers."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ import math
 from collections.abc import Sequence
 
 from cldiff.dtypes import DType
+from cldiff.linalg.checks import require_matrices, require_square
+from cldiff.linalg.spectral import svdvals
+from cldiff.linalg.systems import invert
 from cldiff.ops.arguments import normalize_dims
-from cldiff.ops.products import ranked as products
 from cldiff.ops.reducing import extremes, statistics
 from cldiff.ops.reducing.reductions import Dims, along_dims, finish
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.core import unwrap
 
-__all__ = ["cross", "matrix_norm", "norm", "vector_norm"]
+_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
 def vector_norm(
@@ -30,6 +32,11 @@ def vector_norm(
     return statistics.norm(x, ord, dim, keepdim, dtype=dtype)
 
 
+def _require_order(operation: str, order: float | str) -> None:
+    if order not in _ORDERS:
+        raise RuntimeError(f"{operation}: a matrix norm's order is one of {_ORDERS}, not {order!r}")
+
+
 @along_dims
 def matrix_norm(
     input: Tensor,
@@ -39,14 +46,23 @@ def matrix_norm(
     *,
     dtype: DType | None = None,
 ) -> Tensor:
-    """Return the Frobenius norm, or the extreme sum of a column (order ±1) or a row (±inf)."""
+    """Return the Frobenius norm, the nuclear norm (`"nuc"`), or an extreme.
+
+    That is of the singular values (order ±2), the columns' sums (±1) or the rows' sums (±inf).
+    """
+    _require_order("matrix_norm", ord)
     if input.ndim < 2 or len(dim) != 2:
         raise RuntimeError(f"matrix_norm: dim={dim} is no matrix of the shape {input._shape}")
     axes = normalize_dims("matrix_norm", dim, input.ndim)
     if ord == "fro":
         return statistics.norm(input, 2, axes, keepdim, dtype=dtype)
-    if isinstance(ord, str) or abs(ord) not in (1, math.inf):
-        raise NotImplementedError(f"matrix_norm: ord={ord!r} is not supported; use 'fro', 1 or inf")
+    if isinstance(ord, str) or abs(ord) == 2:
+        values = svdvals((input if dtype is None else input.to(dtype)).movedim(axes, (-2, -1)))
+        if ord == "nuc" or (ord == 2 and not values._shape[-1]):
+            result = values.sum(-1)
+        else:
+            result = values.amax(-1) if ord == 2 else values.amin(-1)
+        return result[..., None, None].movedim((-2, -1), axes) if keepdim else result
     summed, compared = axes if abs(ord) == 1 else axes[::-1]
     sums = statistics.norm(input, 1, summed, True, dtype=dtype)
     if ord > 0 and not input._shape[compared]:
@@ -73,6 +89,20 @@ def norm(
     return matrix_norm(input, ord, dims, keepdim, dtype=dtype)
 
 
-def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
-    """Return cross products along `dim`."""
-    return products.cross(input, other, dim)
+def cond(A: Tensor, p: float | str | None = None) -> Tensor:
+    """Return the norm of order `p` of each matrix times that of its inverse."""
+    order = 2 if p is None else p
+    _require_order("cond", order)
+    (require_matrices if order in (2, -2) else require_square)("cond", A)
+    if not A.numel():
+        return A.sum((-2, -1))
+    if order in (2, -2):
+        values = svdvals(A)
+        largest, smallest = values[..., 0], values[..., -1]
+        return largest / smallest if order == 2 else smallest / largest
+    if order == "nuc":
+        values = svdvals(A)
+        product = values.sum(-1) * values.reciprocal().sum(-1)
+    else:
+        product = matrix_norm(A, order) * matrix_norm(invert(A), order)
+    return product.masked_fill(product.isnan(), math.inf)
