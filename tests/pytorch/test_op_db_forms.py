@@ -16,7 +16,8 @@ READERS |= {
     entry.name
     for entry in offered().values()
     if str(getattr(counterpart(entry.name), "__module__", "")).startswith("cldiff.linalg")
-    and entry.name not in ("linalg.cross", "linalg.matrix_norm", "linalg.norm", "linalg.vector_norm")
+    and entry.name
+    not in ("linalg.cross", "linalg.matrix_norm", "linalg.norm", "linalg.vector_norm")
 }
 NAMES = [name for name, entry in offered().items() if entry.name not in READERS]
 # PyTorch's strides here are a by-product of how it composes the operation.
