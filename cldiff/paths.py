@@ -16,12 +16,12 @@ from typing import Any
 _COMPLETED = """
     accelerator autograd autograd.functional backends compiler cuda distributed distributions
     nn nn.functional nn.init nn.parallel nn.parameter nn.utils optim optim.lr_scheduler
-    optim.optimizer optim.swa_utils testing utils utils.data
+    optim.optimizer optim.swa_utils special testing utils utils.data
 """
 # The methods and properties of Tensor that `rare.methods` defines.
 _RARE_METHODS = """
-    _version apply_ cholesky data_ptr det digamma erfinv erfinv_ histc inverse is_meta is_mps
-    is_nested is_pinned is_quantized is_signed is_sparse is_xpu lgamma log_normal_ logdet
+    _version apply_ cholesky data_ptr det histc inverse is_meta is_mps
+    is_nested is_pinned is_quantized is_signed is_sparse is_xpu log_normal_ logdet
     matrix_power record_stream renorm renorm_ resize_ resize_as_ set_ slogdet storage_offset
     unique_consecutive
     cholesky_inverse cholesky_solve lu lu_solve matrix_exp pinverse qr svd triangular_solve

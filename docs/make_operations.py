@@ -13,6 +13,7 @@ PAGE = Path(__file__).with_name("operations.md")
 FAMILIES = {
     "cldiff.ops.making": "Making and converting",
     "cldiff.ops.elementwise": "Element by element",
+    "cldiff.ops.special": "Special functions",
     "cldiff.ops.shaping": "Shapes",
     "cldiff.ops.indexing": "Indexing",
     "cldiff.ops.reducing": "Along dimensions",
@@ -30,6 +31,7 @@ KINDS = {
     "cldiff.ops.neural.convolution": "Convolutions and their transposes",
 }
 OWNERS = {"": cldiff, "x.": cldiff.Tensor, "F.": cldiff.nn.functional, "linalg.": cldiff.linalg}
+OWNERS["special."] = cldiff.special
 START, END = "\n## By family\n", "\n## What all operations share\n"
 
 
@@ -38,9 +40,9 @@ def spellings() -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     seen = set()
     for prefix, owner in OWNERS.items():
-        for name in sorted(owner.__all__) if prefix in ("F.", "linalg.") else dir(owner):
+        for name in sorted(owner.__all__) if prefix not in ("", "x.") else dir(owner):
             member = getattr(owner, name)
-            member = member.fget if isinstance(member, property) else member
+            member = member.fget if isinstance(member, property) else inspect.unwrap(member)
             is_in_place = name.endswith("_") and hasattr(owner, name[:-1])
             if name.startswith("_") or is_in_place or not inspect.isfunction(member):
                 continue

@@ -26,7 +26,6 @@ LATE_NAMES = {
             asarray clamp_ corrcoef cov detach dropout exp_ frombuffer ger histc memory_format
             newaxis range relu_ renorm sigmoid_ sqrt_ tanh_ trapezoid trapz unique_consecutive zero_
         """,
-        "rare.special": "digamma erfinv lgamma",
         "runner": "stand_in_for_torch",
     },
     "accelerator": {
@@ -141,7 +140,6 @@ PATHS: dict[str, tuple[str, ...]] = {
     "onnx": _MARKS,
     "profiler": _MARKS,
     "random": ("everyday.settings", ""),
-    "special": ("rare.special",),
     "types": (_INTERNALS,),
     "utils.data._utils": ("utils.data",),
     "utils.data._utils.collate": ("utils.data",),

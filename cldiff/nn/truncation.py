@@ -22,18 +22,7 @@ def truncated_normal(like: Tensor, low: float, high: float, generator: Any) -> T
     # The ends stay inside (-1, 1), where the inverse of erf is finite.
     edge = 1 - 2.0**-23
     start, end = (min(max(math.erf(x / math.sqrt(2)), -edge), edge) for x in (low, high))
-    return inverse_erf(blank.uniform_(start, end, generator=generator)) * math.sqrt(2)
-
-
-def inverse_erf(y: Tensor, steps: int = 2) -> Tensor:
-    """Invert erf by Winitzki's approximation, and then Newton steps."""
-    size, logarithm = y.abs(), ((1 - y) * (1 + y)).log()
-    middle = 2 / (math.pi * 0.147) + logarithm / 2
-    x = ((middle * middle - logarithm / 0.147).sqrt() - middle).clamp(min=0).sqrt()
-    for _ in range(steps):
-        shortfall = (size - x.erf()).where(size < 0.5, x.erfc() - (1 - size))
-        x = x + shortfall * (x * x).exp() * (math.sqrt(math.pi) / 2)
-    return x * y.sign()
+    return blank.uniform_(start, end, generator=generator).erfinv() * math.sqrt(2)
 
 
 def _in_tail(uniform: Tensor, low: float, high: float) -> Tensor:

@@ -16,27 +16,30 @@ _OTHERS = """
     abs absolute acos acosh add addcdiv addcmul addmm addmv all amax amin aminmax any argmax argmin
     asin asinh atan atan2 atanh baddbmm bernoulli bitwise_and bitwise_left_shift bitwise_not
     bitwise_or bitwise_right_shift bitwise_xor bmm bucketize cat ceil clamp clamp_max clamp_min
-    column_stack copysign cos cosh cross cummax cummin cumprod cumsum deg2rad diag diff div dot
-    dstack eq erf erfc exp exp2 expm1 floor floor_divide fmax fmin fmod frac gather ge gt heaviside
-    hstack hypot index_add index_select inner kron kthvalue le lerp log log10 log1p log2 logaddexp
-    logical_and logical_not logical_or logical_xor logit logsumexp lt masked_select matmul max
-    maximum mean median min minimum mm mul multinomial mv nan_to_num nanmean nansum ne neg nonzero
-    norm normal outer pow prod quantile rad2deg reciprocal remainder round rsqrt searchsorted
-    sigmoid sign signbit sin sinc sinh softmax sort sqrt square stack std sub sum take
-    take_along_dim tan tanh tensordot topk tril triu true_divide trunc var vstack where xlogy
+    column_stack copysign cos cosh cross cummax cummin cumprod cumsum deg2rad diag diff digamma div
+    dot dstack eq erf erfc erfinv exp exp2 expm1 floor floor_divide fmax fmin fmod frac gather ge gt
+    heaviside hstack hypot i0 igamma igammac index_add index_select inner kron kthvalue le lerp
+    lgamma log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor logit
+    logsumexp lt masked_select matmul max maximum mean median min minimum mm mul multinomial mv
+    mvlgamma nan_to_num nanmean nansum ne neg nonzero norm normal outer polygamma pow prod quantile
+    rad2deg reciprocal remainder round rsqrt searchsorted sigmoid sign signbit sin sinc sinh softmax
+    sort sqrt square stack std sub sum take take_along_dim tan tanh tensordot topk tril triu
+    true_divide trunc var vstack where xlogy
 """
 
 
-def accept_out(namespace: dict[str, Any]) -> None:
-    """Replace the functions that take `out=` in PyTorch, under each of their names."""
+def accept_out(namespace: dict[str, Any], names: str = f"{_MAKERS} {_OTHERS}") -> None:
+    """Replace a module's functions that take `out=` in PyTorch, under each of their names."""
     replaced = {
-        id(namespace[name]): _with_out(namespace[name], name, name in _MAKERS.split())
-        for name in f"{_MAKERS} {_OTHERS}".split()
+        id(namespace[name]): _with_out(namespace[name], namespace["__name__"], name)
+        for name in names.split()
     }
     namespace.update({name: replaced[id(x)] for name, x in namespace.items() if id(x) in replaced})
 
 
-def _with_out(operation: Callable[..., Any], name: str, is_maker: bool) -> Callable[..., Any]:
+def _with_out(operation: Callable[..., Any], module: str, name: str) -> Callable[..., Any]:
+    is_maker = name in _MAKERS.split()
+
     @functools.wraps(operation)
     def function(*arguments: Any, **keywords: Any) -> Any:
         if not keywords:
@@ -48,7 +51,7 @@ def _with_out(operation: Callable[..., Any], name: str, is_maker: bool) -> Calla
         return _delivered(name, operation(*arguments, **keywords), out)
 
     # Where `pickle` will find it.
-    function.__module__, function.__qualname__ = "cldiff", name
+    function.__module__, function.__qualname__ = module, name
     return function
 
 

@@ -10,10 +10,9 @@ from cldiff import Tensor
 from cldiff.checkpoints.strided import layout_in_storage
 from cldiff.linalg import determinants, older, triangular
 from cldiff.ops.arguments import in_place, integers
-from cldiff.rare import operations, special
+from cldiff.rare import operations
 
-erfinv, lgamma, digamma = special.erfinv, special.lgamma, special.digamma
-erfinv_, renorm_ = in_place(erfinv), in_place(operations.renorm)
+renorm_ = in_place(operations.renorm)
 renorm, histc = operations.renorm, operations.histc
 unique_consecutive = operations.unique_consecutive
 inverse, det, logdet, slogdet = older.inverse, older.det, determinants.logdet, older.slogdet

@@ -11,8 +11,8 @@ import numpy as np
 import cldiff
 from cldiff.distributions.distribution import Distribution, as_parameters
 from cldiff.ops.making.generators import host_generator
+from cldiff.ops.special.gamma import digamma, lgamma
 from cldiff.ops.tensor import Tensor
-from cldiff.rare.special import digamma, lgamma
 
 
 class _Parametric(Distribution):

@@ -138,12 +138,13 @@ def _overshoots(rest: Value, divisor: Value) -> Value:
     return ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
 
 
-def _whole_power(x: Value, exponent: int) -> Value:
+def whole_power(x: Value, exponent: int) -> Value:
+    """Return a value to a fixed power that is not negative, by multiplying."""
     if exponent == 0:
         return with_rule(constant(1, x.dtype, x.shape), flat_gradient, x)
     if exponent == 1:
         return x
-    half = _whole_power(x, exponent // 2)
+    half = whole_power(x, exponent // 2)
     return half * half * x if exponent % 2 else half * half
 
 
@@ -154,8 +155,8 @@ _PLAIN_POWERS: dict[float, Callable[[Value], Value]] = {
     0.5: lambda x: x.apply(Op.SQRT),
     -0.5: lambda x: 1 / x.apply(Op.SQRT),
     -1: lambda x: 1 / x,
-    -2: lambda x: _whole_power(1 / x, 2),
-    4: lambda x: _whole_power(x, 4),
+    -2: lambda x: whole_power(1 / x, 2),
+    4: lambda x: whole_power(x, 4),
     1: lambda x: x.apply(Op.IDENTITY),
 }
 _PLAIN_EXPONENTS = tuple(_PLAIN_POWERS)
@@ -188,7 +189,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     elif exponent < 0:
         raise RuntimeError("pow: integers to negative integer powers are not allowed")
     else:
-        result = _whole_power(base, int(exponent))
+        result = whole_power(base, int(exponent))
     return wrap_like(result, input, exponent)
 
 

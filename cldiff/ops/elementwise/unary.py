@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.ops.arguments import floating, require_tensor, wrap_like
+from cldiff.ops.special.formulas import sine_over_angle
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, binary, constant, select, with_rule
 from cldiff.tensors.core import unwrap
@@ -122,10 +123,11 @@ def _logit_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
 @_in_floats
 def sinc(x: Value) -> Value:
     """Return `sin(pi x) / (pi x)` for each element, and 1 at zero."""
-    # Near zero the quotient's derivatives cancel, and the series is exact to rounding.
-    small = abs(x) < (1e-4 if x.dtype is dtypes.float64 else 1e-2)
-    near, far = select(small, x, 0) * math.pi, select(small, 1, x) * math.pi
-    return select(small, 1 - near * near * (1 / 6 - near * near / 120), far.apply(Op.SIN) / far)
+    is_small = abs(x) < 0.25
+    far = select(is_small, 1, x)
+    # Whole turns are dropped first, since multiplying by pi would round what is left.
+    sine = ((far - (far * 0.5).apply(Op.RINT) * 2) * math.pi).apply(Op.SIN)
+    return select(is_small, sine_over_angle(select(is_small, x, 0) * math.pi), sine / math.pi / far)
 
 
 @_in_floats

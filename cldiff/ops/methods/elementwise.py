@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from cldiff.ops.arguments import Operand, in_place
 from cldiff.ops.elementwise import arithmetic, choosing, comparison, unary
 from cldiff.ops.neural import network
+from cldiff.ops.special import bessel, gamma, incomplete, normal
 from cldiff.tensors.core import TensorCore
 
 if TYPE_CHECKING:
@@ -21,6 +22,19 @@ class ElementwiseMethods(TensorCore):
     def where(self, condition: Tensor, other: Operand) -> Tensor:
         """Return this tensor where `condition` holds, else `other`."""
         return choosing.where(condition, cast("Tensor", self), other)
+
+    def polygamma(self, n: int) -> Tensor:
+        """Return the `n`th derivative of `digamma`."""
+        return gamma.polygamma(n, cast("Tensor", self))
+
+    polygamma_ = in_place(cast("Any", polygamma))
+    lgamma, lgamma_ = gamma.lgamma, in_place(gamma.lgamma)
+    digamma, digamma_ = gamma.digamma, in_place(gamma.digamma)
+    mvlgamma, mvlgamma_ = gamma.mvlgamma, in_place(gamma.mvlgamma)
+    igamma, igamma_ = incomplete.igamma, in_place(incomplete.igamma)
+    igammac, igammac_ = incomplete.igammac, in_place(incomplete.igammac)
+    erfinv, erfinv_ = normal.erfinv, in_place(normal.erfinv)
+    i0, i0_ = bessel.i0, in_place(bessel.i0)
 
     sqrt, sqrt_ = unary.sqrt, in_place(unary.sqrt)
     rsqrt, rsqrt_ = unary.rsqrt, in_place(unary.rsqrt)
@@ -55,7 +69,7 @@ class ElementwiseMethods(TensorCore):
     erfc, erfc_ = unary.erfc, in_place(unary.erfc)
     sigmoid, sigmoid_ = unary.sigmoid, in_place(unary.sigmoid)
     logit, logit_ = unary.logit, in_place(unary.logit)
-    sinc = unary.sinc
+    sinc, sinc_ = unary.sinc, in_place(unary.sinc)
     deg2rad = unary.deg2rad
     rad2deg = unary.rad2deg
     neg, neg_ = unary.neg, in_place(unary.neg)
@@ -98,7 +112,7 @@ class ElementwiseMethods(TensorCore):
     copysign, copysign_ = arithmetic.copysign, in_place(arithmetic.copysign)
     hypot = arithmetic.hypot
     logaddexp = arithmetic.logaddexp
-    xlogy = arithmetic.xlogy
+    xlogy, xlogy_ = arithmetic.xlogy, in_place(arithmetic.xlogy)
 
     eq, eq_ = comparison.eq, in_place(comparison.eq)
     ne, ne_ = comparison.ne, in_place(comparison.ne)

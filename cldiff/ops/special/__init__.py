@@ -1,0 +1,1 @@
+"""Special functions, as formulas of a fixed length in the elementwise primitives."""
