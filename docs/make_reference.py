@@ -21,7 +21,7 @@ MODULES = """
     cldiff.nn.utils.rnn cldiff.optim cldiff.optim.lr_scheduler cldiff.testing cldiff.utils.data
     cldiff.amp cldiff.jit cldiff.nn.utils.parametrizations cldiff.nn.utils.parametrize
     cldiff.optim.swa_utils cldiff.special
-    cldiff.serialization cldiff.utils.checkpoint cldiff.utils.dlpack
+    cldiff.profiler cldiff.serialization cldiff.utils.checkpoint cldiff.utils.dlpack
     cldiff.hub cldiff.vision.datasets cldiff.vision.io cldiff.vision.models cldiff.vision.transforms
     cldiff.vision.transforms.functional cldiff.vision.utils
 """

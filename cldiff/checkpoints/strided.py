@@ -51,10 +51,10 @@ class Layout(NamedTuple):
         return all(size == 1 or ours == theirs for size, ours, theirs in axes)
 
 
-def layout_in_storage(tensor: Tensor) -> Layout | None:
-    """Return a tensor's place in its row-major storage, if that gives it the strides it has."""
+def layout_in_storage(tensor: Tensor, storage_strides: Strides | None = None) -> Layout | None:
+    """Return a tensor's place in its storage, by default row-major, if that gives its strides."""
     shape = tensor._storage.value.shape
-    offset, strides = 0, row_major_strides(shape)
+    offset, strides = 0, storage_strides or row_major_strides(shape)
     for step in tensor._steps:
         if isinstance(step, Slice):
             offset += step.start * strides[step.axis]

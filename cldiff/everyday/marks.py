@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 from cldiff.jit import is_scripting, script
@@ -14,13 +13,6 @@ is_compiling = is_dynamo_compiling = is_exporting = is_in_onnx_export = is_scrip
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
     """Return the function itself, with or without brackets after the decorator."""
     return script if fn is None else fn
-
-
-class record_function(contextlib.ContextDecorator, contextlib.nullcontext[None]):
-    """A named block or function."""
-
-    def __init__(self, name: str, args: str | None = None) -> None:
-        super().__init__()
 
 
 def range_push(msg: str = "") -> None:

@@ -26,6 +26,7 @@ LATE_NAMES = {
             asarray clamp_ corrcoef cov detach dropout exp_ frombuffer ger histc memory_format
             newaxis range relu_ renorm sigmoid_ sqrt_ tanh_ trapezoid trapz unique_consecutive zero_
         """,
+        "rare.striding": "as_strided",
         "runner": "stand_in_for_torch",
     },
     "accelerator": {
@@ -113,7 +114,7 @@ PATHS: dict[str, tuple[str, ...]] = {
     "amp.grad_scaler": ("amp",),
     "autograd.anomaly_mode": ("autograd",),
     "autograd.grad_mode": ("autograd",),
-    "autograd.profiler": _MARKS,
+    "autograd.profiler": ("profiler",),
     "cpu": ("everyday.processor",),
     "cpu.amp": ("amp",),
     "cuda.amp": ("amp",),
@@ -138,7 +139,6 @@ PATHS: dict[str, tuple[str, ...]] = {
     "nn.utils.spectral_norm": ("nn.utils.hooked_norms",),
     "nn.utils.weight_norm": ("nn.utils.hooked_norms",),
     "onnx": _MARKS,
-    "profiler": _MARKS,
     "random": ("everyday.settings", ""),
     "types": (_INTERNALS,),
     "utils.data._utils": ("utils.data",),

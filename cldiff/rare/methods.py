@@ -7,10 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from cldiff import Tensor
-from cldiff.checkpoints.strided import layout_in_storage
 from cldiff.linalg import determinants, older, triangular
 from cldiff.ops.arguments import in_place, integers
-from cldiff.rare import operations
+from cldiff.rare import operations, striding
 
 renorm_ = in_place(operations.renorm)
 renorm, histc = operations.renorm, operations.histc
@@ -20,6 +19,7 @@ cholesky, matrix_power, matrix_exp = older.cholesky, older.matrix_power, older.m
 cholesky_inverse, cholesky_solve = triangular.cholesky_inverse, triangular.cholesky_solve
 lu, lu_solve, triangular_solve = older.lu, older.lu_solve, older.triangular_solve
 pinverse, qr, svd = older.pinverse, older.qr, older.svd
+as_strided, storage_offset = striding.as_strided, striding.storage_offset
 
 is_sparse = is_meta = is_quantized = is_nested = is_mps = is_xpu = property(
     lambda input: False, doc="False, for every tensor."
@@ -39,13 +39,6 @@ def record_stream(input: Tensor, stream: Any) -> None:
 def is_signed(input: Tensor) -> bool:
     """Whether the dtype has negative numbers."""
     return input.dtype.is_signed
-
-
-def storage_offset(input: Tensor) -> int:
-    """Return how many elements into its storage the tensor starts."""
-    if (layout := layout_in_storage(input)) is None:
-        raise NotImplementedError("storage_offset: this view has no strides in its storage")
-    return layout.offset
 
 
 def data_ptr(input: Tensor) -> int:

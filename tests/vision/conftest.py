@@ -33,6 +33,5 @@ def server(tmp_path_factory, monkeypatch):
         for kind in (datasets.CIFAR10, datasets.CIFAR100):
             monkeypatch.setattr(kind, "url", url + kind.filename)
         monkeypatch.setattr(registry, "_ADDRESS", url + "{}.pth")
-        monkeypatch.setattr(registry, "_SUBSTITUTES", {})
         yield types.SimpleNamespace(root=root, requests=requests, url=url)
         own.shutdown()

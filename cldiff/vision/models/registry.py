@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import enum
-import importlib.util
-import warnings
 from collections.abc import Callable
 from typing import Any
 
-from cldiff.checkpoints import load
+from cldiff import hub
 from cldiff.dtypes import float32
 from cldiff.nn.module import Module
 
 _ADDRESS = "https://download.pytorch.org/models/{}.pth"
 _IMAGENET_CLASSES = 1000
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-# Other ImageNet weights with the same keys, for networks that reach only Hugging Face.
-_SUBSTITUTES = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1k"}
 
 _models: dict[str, tuple[Callable[..., Any], Any]] = {}
 
@@ -41,18 +37,7 @@ class Weights(enum.Enum):
 
     def get_state_dict(self, progress: bool = True, check_hash: bool = True) -> dict[str, Any]:
         """Return the weights, downloading them the first time."""
-        from cldiff import downloads, hub
-
-        try:
-            return hub.load_state_dict_from_url(self.url, progress=progress, check_hash=check_hash)
-        except downloads.DownloadError as error:
-            substitute = _SUBSTITUTES.get(self.value.partition("-")[0])
-            if substitute is None or not importlib.util.find_spec("huggingface_hub"):
-                raise
-            warnings.warn(f"{error}. Using other ImageNet weights: {substitute}", stacklevel=2)
-        from huggingface_hub import hf_hub_download
-
-        return load(hf_hub_download(substitute, "model.safetensors"))
+        return hub.load_state_dict_from_url(self.url, progress=progress, check_hash=check_hash)
 
 
 def published(
