@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import sys
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +12,9 @@ from cldiff import dtypes
 from cldiff.builder.expressions import literal_text
 from cldiff.builder.routine import BARRIER, LOCAL_ALIGNMENT, Code, Parameter
 from cldiff.dtypes import DType
+
+# Stands for a kernel's name until the digest of its text is known.
+_NAME = "$name"
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,12 @@ class KernelSource:
     name: str
     preamble: tuple[str, ...]
     definition: str
+
+    @classmethod
+    def named(cls, label: str, preamble: tuple[str, ...], text: str) -> KernelSource:
+        """Give a name to what `kernel_text` returned."""
+        name = f"{label}_{hashlib.sha256(repr((preamble, text)).encode()).hexdigest()[:12]}"
+        return cls(name, preamble, sys.intern(text.replace(_NAME, name)))
 
 
 class Part(NamedTuple):
@@ -54,13 +63,15 @@ def assemble(
     *,
     specialise: bool,
     fence: bool = False,
+    outline: bool = False,
 ) -> Assembly:
     """Make one kernel in which each part has its own range of work groups.
 
     Parts with the same text share it. With `specialise`, sizes are built into the source. With
-    `fence`, every part ends in a barrier if any part has one.
+    `fence`, every part ends in a barrier if any part has one. With `outline`, which suits groups
+    of one work item, the kernel only calls a function that does the work.
     """
-    return _Assembler(parts, specialise, fence).assemble(label, attributes)
+    return _Assembler(parts, specialise, fence).assemble(label, attributes, outline)
 
 
 class _Assembler:
@@ -70,6 +81,7 @@ class _Assembler:
         self.table: list[int] = []
         wide = any(part.code.index_dtype is dtypes.int64 for part in parts)
         self.size_dtype = dtypes.int64 if wide else dtypes.int32
+        self._local_bytes = max(part.code.local_bytes for part in parts)
         self.families: dict[Code, list[Part]] = {}
         self.parameters: dict[Hashable, Parameter] = {}
         self.aliased = {key for part in parts if part.in_place for key in part.arguments}
@@ -82,30 +94,25 @@ class _Assembler:
                 known = self.parameters.setdefault(key, parameter._replace(name=name))
                 self.parameters[key] = known._replace(writable=known.writable or parameter.writable)
 
-    def assemble(self, label: str, attributes: str) -> Assembly:
+    def assemble(self, label: str, attributes: str, outline: bool) -> Assembly:
         body = list(self._body())
-        declared = [_declare(p, key not in self.aliased) for key, p in self.parameters.items()]
+        declared = {p.name: _declare(p, x not in self.aliased) for x, p in self.parameters.items()}
         if self.table:
-            declared.append(f"global const {self.size_dtype.symbol} *restrict sizes")
-        text = "(\n    {})\n{{\n{}\n}}".format(",\n    ".join(declared), "\n".join(_indent(body)))
+            declared["sizes"] = f"global const {self.size_dtype.symbol} *restrict sizes"
+        given = {f"{self.size_dtype.symbol} group": "get_group_id(0)"}
+        text = kernel_text(attributes, declared, given, self._local_bytes, body, outline=outline)
         # Fusing a multiply with an add would make a value's bits depend on its neighbours.
         pieces = (piece for part in self.parts for piece in part.code.preamble)
         preamble = tuple(dict.fromkeys(["#pragma OPENCL FP_CONTRACT OFF", *pieces]))
-        digest = hashlib.sha256(repr((preamble, attributes, text)).encode()).hexdigest()
-        name = f"{label}_{digest[:12]}"
-        definition = f"{attributes}\nkernel void {name}{text}".lstrip()
-        source = KernelSource(name, preamble, sys.intern(definition))
+        source = KernelSource.named(label, preamble, text)
         groups = sum(part.groups for part in self.parts)
         return Assembly(source, list(self.parameters), tuple(self.table), self.size_dtype, groups)
 
     def _body(self) -> Iterator[str]:
-        if local_bytes := max(part.code.local_bytes for part in self.parts):
-            yield f"local uchar scratch[{local_bytes}] __attribute__((aligned({LOCAL_ALIGNMENT})));"
-        yield f"{self.size_dtype.symbol} group = get_group_id(0);"
-        first = 0
+        first, is_fenced = 0, self.fence and self._local_bytes > 0
         for number, family in enumerate(self.families.values()):
             end = first + sum(part.groups for part in family)
-            lines = [*self._family(family, first), *[BARRIER] * (self.fence and local_bytes > 0)]
+            lines = [*self._family(family, first), *[BARRIER] * is_fenced]
             if len(self.families) == 1:
                 yield from lines
                 return
@@ -162,6 +169,42 @@ class _Assembler:
     def _tabulate(self, sizes: Sequence[int]) -> int:
         self.table += sizes
         return len(self.table) - len(sizes)
+
+
+def kernel_text(
+    attributes: str,
+    parameters: Mapping[str, str],
+    given: Mapping[str, str],
+    local_bytes: int,
+    body: Sequence[str],
+    *,
+    outline: bool,
+    opening: Sequence[str] = (),
+) -> str:
+    """Return a kernel with no name yet, from its parameters' declarations by name.
+
+    The body also sees `scratch`, and each declaration in `given`, whose value may use `opening`.
+    """
+    alignment = f"__attribute__((aligned({LOCAL_ALIGNMENT})))"
+    opening = [*[f"local uchar scratch[{local_bytes}] {alignment};"] * (local_bytes > 0), *opening]
+    head = f"{attributes}\nkernel void {_NAME}".lstrip()
+    if not outline:
+        opening += (f"{declaration} = {value};" for declaration, value in given.items())
+        return _function(head, parameters.values(), [*opening, *body])
+    passed = {**{declaration: name for name, declaration in parameters.items()}, **given}
+    if local_bytes:
+        # A constant address would be folded into the function, and then shared by all groups.
+        passed["local uchar *restrict scratch"] = "scratch + get_local_id(0)"
+    work = _function(
+        f"{attributes} __attribute__((noinline))\nstatic void do_{_NAME}", passed, body
+    )
+    call = f"do_{_NAME}({', '.join(passed.values())});"
+    return f"{work}\n\n{_function(head, parameters.values(), [*opening, call])}"
+
+
+def _function(head: str, parameters: Iterable[str], body: Sequence[str]) -> str:
+    listed = ",\n    ".join(parameters)
+    return "\n".join([f"{head}(\n    {listed})", "{", *_indent(body), "}"])
 
 
 def _bind(

@@ -89,12 +89,16 @@ def expression_text(term: Term, operands: Sequence[str]) -> str:
             return f"as_{symbol}({listed})"
         case Op.VECTOR:
             return f"({symbol})({listed})"
+        case Op.SWIZZLE if len(operands) == 2:
+            return f"__builtin_shufflevector({listed}, {', '.join(map(str, term.detail))})"
         case Op.SWIZZLE:
             # Lane by lane, because Oclgrind takes a wider swizzle for uninitialised.
             picked = [f"{listed}.s{lane:x}" for lane in term.detail]
             return picked[0] if len(picked) == 1 else f"({symbol})({', '.join(picked)})"
         case Op.LOAD:
             return _load(term, operands[0])
+        case Op.CLAIM:
+            return f"atomic_cmpxchg((volatile global int *){operands[0]}, 0, {operands[1]}) == 0"
         case Op.RAW:
             return str(term.detail.format(*operands))
         case Op.CALL:

@@ -105,6 +105,7 @@ class Op(IntEnum):
     VECTOR = auto()
     SWIZZLE = auto()
     CALL = auto()
+    CLAIM = auto()  # Whether this work item is the first to put a number at an array's start.
 
 
 # How terms are typed and written. `tape/primitives` declares what each means in a graph.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cldiff import dtypes
 from cldiff.builder.expressions import expression_text, literal_text, pointee
 from cldiff.builder.ops import Op
+from cldiff.builder.statements import Action, Statement, pack
 from cldiff.builder.terms import Term, Type, literal, post_order, raw
 from cldiff.dtypes import DType, Number
 
@@ -37,6 +38,11 @@ class Array:
         term = Term(Op.LOAD, Type(stored, lanes), (_index(index),), (self, aligned))
         return term.cast(self.dtype)
 
+    def claim(self, number: int) -> Term:
+        """Return whether the first four bytes were zero, and if so make them `number` at once."""
+        start = Term(Op.NAME, Type(dtypes.uint64), detail=self.name)
+        return Term(Op.CLAIM, Type(dtypes.bool_), (start, literal(number, dtypes.int32)))
+
 
 class Parameter(NamedTuple):
     """An argument of a routine: a scalar, or a pointer to global memory."""
@@ -53,13 +59,15 @@ class Function(NamedTuple):
     name: str
     result: Type
     preamble: tuple[str, ...]
+    statements: bytes
 
     def __call__(self, *operands: Term) -> Term:
         """Return the term that calls this function."""
         return Term(Op.CALL, self.result, operands, self)
 
 
-class Code(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Code:
     """A finished routine, without the values of its sizes."""
 
     text: str
@@ -67,6 +75,7 @@ class Code(NamedTuple):
     preamble: tuple[str, ...]
     local_bytes: int
     index_dtype: DType
+    statements: bytes = dataclasses.field(compare=False, repr=False)
 
 
 class Routine:
@@ -84,6 +93,7 @@ class Routine:
         self.preamble: dict[str, None] = {}
         self.local_bytes = 0
         self.lines: list[str] = []
+        self.statements: list[Statement] = []
         self.group = Term(Op.NAME, Type(index_dtype), detail="group")
         self._names: dict[object, str] = {}
         self._depth = 0
@@ -120,7 +130,8 @@ class Routine:
     def local(self, dtype: DType, length: int) -> Array:
         """Declare memory that the work group shares."""
         name, pointer = self._fresh("shared"), f"local {dtype.symbol} *"
-        self.emit(f"{pointer}{name} = ({pointer})(scratch + {self.local_bytes});")
+        self._write(f"{pointer}{name} = ({pointer})(scratch + {self.local_bytes});")
+        self._record(Action.LOCAL, name, detail=int(self.local_bytes))
         self.local_bytes += -(-length * dtype.itemsize // LOCAL_ALIGNMENT) * LOCAL_ALIGNMENT
         self._note_dtype(dtype)
         return Array(name, dtype, "local", True, self.whole_vectors)
@@ -128,7 +139,8 @@ class Routine:
     def private(self, dtype: DType, length: int) -> Array:
         """Declare an array of this work item's own."""
         name = self._fresh("array")
-        self.emit(f"{dtype.symbol} {name}[{length}];")
+        self._write(f"{dtype.symbol} {name}[{length}];")
+        self._record(Action.PRIVATE, name, detail=int(length) * dtype.itemsize)
         self._note_dtype(dtype)
         return Array(name, dtype, "private", True, self.whole_vectors)
 
@@ -136,7 +148,8 @@ class Routine:
         """Return the part of an array that begins at `start`."""
         first, name = self.text(start), self._fresh("at")
         const = "" if array.writable else "const "
-        self.emit(f"{array.space} {const}{array.dtype.symbol} *{name} = {array.name} + {first};")
+        self._write(f"{array.space} {const}{array.dtype.symbol} *{name} = {array.name} + {first};")
+        self._record(Action.OFFSET, name, None, (array.name, first), array.dtype.itemsize)
         return dataclasses.replace(array, name=name)
 
     def variable(self, initial: Term | int) -> Term:
@@ -144,13 +157,16 @@ class Routine:
         initial = self.index(initial)
         value, name = self.text(initial), self._fresh("v")
         self._note_dtype(initial.dtype)
-        self.emit(f"{initial.type.symbol} {name} = {value};")
+        self._write(f"{initial.type.symbol} {name} = {value};")
+        self._record(Action.DECLARE, name, initial.type, (value,))
         return Term(Op.VARIABLE, initial.type, detail=name)
 
     def assign(self, variable: Term, value: Term | Number) -> None:
         """Change a variable."""
         term = value if isinstance(value, Term) else literal(value, variable.dtype)
-        self.emit(f"{variable.detail} = {self.text(term.spread(variable.lanes))};")
+        text = self.text(term.spread(variable.lanes))
+        self._write(f"{variable.detail} = {text};")
+        self._record(Action.ASSIGN, variable.detail, variable.type, (text,))
 
     def let(self, term: Term) -> Term:
         """Compute a term here, and not inside a loop that uses it later."""
@@ -165,14 +181,15 @@ class Routine:
         """Write a scalar, or a vector to neighbouring elements."""
         value = value.cast(dtypes.uint8) if array.dtype is dtypes.bool_ else value
         position, text = self.text(_index(index)), self.text(value)
+        self._record(Action.STORE, "", value.type, (array.name, position, text), array.dtype)
         if value.lanes == 1:
-            self.emit(f"{array.name}[{position}] = {text};")
+            self._write(f"{array.name}[{position}] = {text};")
         elif aligned or array.whole_vectors:
             self._note_access(array, value.type)
             pointer = f"{array.space} {pointee(value.type, aligned)} *"
-            self.emit(f"*({pointer})({array.name} + {position}) = {text};")
+            self._write(f"*({pointer})({array.name} + {position}) = {text};")
         else:
-            self.emit(f"vstore{value.lanes}({text}, 0, {array.name} + {position});")
+            self._write(f"vstore{value.lanes}({text}, 0, {array.name} + {position});")
 
     @contextmanager
     def loop(
@@ -182,23 +199,30 @@ class Routine:
         first, limit, stride = (self.text(self.index(bound)) for bound in (start, stop, step))
         name, symbol = self._fresh("i"), self.index_dtype.symbol
         if unroll:
-            self.emit(f"#pragma unroll {unroll}")
+            self._write(f"#pragma unroll {unroll}")
+        self._record(Action.LOOP, name, Type(self.index_dtype), (first, limit, stride))
         with self._block(f"for ({symbol} {name} = {first}; {name} < {limit}; {name} += {stride})"):
             yield Term(Op.NAME, Type(self.index_dtype), detail=name)
 
     @contextmanager
     def repeat_while(self, condition: Callable[[], Term]) -> Iterator[None]:
         """Repeat a block while a condition, made anew for each round, holds."""
+        self._record(Action.FOREVER)
         with self._block("while (true)"):
-            self.emit(f"if (!{self.text(condition())}) break;")
+            holds = self.text(condition())
+            self._write(f"if (!{holds}) break;")
+            self._record(Action.BREAK_UNLESS, operands=(holds,))
             yield
 
     def when(self, condition: Term) -> AbstractContextManager[None]:
         """Run a block only if a scalar condition holds."""
-        return self._block("" if condition.is_literal(True) else f"if ({self.text(condition)})")
+        holds = self.text(condition)
+        self._record(Action.IF, operands=(holds,))
+        return self._block("" if condition.is_literal(True) else f"if ({holds})")
 
     def otherwise(self) -> AbstractContextManager[None]:
         """Run a block only if the `when` just before it did not."""
+        self._record(Action.ELSE)
         return self._block("else")
 
     def barrier(self) -> None:
@@ -209,9 +233,14 @@ class Routine:
         """Emit OpenCL text as a statement; {0}, {1}, ... stand for the operands."""
         self.emit(code.format(*map(self.text, operands)))
 
+    def hint(self, code: str, *operands: Term) -> None:
+        """Like `perform`, for a statement that changes only the speed."""
+        self._write(code.format(*map(self.text, operands)))
+
     def emit(self, line: str) -> None:
         """Append a line to the current block."""
-        self.lines.append("    " * self._depth + line)
+        self._write(line)
+        self._record(Action.TEXT)
 
     def text(self, root: Term) -> str:
         """Emit whatever `root` still needs, and return its name."""
@@ -222,42 +251,64 @@ class Routine:
     def finish(self) -> Code:
         """Return what has been written."""
         text, preamble = sys.intern("\n".join(self.lines)), tuple(self.preamble)
-        return Code(text, tuple(self.parameters), preamble, int(self.local_bytes), self.index_dtype)
+        parameters, statements = tuple(self.parameters), pack(self.statements)
+        return Code(text, parameters, preamble, int(self.local_bytes), self.index_dtype, statements)
 
     def _name(self, term: Term) -> str:
         if term.op is Op.CONSTANT:
             self._note_dtype(term.dtype)
-            return literal_text(term.detail, term.dtype)
+            name = literal_text(term.detail, term.dtype)
+            number = float(term.detail) if term.dtype.is_floating_point else int(term.detail)
+            self._record(Op.CONSTANT, name, term.type, (), number)
+            return name
         if term.op in (Op.NAME, Op.VARIABLE):
             return str(term.detail)
         if term.op is Op.SIZE:
+            name = f"size{len(self.sizes)}"
+            self._record(Op.SIZE, name, term.type, (), len(self.sizes))
             self.sizes.append(term.detail)
-            return f"size{len(self.sizes) - 1}"
+            return name
         if term.op is Op.CALL:
             self.preamble.update(dict.fromkeys(term.detail.preamble))
         if term.op is Op.LOAD:
             self._note_access(term.detail[0], term.type)
-        expression = expression_text(term, [self._names[operand] for operand in term.operands])
+        operands = [self._names[operand] for operand in term.operands]
+        expression = expression_text(term, operands)
         shared = term.type.symbol + expression
         if shared in self._names:
             return self._names[shared]
         name = self._fresh("t")
         self._note_dtype(term.dtype)
-        self.emit(f"const {term.type.symbol} {name} = {expression};")
+        self._write(f"const {term.type.symbol} {name} = {expression};")
+        self._record(term.op, name, term.type, operands, _recorded_detail(term))
         if not _may_change(term):
             self._names[shared] = name
         return name
 
     @contextmanager
     def _block(self, header: str) -> Iterator[None]:
-        self.emit(f"{header} {{".lstrip())
+        self._write(f"{header} {{".lstrip())
         self._depth += 1
         known = len(self._names)
         yield
         while len(self._names) > known:
             self._names.popitem()
         self._depth -= 1
-        self.emit("}")
+        self._write("}")
+        self._record(Action.END)
+
+    def _write(self, line: str) -> None:
+        self.lines.append("    " * self._depth + line)
+
+    def _record(
+        self,
+        what: Op | Action,
+        name: str = "",
+        type: Type | None = None,
+        operands: Sequence[str] = (),
+        detail: object = None,
+    ) -> None:
+        self.statements.append((what, name, type, operands, detail))
 
     def _fresh(self, prefix: str) -> str:
         self._count += 1
@@ -278,17 +329,25 @@ def define(name: str, types: Sequence[Type], body: Callable[..., Term]) -> Funct
     routine = Routine()
     arguments = [Term(Op.NAME, type, detail=f"x{number}") for number, type in enumerate(types)]
     result = body(routine, *arguments)
-    routine.emit(f"return {routine.text(result)};")
+    returned = routine.text(result)
+    routine._write(f"return {returned};")
+    routine._record(Action.RETURN, operands=(returned,))
     listed = ", ".join(f"{argument.type.symbol} {argument.detail}" for argument in arguments)
     header = (
         f"static __attribute__((always_inline, flatten)) {result.type.symbol} {name}({listed}) {{"
     )
     definition = "\n".join([header, *(f"    {line}" for line in routine.lines), "}"])
-    return Function(name, result.type, (*routine.preamble, definition))
+    return Function(name, result.type, (*routine.preamble, definition), pack(routine.statements))
 
 
 def _index(index: Term | int) -> Term:
     return index if isinstance(index, Term) else literal(index, dtypes.int32)
+
+
+def _recorded_detail(term: Term) -> object:
+    if term.op is Op.LOAD:
+        return term.detail[0].name
+    return term.detail.statements if term.op is Op.CALL else term.detail
 
 
 def _may_change(term: Term) -> bool:

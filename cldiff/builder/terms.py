@@ -114,6 +114,11 @@ def vector(parts: Sequence[Term]) -> Term:
     return Term(Op.VECTOR, Type(parts[0].dtype, lanes), [_as_lane(part) for part in parts])
 
 
+def shuffle(first: Term, second: Term, lanes: Sequence[int]) -> Term:
+    """Pick among the lanes of two vectors, in the one way that clang leaves in one piece."""
+    return Term(Op.SWIZZLE, first.type, (first, second), tuple(lanes))
+
+
 def _as_lane(part: Term) -> Term:
     """Return a part of a vector. In a mask, true has every bit set."""
     return -part.cast(dtypes.int32) if part.type == Type(dtypes.bool_) else part

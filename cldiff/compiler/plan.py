@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
-from cldiff.builder.assembly import Assembly, Part, assemble
+from cldiff.builder.assembly import Assembly, Part
 from cldiff.compiler.target import Target
 from cldiff.dtypes import DType
 from cldiff.graph.node import Node
@@ -87,9 +87,6 @@ class Plan(NamedTuple):
             )
             for at, generic in assemblies.items():
                 if uses[generic.source.name] <= _MOST_SPECIALISATIONS:
-                    assemblies[at] = self._specialised(launches[at])
+                    label, parts, *_ = launches[at]
+                    assemblies[at] = self.target.assemble(label, parts, specialise=True)
         return assemblies
-
-    def _specialised(self, launch: Launch) -> Assembly:
-        attributes, fence = self.target.attributes, self.target.needs_fenced_branches
-        return assemble(launch.label, launch.parts, attributes, specialise=True, fence=fence)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cldiff import dtypes, errors
-from cldiff.builder.assembly import Part, assemble
+from cldiff.builder.assembly import Part
 from cldiff.builder.ops import Op
 from cldiff.compiler import memory, recipes
 from cldiff.compiler.emission import Task, emit
@@ -165,8 +165,7 @@ def _step(
         copied = (places[memory.buffer_under(first.inputs[0])], places[first])
     reports = any(FAULT_REPORT in task.arguments for task in chosen)
     in_place = [(places[read], places[output]) for read, output in successors.items()]
-    fence = target.needs_fenced_branches
-    assembly = assemble(label, parts, target.attributes, specialise=False, fence=fence)
+    assembly = target.assemble(label, parts, specialise=False)
     repeats = launches_of(launch[0].anchor, target)
     return Launch(label, parts, work, copied, reports, in_place, assembly, repeats)
 

@@ -168,7 +168,7 @@ class Point:
     def _touch(self, position: Position, at: Term) -> None:
         assert position.node is not None
         name = self.draft.array(position.node).name
-        self.routine.perform(f"__builtin_prefetch({name} + {{0}}, 0, 2);", at)
+        self.routine.hint(f"__builtin_prefetch({name} + {{0}}, 0, 2);", at)
 
     def bind(self, variable: Variable, value: Term) -> None:
         """Give a value to a variable that no loop runs over."""
@@ -288,7 +288,6 @@ class Point:
         values, limits = self._spill(value), self._spill(limit)
         with routine.loop(0, self.count, unroll=1) as lane:
             with routine.when(failures.load(lane).differs(0)):
-                claim = f"atomic_cmpxchg((volatile global int *){report.name}, 0, {int(fault)})"
-                with routine.when(Term(Op.RAW, holds.pick(0).type, (), f"{claim} == 0")):
+                with routine.when(report.claim(fault)):
                     routine.store(report, 2, values.load(lane).cast(dtypes.int64))
                     routine.store(report, 3, limits.load(lane).cast(dtypes.int64))

@@ -6,8 +6,10 @@ import dataclasses
 import functools
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cldiff.builder.assembly import Assembly, Part, assemble
 from cldiff.runtime.devices import Device
 from cldiff.runtime.programs import rounds_correctly
 
@@ -60,6 +62,18 @@ class Target:
     def group_size(self) -> int:
         """Work items in a group. One size for all kernels lets any of them share a launch."""
         return GPU_GROUP_SIZE if self.is_gpu else 1
+
+    @property
+    def outlines(self) -> bool:
+        """Whether a kernel only calls a function. PoCL compiles a kernel's own body three times."""
+        return self.clang_builtins and not self.is_gpu
+
+    def assemble(self, label: str, parts: Sequence[Part], *, specialise: bool) -> Assembly:
+        """Join routines into a kernel, in the form that suits this device's compiler."""
+        fence, outline = self.needs_fenced_branches, self.outlines
+        return assemble(
+            label, parts, self.attributes, specialise=specialise, fence=fence, outline=outline
+        )
 
     @property
     def lanes(self) -> int:

@@ -16,6 +16,7 @@ from cldiff.compiler.plan import Argument, HostStep, Launch, Plan
 from cldiff.compiler.planning import Request, make_plan
 from cldiff.compiler.target import Target, avoid_work_groups, target_for
 from cldiff.dtypes import DType, Number
+from cldiff.execution.supply import Supply
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.devices import Device
 from cldiff.runtime.driver import DriverError, translate
@@ -51,6 +52,7 @@ class Executor:
     """
 
     _bound: tuple[list[Any], list[Any]]
+    _supply: Supply | None
 
     def __init__(self, request: Request, device: Device) -> None:
         self._request, self._queue = request, device.queue
@@ -58,11 +60,11 @@ class Executor:
         is_replayed = request.replacing is not None
         plan = make_plan(request, target_for(device))
         try:
-            self._build(plan, specialise=is_replayed)
+            self._equip(Supply(self._queue, plan, is_replayed=is_replayed))
         except GroupTooLargeError:
             avoid_work_groups(device)
             plan = make_plan(request, target_for(device))
-            self._build(plan, specialise=is_replayed)
+            self._equip(Supply(self._queue, plan, is_replayed=is_replayed))
         launches = [step for step in plan.steps if isinstance(step, Launch)]
         # Not the plan's own, which may be a copy from the disk.
         self.target, self.inputs, self.results = target_for(device), plan.inputs, plan.results
@@ -94,11 +96,17 @@ class Executor:
         return contextlib.nullcontext() if self._calls_host else Uninterrupted()
 
     def prepare(self) -> None:
-        """Count a run, and build the sizes in once that is worth it."""
+        """Count a run, and change to better kernels when there are some."""
         self._runs += 1
+        supply = self._supply
         if self._runs == self._specialised_after:
-            with contextlib.suppress(GroupTooLargeError):
-                self._build(make_plan(self._request, self.target), specialise=True)
+            supply = self._supply = Supply(self._queue, make_plan(self._request, self.target))
+            supply.specialise()
+        if supply is not None and supply.has_better():
+            try:
+                self._equip(supply)
+            except GroupTooLargeError:
+                self._supply = None
 
     def run(
         self, inputs: Sequence[Buffer], numbers: Sequence[Number], spare: Mapping[int, Buffer]
@@ -131,7 +139,9 @@ class Executor:
         return list(self._needed_commands(buffers))
 
     def can_repeat(self) -> bool:
-        """Whether the last run's temporaries are still set aside."""
+        """Whether the last run's kernels are still the best, and its temporaries set aside."""
+        if self._supply is not None and self._supply.has_better():
+            return False
         return not self._temporary_sizes or self._queue.pool.has_parked(self._token)
 
     def repeat(
@@ -200,11 +210,11 @@ class Executor:
         result = np.asarray(node.arg(array), node.dtype.numpy).reshape(node.shape)
         self._queue.write(buffers[step.destination], result)
 
-    def _build(self, plan: Plan, *, specialise: bool) -> None:
-        """Give each launch a kernel object of its own, and note who takes which argument."""
-        assemblies, size = plan.kernels(specialise=specialise), plan.target.group_size
-        kernels = self._queue.programs.kernels(x.source for x in assemblies.values())
-        if any(kernel.group_limit < size for kernel in kernels.values()):
+    def _equip(self, supply: Supply) -> None:
+        """Take a kernel object for each launch, and note who takes which argument."""
+        plan, kernels = supply.plan, supply.kernels()
+        size = plan.target.group_size
+        if any(kernel.group_limit < size for kernel, _ in kernels.values()):
             raise GroupTooLargeError
         buffer_users: list[_Users] = [[] for _ in range(len(plan.inputs) + len(plan.slots) + 1)]
         scalar_users: dict[tuple[int, DType], _Users] = defaultdict(list)
@@ -213,15 +223,15 @@ class Executor:
         for at, step in enumerate(plan.steps):
             if isinstance(step, HostStep):
                 steps.append(step)
-            elif assembly := assemblies.get(at):
-                kernel = kernels[assembly.source.name].copy()
+            elif at in kernels:
+                kernel, assembly = kernels[at]
                 for index, key in enumerate(assembly.arguments):
                     assert isinstance(key, Argument)
                     if key.dtype is None:
                         buffer_users[key.place].append((kernel.set_buffer, index))
                     else:
                         scalar_users[key.place, key.dtype].append((kernel.set_bytes, index))
-                if assembly.sizes:
+                if assembly.sizes and not kernel.is_interpreted:
                     kernel.set_buffer(len(assembly.arguments), self._table(assembly, tables).handle)
                 work = step.work.share(step.repeats)
                 for turn in range(step.repeats):
@@ -237,6 +247,7 @@ class Executor:
             self._commands = commands if len(commands) == len(steps) else None
             self._unbound: tuple[list[Any], list[Any]] = [0] * len(buffer_users), [0] * len(scalars)
             self._bound = self._unbound
+            self._supply = supply if supply.may_improve else None
 
     def _table(self, assembly: Assembly, tables: dict[Any, Buffer]) -> Buffer:
         key = (assembly.size_dtype, assembly.sizes)

@@ -1,66 +1,181 @@
-"""Building a large plan's kernels on several cores. PoCL's compiler uses one for each process."""
+"""Building programs in other processes, on cores that would be idle.
+
+PoCL's compiler uses one core for each process. Workers run at a low priority, so nothing may depend
+on them: whatever they are slow to deliver, this process builds by itself.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
+import pickle
+import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 
-# Starting a worker takes about as long as building this much source.
-_CHARACTERS_WORTH_A_WORKER = 60_000
+from cldiff.runtime import pocl_folder
+
 _MOST_WORKERS = 7
-_SECONDS_TO_WAIT = 120
-_WORKER = """
-import json, sys
-identity, text = json.load(sys.stdin)
-sys.path.insert(0, sys.argv[1])
-from cldiff.runtime.devices import devices
-for device in devices():
-    if device.device_type == "cpu" and device.queue.programs.identity == identity:
-        device.queue.programs.build(text)
-"""
+# A worker takes about this long to start, so one is started for each such amount of work.
+_SECONDS_WORTH_A_WORKER = 0.8
+_IDLE_SECONDS = 30
+# A worker that takes this many times the estimate has no core to run on.
+_PATIENCE = 2.5
+_COMMAND = (
+    "import sys; sys.path.insert(0, sys.argv[1]);"
+    "from cldiff.runtime.build_server import serve; serve(sys.argv[2])"
+)
 
 
-def shares(lengths: Sequence[int], cores: int) -> list[list[int]]:
-    """Divide kernels, by the length of their source, among this process and the workers."""
-    count = min(sum(lengths) // _CHARACTERS_WORTH_A_WORKER, cores, _MOST_WORKERS + 1)
-    groups: list[list[int]] = [[] for _ in range(max(count, 1))]
-    loads = [0] + [_CHARACTERS_WORTH_A_WORKER * 2 // 3] * (len(groups) - 1)
-    for kernel in sorted(range(len(lengths)), key=lambda at: -lengths[at]):
-        lightest = loads.index(min(loads))
-        groups[lightest].append(kernel)
-        loads[lightest] += lengths[kernel]
-    return [group for group in groups if group]
+class Order:
+    """A program to build. `binary` is there once somebody has built it."""
+
+    def __init__(self, text: str, seconds: float, store: Callable[[bytes], None]) -> None:
+        self.text, self.seconds, self._store = text, seconds, store
+        self.urgency = 0.0
+        self.binary: bytes | None = None
+        self.due: float | None = None  # When the worker that has it should be done.
+
+    def deliver(self, binary: bytes) -> None:
+        """Keep the built program, here and on disk."""
+        self._store(binary)
+        self.binary = binary
 
 
-@contextlib.contextmanager
-def building(identity: str, texts: Sequence[str]) -> Iterator[None]:
-    """Have other processes put programs in the disk cache by the end of the block, if they can."""
-    workers: list[subprocess.Popen[bytes]] = []
-    try:
+class Workers:
+    """Up to `limit` processes that build for one device. Each has a thread here that feeds it."""
+
+    def __init__(self, identity: str, limit: int) -> None:
         # In a frozen application the executable is the application, not Python.
+        can_start = sys.executable and not hasattr(sys, "frozen") and os.name == "posix"
+        self._identity, self._limit = identity, min(limit, _MOST_WORKERS) if can_start else 0
+        self._changed = threading.Condition()
+        self._waiting: dict[Order, None] = {}
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._owner = os.getpid()
+
+    @property
+    def can_work(self) -> bool:
+        """Whether an order that is added will be built."""
+        return self._limit > 0
+
+    def add(self, orders: Iterable[Order], *, kept_back: float = 0.0) -> None:
+        """Offer orders to the workers. This process will do `kept_back` seconds of them itself."""
+        with self._changed:
+            self._waiting.update((x, None) for x in orders if x.due is None and x.binary is None)
+            seconds = sum(order.seconds for order in self._waiting) - kept_back
+            wanted = min(-(-seconds // _SECONDS_WORTH_A_WORKER), len(self._waiting))
+            while len(self._processes) < min(wanted, self._limit):
+                self._start()
+            self._changed.notify_all()
+
+    def share(self, orders: Sequence[Order]) -> Iterator[Order]:
+        """Yield the orders that the caller must build, until the workers have built the rest."""
+        left = list(orders)
+        try:
+            while True:
+                with self._changed:
+                    if (order := self._next_of(left)) is None:
+                        return
+                    left.remove(order)
+                    self._waiting.pop(order, None)
+                    if left:
+                        self.add(left, kept_back=2 * _SECONDS_WORTH_A_WORKER - order.seconds)
+                yield order
+        finally:
+            with self._changed:
+                for order in left:
+                    self._waiting.pop(order, None)
+
+    def dismiss(self) -> None:
+        """End the workers at once, and start no others."""
+        if os.getpid() == self._owner:
+            with self._changed:
+                self._limit = 0
+                self._changed.notify_all()
+                processes = list(self._processes)
+            for process in processes:
+                _end(process)
+
+    def _next_of(self, orders: Sequence[Order]) -> Order | None:
+        """Return an order that no worker has or that one is late with, or None if all are done."""
+        while unbuilt := [order for order in orders if order.binary is None]:
+            order = min(unbuilt, key=lambda x: x.due or 0.0)
+            if (remaining := (order.due or 0.0) - time.monotonic()) <= 0:
+                return order
+            self._changed.wait(remaining)
+        return None
+
+    def _start(self) -> None:
+        command = [sys.executable, "-c", _COMMAND, str(Path(__file__).parents[2]), self._identity]
+        try:
+            # Within ours, so that it goes with ours however the worker ends.
+            folder = tempfile.mkdtemp(dir=pocl_folder.current())
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                cwd=os.sep,
+                env={**os.environ, "POCL_CACHE_DIR": folder, "OPENBLAS_NUM_THREADS": "1"},
+            )
+            os.setpriority(os.PRIO_PROCESS, process.pid, 19)
+            threading.Thread(target=self._feed, args=[process], daemon=True).start()
+        except (OSError, RuntimeError):
+            self._limit = len(self._processes)
+        else:
+            self._processes.append(process)
+
+    def _feed(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdin is not None and process.stdout is not None
+        order = None
+        try:
+            pickle.load(process.stdout)  # It is ready.
+            while (order := self._take(process)) is not None:
+                pickle.dump(order.text, process.stdin)
+                process.stdin.flush()
+                binary = pickle.load(process.stdout)
+                with self._changed:
+                    if binary and self._limit:
+                        order.deliver(binary)
+                    order.due = 0.0
+                    self._changed.notify_all()
+        except (OSError, EOFError, pickle.UnpicklingError):
+            with self._changed:
+                self._processes.remove(process)
+                self._limit = min(self._limit, len(self._processes))
+                if order is not None:
+                    order.due = 0.0
+                self._changed.notify_all()
+        finally:
+            _end(process)
+            with contextlib.suppress(OSError), process:
+                pass
+
+    def _take(self, process: subprocess.Popen[bytes]) -> Order | None:
+        """Wait for the most urgent order. None means that the worker is not needed."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or not self._limit, _IDLE_SECONDS)
+            if not (self._waiting and self._limit):
+                self._processes.remove(process)
+                return None
+            order = max(self._waiting, key=attrgetter("urgency", "seconds"))
+            del self._waiting[order]
+            order.due = time.monotonic() + _PATIENCE * order.seconds
+            return order
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """End a worker, and the linker that it may be running."""
+    if process.poll() is None:
         with contextlib.suppress(OSError):
-            for text in texts if sys.executable and not hasattr(sys, "frozen") else ():
-                workers.append(_start(identity, text))
-        yield
+            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            for worker in workers:
-                worker.wait(_SECONDS_TO_WAIT)
-    finally:
-        for worker in workers:
-            worker.kill()
-            worker.wait()
-
-
-def _start(identity: str, text: str) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-c", _WORKER, os.fspath(Path(__file__).parents[2])]
-    with tempfile.TemporaryFile("w+") as request:
-        json.dump([identity, text], request)
-        request.seek(0)
-        quiet = subprocess.DEVNULL
-        return subprocess.Popen(command, stdin=request, stdout=quiet, stderr=quiet, cwd=os.sep)
+            process.wait(0.5)

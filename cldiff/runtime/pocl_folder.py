@@ -82,3 +82,10 @@ def remove() -> None:
     """Delete the folder, once PoCL has no more work."""
     if folder := _folders.pop(os.getpid(), None):
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def current() -> str:
+    """Return a folder that is deleted when this process has ended."""
+    if (folder := _folder()) is None:
+        raise FileNotFoundError("there is no working folder")
+    return folder

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -23,7 +25,7 @@ class Work(NamedTuple):
 
 @dataclass
 class KernelRun:
-    """One launch, as a profile saw it."""
+    """One launch, as a profile saw it. An interpreted one was not built yet, and so was slow."""
 
     name: str
     source: str
@@ -31,6 +33,7 @@ class KernelRun:
     flops: int
     bytes: int
     _event: Any
+    is_interpreted: bool = False
 
     @property
     def time(self) -> float:
@@ -66,7 +69,8 @@ class Profile:
         """Return a table of the kernels, costliest first."""
         times = defaultdict(list)
         for run in self.kernels:
-            times[run.name, run.operations, run.flops, run.bytes].append(run.time)
+            operations = (*run.operations, *["(interpreted)"] * run.is_interpreted)
+            times[run.name, operations, run.flops, run.bytes].append(run.time)
         lines = [f"{'kernel':<24}{'calls':>6}{'total ms':>10}{'GFLOP/s':>9}{'GB/s':>8}  operations"]
         for kernel, seconds in sorted(times.items(), key=lambda item: -sum(item[1])):
             name, operations, flops, byte_count = kernel
@@ -111,6 +115,15 @@ def count_builds(count: int) -> None:
     """Tell the active profiles of new kernels."""
     for listener in active:
         listener.builds += count
+
+
+@contextlib.contextmanager
+def uncounted() -> Iterator[None]:
+    """Keep a block's kernels out of the counts, which should not depend on what a cache holds."""
+    counts = [(listener, listener.builds) for listener in active]
+    yield
+    for listener, count in counts:
+        listener.builds = count
 
 
 def record(run: KernelRun) -> None:

@@ -3,27 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
+import math
 import os
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from cldiff import errors
-from cldiff.runtime import (
-    advice,
-    build_workers,
-    disk_cache,
-    notice,
-    pocl_folder,
-    pocl_header,
-    profiling,
-)
+from cldiff.runtime import advice, disk_cache, notice, pocl_folder, pocl_header, profiling
+from cldiff.runtime.build_workers import Order, Workers
 from cldiff.runtime.cores import allowed_cores
 from cldiff.runtime.driver import DriverError, check_process, cl, translate, translating
 from cldiff.runtime.kernel_objects import bare_kernel
 
 KERNELS_KEPT = 2048
+_CHARACTERS_IN_A_PROGRAM = 15_000
 
 # `cl.Program` would add a second cache, drop the log of a failure and warn of any other log.
 _BareProgram: Any = getattr(getattr(cl, "_cl", None), "_Program", None)
@@ -58,6 +54,7 @@ class Kernel:
     """A built kernel. It remembers its arguments, so one thread at a time may use it."""
 
     __slots__ = ("device", "group_limit", "handle", "program", "set_buffer", "set_bytes", "source")
+    is_interpreted = False
 
     def __init__(self, program: Any, source: Source, device: Any) -> None:
         self.program, self.source, self.device = program, source, device
@@ -87,10 +84,13 @@ class Kernel:
     def copy(self) -> Kernel:
         """Return the same code with arguments of its own."""
         other = object.__new__(Kernel)
-        other.program, other.source, other.device = self.program, self.source, self.device
-        other.group_limit = self.group_limit
-        other._make_handle()
+        other._take_after(self)
         return other
+
+    def _take_after(self, other: Kernel) -> None:
+        self.program, self.source, self.device = other.program, other.source, other.device
+        self.group_limit = other.group_limit
+        self._make_handle()
 
 
 class Programs:
@@ -100,53 +100,115 @@ class Programs:
         self._context = context
         self._device = device
         self._kernels: OrderedDict[str, Kernel] = OrderedDict()
+        self._met: OrderedDict[str, None] = OrderedDict()
+        self._orders: dict[str, Order] = {}
         self.identity = _identity(device)
+        is_processor = device.type & cl.device_type.CPU
+        cores = min(device.max_compute_units, len(allowed_cores())) if is_processor else 1
+        self.workers = Workers(self.identity, cores - 1)
 
-    def kernels(self, sources: Iterable[Source]) -> dict[str, Kernel]:
-        """Return the kernels by name, building the new ones together."""
+    def at_hand(self, sources: Iterable[Source]) -> dict[str, Kernel]:
+        """Return, by name, those kernels that need no build."""
         wanted = {source.name: source for source in sources}
-        new = [source for name, source in wanted.items() if name not in self._kernels]
-        if new:
-            if missing := self._load_stored(new):
-                name = self._device.name.strip()
-                with notice.waiting(f"building kernels for {name}; later runs will reuse them"):
-                    self._build_all(missing)
-            profiling.count_builds(len(new))
-        found = {name: self._kernels[name] for name in wanted}
-        for name in found:
-            self._kernels.move_to_end(name)
-        while len(self._kernels) > KERNELS_KEPT:
-            self._kernels.popitem(last=False)
+        profiling.count_builds(len(wanted.keys() - self._met.keys()))
+        self._met.update(dict.fromkeys(wanted))
+        self._load_stored([x for name, x in wanted.items() if name not in self._kernels])
+        found = {name: self._kernels[name] for name in wanted if name in self._kernels}
+        for name in wanted:
+            self._met.move_to_end(name)
+        while len(self._met) > max(KERNELS_KEPT, len(wanted)):
+            oldest, _ = self._met.popitem(last=False)
+            self._kernels.pop(oldest, None)
+            self._orders.pop(oldest, None)
         return found
 
-    def _load_stored(self, sources: Sequence[Source]) -> list[Source]:
-        """Take kernels from whichever programs on disk hold them, and return the others."""
-        loaded: dict[bytes | None, Any] = {}
-        missing = []
+    def kernels(self, sources: Iterable[Source]) -> dict[str, Kernel]:
+        """Return the kernels by name, and wait for those that have to be built."""
+        wanted = list(sources)
+        found = self.at_hand(wanted)
+        if missing := [*{x.name: x for x in wanted if x.name not in found}.values()]:
+            name = self._device.name.strip()
+            with notice.waiting(f"building kernels for {name}; later runs will reuse them"):
+                self._build_all(missing)
+        return {source.name: self._kernels[source.name] for source in wanted}
+
+    def order(self, sources: Iterable[Source], urgency: float) -> None:
+        """Have kernels built on idle cores, if there are any. The most urgent are taken first."""
+        self.workers.add(self._place(sources, urgency))
+
+    def is_stored(self, source: Source) -> bool:
+        """Whether the disk cache seems to hold a kernel."""
+        return disk_cache.load(self._index_key(source)) is not None
+
+    def has_arrived(self, source: Source) -> bool:
+        """Whether `at_hand` has a kernel that it lacked, with no look at the disk."""
+        order = self._orders.get(source.name)
+        return source.name in self._kernels or (order is not None and order.binary is not None)
+
+    def _place(self, sources: Iterable[Source], urgency: float) -> list[Order]:
+        """Return the orders that hold these kernels. Small new ones share a program."""
+        wanted = sorted(sources, key=lambda source: -len(source.definition))
+        batches: list[list[Source]] = []
+        enough = _CHARACTERS_IN_A_PROGRAM if self.workers.can_work else math.inf
+        for source in (x for x in wanted if x.name not in self._orders):
+            if not batches or sum(len(x.definition) for x in batches[-1]) > enough:
+                batches.append([])
+            batches[-1].append(source)
+        for batch in batches:
+            text = program_text(batch)
+            order = Order(text, build_seconds(text), functools.partial(self._store, text, batch))
+            self._orders.update((source.name, order) for source in batch)
+        orders = [*dict.fromkeys(self._orders[source.name] for source in wanted)]
+        for order in orders:
+            order.urgency = max(order.urgency, urgency)
+        return orders
+
+    def _load_stored(self, sources: Sequence[Source]) -> None:
+        """Take kernels from whichever programs hold them: a worker's, or those on disk."""
+        loaded: dict[bytes | None, Any] = {None: None}
         for source in sources:
-            key = disk_cache.load(self._index_key(source))
-            if key and key not in loaded:
-                loaded[key] = self._load(key.decode())
-            if loaded.get(key) is None:
-                missing.append(source)
+            if (order := self._orders.get(source.name)) is not None and order.binary is not None:
+                key, binary = self.key(order.text).encode(), order.binary
+                del self._orders[source.name]
             else:
+                key, binary = disk_cache.load(self._index_key(source)), None
+            if key and key not in loaded:
+                loaded[key] = self._load(binary or disk_cache.load(key.decode()))
+            if loaded[key] is not None:
                 self._kernels[source.name] = Kernel(loaded[key], source, self._device)
-        return missing
 
     def _build_all(self, sources: Sequence[Source]) -> None:
-        is_processor = self._device.type & cl.device_type.CPU
-        cores = min(self._device.max_compute_units, len(allowed_cores())) if is_processor else 1
-        lengths = [len(program_text([source])) for source in sources]
-        shares = [[sources[at] for at in share] for share in build_workers.shares(lengths, cores)]
-        texts = [program_text(share) for share in shares]
-        with build_workers.building(self.identity, texts[1:]):
-            programs = [self.build(texts[0])]
-        programs += map(self.build, texts[1:])
-        for share, text, program in zip(shares, texts, programs, strict=True):
-            key = self.key(text).encode()
-            for source in share:
-                self._kernels[source.name] = Kernel(program, source, self._device)
-                disk_cache.store(self._index_key(source), key)
+        orders = self._place(sources, math.inf)
+        try:
+            built = {x: self._compile(x) for x in self.workers.share(orders)}
+        finally:
+            placed = {x.name: self._orders.pop(x.name) for x in sources}
+        for order in orders:
+            built[order] = built.get(order) or self._load(order.binary) or self._compile(order)
+        for source in sources:
+            self._kernels[source.name] = Kernel(built[placed[source.name]], source, self._device)
+
+    def _compile(self, order: Order) -> Any:
+        try:
+            program = _compile(self._context, self._device, order.text)
+        except errors.OpenCLError:
+            if problem := build_problem(self._device, try_again=True):
+                message = f"{problem} {advice.driver()}"
+                raise errors.BuildProgramFailure(message, problem, _PROBE) from None
+            raise
+        with contextlib.suppress(DriverError):
+            order.deliver(_binary(program))
+        return program
+
+    def binary(self, text: str) -> bytes:
+        """Build a program, and return it as the driver saves it."""
+        return _binary(_compile(self._context, self._device, text))
+
+    def _store(self, text: str, sources: Sequence[Source], binary: bytes) -> None:
+        key = self.key(text)
+        disk_cache.store(key, binary)
+        for source in sources:
+            disk_cache.store(self._index_key(source), key.encode())
 
     def key(self, text: str) -> str:
         """Return the name under which the disk cache holds a program."""
@@ -155,27 +217,17 @@ class Programs:
     def _index_key(self, source: Source) -> str:
         return f"the program of {self.key(program_text([source]))}"
 
-    def build(self, text: str) -> Any:
-        """Return the built program for `text`, from the disk cache if it is there."""
-        if (program := self._load(self.key(text))) is not None:
-            return program
-        try:
-            program = _compile(self._context, self._device, text)
-        except errors.OpenCLError:
-            if problem := build_problem(self._device, try_again=True):
-                message = f"{problem} {advice.driver()}"
-                raise errors.BuildProgramFailure(message, problem, _PROBE) from None
-            raise
-        with contextlib.suppress(DriverError):
-            disk_cache.store(self.key(text), bytes(program.get_info(cl.program_info.BINARIES)[0]))
-        return program
-
-    def _load(self, key: str) -> Any:
-        if binary := disk_cache.load(key):
+    def _load(self, binary: bytes | None) -> Any:
+        if binary:
             # It fails if the driver has changed without changing its version.
             with contextlib.suppress(errors.OpenCLError):
                 return _build(self._context, self._device, binary)
         return None
+
+
+def build_seconds(text: str) -> float:
+    """Estimate how long a processor's driver takes to build a program."""
+    return 0.05 + 1.2e-5 * len(text)
 
 
 def build_problem(device: Any, *, try_again: bool = False) -> str | None:
@@ -209,6 +261,10 @@ def _identity(device: Any) -> str:
     driver = (device.platform.version, device.driver_version, device.name, device.version)
     options = [*_options(device).split(), *os.environ.get("POCL_EXTRA_BUILD_FLAGS", "").split()]
     return repr((driver, device.native_vector_width_float, options))
+
+
+def _binary(program: Any) -> bytes:
+    return bytes(program.get_info(cl.program_info.BINARIES)[0])
 
 
 def _compile(context: Any, device: Any, text: str) -> Any:

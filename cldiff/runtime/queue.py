@@ -103,9 +103,9 @@ class Queue:
     def _launch_with_event(self, handle: Any, command: Command, *, is_milestone: bool) -> None:
         event = cl.enqueue_nd_range_kernel(handle, command.kernel.handle, *command.sizes)
         if handle is self._timed:
-            source = command.kernel.source
-            text = program_text([source])
-            profiling.record(profiling.KernelRun(source.name, text, *command.work, event))
+            source, is_interpreted = command.kernel.source, command.kernel.is_interpreted
+            text, work = program_text([source]), command.work
+            profiling.record(profiling.KernelRun(source.name, text, *work, event, is_interpreted))
         if is_milestone:
             self._milestones.append(event)
             if len(self._milestones) > _MILESTONES_AHEAD:
@@ -166,6 +166,12 @@ class Queue:
         except DriverError as error:
             raise translate(error) from None
 
+    def window(self, array: Array) -> Buffer:
+        """Return a buffer that a processor's driver keeps in `array` itself."""
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+        with translating():
+            return Buffer(cl.Buffer(self.context, flags, hostbuf=array), self.pool)
+
     def read(self, buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """Wait for the commands so far, and return a copy of a buffer's contents."""
         array = np.empty(shape, dtype)
@@ -221,6 +227,8 @@ class Queue:
 @atexit.register
 def _shut_down() -> None:
     """A driver that is unloaded while it still has commands can crash the process."""
+    for queue in _opened:
+        queue.programs.workers.dismiss()
     with contextlib.suppress(RuntimeError, DriverError):
         for queue in _opened:
             queue.handle.finish()

@@ -39,7 +39,7 @@ def pin(draft: Draft, totals: Sequence[Term]) -> None:
     if feature and draft.target.inline_assembly and dtype is float32:
         routine.preamble[_PIN.format(feature=feature)] = None
         registers = ", ".join(f'"+v"({routine.text(total)})' for total in totals)
-        routine.emit(f"PIN({registers});")
+        routine.hint(f"PIN({registers});")
 
 
 class _Contraction:

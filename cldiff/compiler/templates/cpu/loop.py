@@ -122,4 +122,4 @@ class _CpuLoop(Loop):
 
     def _touch(self, array: Array, at: Term) -> None:
         if self.draft.target.clang_builtins:
-            self.routine.perform(f"__builtin_prefetch({array.name} + {{0}}, 0, 2);", at)
+            self.routine.hint(f"__builtin_prefetch({array.name} + {{0}}, 0, 2);", at)

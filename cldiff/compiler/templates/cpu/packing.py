@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cldiff.builder.routine import Array, Routine
-from cldiff.builder.terms import Term, literal, minimum, raw, vector
+from cldiff.builder.terms import Term, literal, minimum, shuffle, vector
 from cldiff.compiler import loops, tuning
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.point import Lanes, Point
@@ -178,8 +178,7 @@ def transpose(lines: Sequence[Term], target: Target) -> Sequence[Term]:
         return [vector([line.pick(lane) for line in lines]) for lane in range(SQUARE)]
 
     def shuffled(upper: Term, lower: Term, lanes: Sequence[int], shift: int) -> Term:
-        listed = ", ".join(str(lane + shift) for lane in lanes)
-        return raw(f"__builtin_shufflevector({{0}}, {{1}}, {listed})", upper.type, upper, lower)
+        return shuffle(upper, lower, [lane + shift for lane in lanes])
 
     for distance, lanes, shift in _SHUFFLES:
         uppers = (line for line in range(SQUARE) if not line & distance)

@@ -1,0 +1,1 @@
+"""One kernel that runs any routine, with the bits that its own kernel would give."""

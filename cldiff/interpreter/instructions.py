@@ -1,0 +1,226 @@
+"""The instructions, and the kernel that obeys them.
+
+An instruction is five integers: its number, and four fields that are mostly offsets of registers.
+A register has 16 lanes, through which a scalar or a shorter vector repeats, so one instruction
+serves every width. Booleans are masks, and bytes are held as 32-bit integers.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterator
+
+from cldiff.builder.assembly import KernelSource, kernel_text
+from cldiff.builder.expressions import expression_text
+from cldiff.builder.ops import TRANSCENDENTAL, Op
+from cldiff.builder.statements import Action
+from cldiff.builder.terms import Term, Type, apply, select
+from cldiff.dtypes import DType, bool_, float32, float64, int32, int64, uint32, uint64
+
+LANES = 16
+WORDS = 5
+REGISTER_BYTES = 256 << 10
+BUFFERS = 128
+SCALARS = 32
+# The tally counts in these, so that 32 bits last for hours.
+INSTRUCTIONS_PER_TALLY = 256
+
+# They act on one lane at a time: the driver's vector forms have other bits, or are far longer.
+LANE_BY_LANE = TRANSCENDENTAL | {Op.FMOD}
+# The same bits come out whether the operands are signed or not.
+SIGNLESS = frozenset(
+    {Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.NOT, Op.AND, Op.OR, Op.XOR, Op.SHIFT_LEFT}
+    | {Op.EQUAL, Op.NOT_EQUAL}
+)
+_SIGNED = (Op.SHIFT_RIGHT, Op.DIV, Op.FMOD, Op.MAX, Op.MIN, Op.LESS, Op.LESS_EQUAL)
+_FLOATING = (
+    *(Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.NEG, Op.ABS, Op.FMA, Op.SQRT, Op.MAX, Op.MIN),
+    *(Op.LESS, Op.LESS_EQUAL, Op.EQUAL, Op.NOT_EQUAL),
+)
+_RARE_FLOATING = (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.COPYSIGN)
+_WITH_TWO_OPERANDS = frozenset(
+    {*SIGNLESS, *_SIGNED, Op.POW, Op.ATAN2, Op.COPYSIGN} - {Op.NEG, Op.NOT}
+)
+_CASTS = (
+    *((int32, int64), (uint32, int64), (int64, int32), (int32, float32), (uint32, float32)),
+    *((int64, float32), (float32, int32), (float32, int64)),
+)
+_DOUBLE_CASTS = (
+    *((int32, float64), (uint32, float64), (int64, float64), (float64, int32), (float64, int64)),
+    *((float32, float64), (float64, float32)),
+)
+_UNSIGNED = {1: "uchar", 4: "uint", 8: "ulong"}
+
+_CONTROL: dict[Hashable, str] = {
+    Action.RETURN: "goto done;",
+    Action.END: "at = code + at[1]; continue;",
+    Action.IF: "if (!R(int, 2)) { at = code + at[1]; continue; }",
+    Action.LOOP: "if (R(int, 2) >= R(int, 3)) { at = code + at[1]; continue; }",
+    "next": "R(int16, 2) += R(int16, 4);"
+    " if (R(int, 2) < R(int, 3)) { at = code + at[1]; continue; }",
+    "group": "R(int16, 1) = group;",
+    "turn": "R(int16, 1) = turn;",
+    "leading zeros": "R(uint16, 1) = clz(R(uint, 2));",
+    Op.SIZE: "R(int16, 1) = part[at[2]];",
+    Op.BUFFER: "R(ulong, 1) = (ulong)buffers[part[at[2]]];",
+    Action.LOCAL: "R(ulong, 1) = (ulong)(scratch + at[2]);",
+    Action.PRIVATE: "R(ulong, 1) = (ulong)(registers + at[2]);",
+    Action.OFFSET: "R(ulong, 1) = ADDRESS(at[4]);",
+    Op.CLAIM: "R(int16, 1) ="
+    " atomic_cmpxchg((volatile global int *)R(ulong, 2), 0, R(int, 3)) ? 0 : -1;",
+}
+_OTHER_PARAMETERS = {
+    "scalars0": "ulong16 scalars0",
+    "scalars1": "ulong16 scalars1",
+    "program": "global const int *program",
+    "tally": "volatile global int *tally",
+}
+_MACROS = """#define R(type, field) (*(any_##type *)(registers + at[field]))
+#define LANE(type, field) ((any_##type *)(registers + at[field]))[lane]
+#define ADDRESS(size) (R(ulong, 2) + (long)R(int, 3) * size)"""
+_BODY = """uchar registers[{register_bytes}] __attribute__((aligned(64)));
+if (group == 0)
+    atomic_inc(tally + 1);
+global const int *part = program;
+for (; group >= part[0]; part += part[1])
+    group -= part[0];
+global const int *const code = program + part[2];
+global const int *at = code;
+ulong count = 0;
+while (true) {{
+    count++;
+    switch (at[0]) {{
+{cases}
+    default: __builtin_unreachable();
+    }}
+    at += {words};
+}}
+done:
+atomic_add(tally, count / {per_tally} + 1);"""
+
+
+@functools.cache
+def numbers() -> dict[Hashable, int]:
+    """Return each instruction's number. The common ones come first."""
+    return {key: number for number, (key, _) in enumerate([*_common(), *_rare()])}
+
+
+@functools.cache
+def common_count() -> int:
+    """Return how many instructions the small interpreter, which is quick to build, has."""
+    return len([*_common()])
+
+
+@functools.cache
+def interpreter_source(attributes: str, local_bytes: int, *, complete: bool) -> KernelSource:
+    """Return the interpreter of the common instructions, or of all."""
+    cases = [*_common(), *_rare()] if complete else _common()
+    scalars = ["uchar", "int", "uint", "long", "ulong", "float", *["double"] * complete]
+    preamble = (
+        "#pragma OPENCL FP_CONTRACT OFF",
+        *["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * complete,
+        *(
+            f"typedef {x}{lanes} __attribute__((may_alias, aligned(1))) any_{x}{lanes};"
+            for x in scalars
+            for lanes in ("", 2, 4, 8, 16)
+        ),
+    )
+    buffers = [f"buffer{at}" for at in range(BUFFERS)]
+    parameters = {name: f"global uchar *{name}" for name in buffers} | _OTHER_PARAMETERS
+    given = {
+        "int group": "get_group_id(0)",
+        "int turn": "get_global_offset(0)",
+        "global uchar **buffers": "buffers",
+        "any_ulong *scalars": "(any_ulong *)scalars",
+    }
+    arrays = [
+        f"global uchar *buffers[] = {{{', '.join(buffers)}}};",
+        "ulong16 scalars[] = {scalars0, scalars1};",
+    ]
+    body = _BODY.format(
+        register_bytes=REGISTER_BYTES,
+        cases="\n".join(f"    case {at}: {x} break;" for at, (_, x) in enumerate(cases)),
+        words=WORDS,
+        per_tally=INSTRUCTIONS_PER_TALLY,
+    )
+    text = kernel_text(
+        attributes, parameters, given, local_bytes, [body], outline=True, opening=arrays
+    )
+    return KernelSource.named("interpret", (*preamble, _MACROS), text)
+
+
+def is_lane_by_lane(op: Op, dtype: DType) -> bool:
+    """Whether an instruction takes the number of lanes as its last field."""
+    return op in LANE_BY_LANE or (op is Op.DIV and not dtype.is_floating_point)
+
+
+def _common() -> Iterator[tuple[Hashable, str]]:
+    """All that most training in float32 needs."""
+    yield from _CONTROL.items()
+    for size, symbol in _UNSIGNED.items():
+        yield from _moves(size, symbol)
+    for dtype in (int32, int64):
+        for op in (*sorted(SIGNLESS), *_SIGNED, Op.ABS):
+            yield _elementwise(op, dtype)
+    yield from (_elementwise(op, uint32) for op in _SIGNED)
+    yield from (_elementwise(op, float32) for op in _FLOATING)
+    yield from (_cast(*pair) for pair in _CASTS)
+
+
+def _rare() -> Iterator[tuple[Hashable, str]]:
+    yield from (_elementwise(op, uint64) for op in _SIGNED)
+    yield from (_elementwise(op, float64) for op in _FLOATING)
+    for dtype in (float32, float64):
+        yield from (_elementwise(op, dtype) for op in (*_RARE_FLOATING, *sorted(LANE_BY_LANE)))
+    yield from (_cast(*pair) for pair in _DOUBLE_CASTS)
+
+
+def _moves(size: int, stored: str) -> Iterator[tuple[Hashable, str]]:
+    """Instructions that only carry elements of one size about."""
+    held = "uint" if size == 1 else stored
+    for lanes in (1, 2, 4, 8, 16):
+        suffix = lanes if lanes > 1 else ""
+        memory = f"*(global any_{stored}{suffix} *)ADDRESS({size})"
+        repeated = "".join(f"{lane % lanes:x}" for lane in range(LANES))
+        loaded = f"({memory}).s{repeated}" if lanes > 1 else f"({stored}16)({memory})"
+        value = f"R({held}{suffix}, 1)"
+        if size == 1:
+            loaded = f"__builtin_convertvector({loaded}, uint16)"
+            value = f"__builtin_convertvector({value}, uchar{lanes})" if lanes > 1 else value
+        yield (Op.LOAD, size, lanes), f"R({held}16, 1) = {loaded};"
+        yield (Action.STORE, size, lanes), f"{memory} = {value};"
+    yield (Op.SCALAR, size), f"R({held}16, 1) = ({stored})scalars[part[at[2]]];"
+    if size > 1:
+        dtype = int32 if size == 4 else int64
+        mask, first, second = _operands(bool_, dtype, dtype)
+        picked = ", ".join(f"R({held}, {WORDS + lane})" for lane in range(LANES))
+        yield (Op.CONSTANT, size), f"R({held}16, 1) = *(global const any_{held} *)(at + 2);"
+        yield (Action.ASSIGN, size), f"R({held}16, 1) = R({held}16, 2);"
+        yield (Op.VECTOR, size), f"R({held}16, 1) = ({held}16)({picked}); at += {LANES};"
+        yield (Op.SELECT, size), _assignment(select(mask, first, second))
+
+
+def _elementwise(op: Op, dtype: DType) -> tuple[Hashable, str]:
+    count = 3 if op is Op.FMA else 1 + (op in _WITH_TWO_OPERANDS)
+    if not is_lane_by_lane(op, dtype):
+        return (op, dtype), _assignment(apply(op, *_operands(*[dtype] * count)))
+    scalars = [Term(Op.NAME, Type(dtype))] * count
+    lanes = [f"LANE({dtype.symbol}, {field})" for field in range(2, 2 + count)]
+    result, text = f"LANE({dtype.symbol}, 1)", expression_text(apply(op, *scalars), lanes)
+    loop = f'_Pragma("nounroll") for (int lane = 0; lane < at[4]; lane++) {result} = {text};'
+    spread = f"R({dtype.symbol}16, 1) = R({dtype.symbol}, 1);"
+    return (op, dtype), f"{loop} if (at[4] == 1) {spread}"
+
+
+def _cast(source: DType, result: DType) -> tuple[Hashable, str]:
+    return (Op.CAST, source, result), _assignment(_operands(source)[0].cast(result))
+
+
+def _operands(*dtypes: DType) -> list[Term]:
+    return [Term(Op.NAME, Type(dtype, LANES)) for dtype in dtypes]
+
+
+def _assignment(term: Term) -> str:
+    """Compute a term from registers, in the very words that its own kernel would have."""
+    operands = [f"R({x.type.symbol}, {field})" for field, x in enumerate(term.operands, 2)]
+    return f"R({term.type.symbol}, 1) = {expression_text(term, operands)};"

@@ -1,0 +1,43 @@
+"""What a build worker runs: programs come in as text, and go out as binaries."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+
+from cldiff import errors
+from cldiff.runtime.devices import devices
+from cldiff.runtime.driver import DriverError
+
+
+def serve(identity: str) -> None:
+    """Build for the device with this identity, for as long as the parent lives."""
+    os.setpgid(0, 0)  # Ctrl-C is for the parent, which may go on.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Drivers print.
+    texts: queue.SimpleQueue[str] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=[texts], daemon=True).start()
+    processors = (device.queue.programs for device in devices() if device.device_type == "cpu")
+    programs = next(x for x in processors if x.identity == identity)
+    # A driver's first build loads its library, which should not count against an order.
+    binary: bytes | None = programs.binary("kernel void first(global int *x) { x[0] = 1; }")
+    while True:
+        pickle.dump(binary, replies)
+        replies.flush()
+        text, binary = texts.get(), None
+        with contextlib.suppress(errors.OpenCLError, DriverError):
+            binary = programs.binary(text)
+
+
+def _listen(texts: queue.SimpleQueue[str]) -> None:
+    """The pipe closes however the parent ends, and then so does this, even within a build."""
+    try:
+        while True:
+            texts.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os.killpg(0, signal.SIGKILL)
