@@ -8,7 +8,7 @@ import typing as _typing
 from math import e, inf, nan, pi
 
 from cldiff import (
-    accelerator, autograd, backends, cuda, distributed, distributions, errors, kernel, nn,
+    accelerator, autograd, backends, cuda, distributed, errors, kernel, nn,
     optim, special, testing, utils,
 )
 from cldiff.autograd.debugging import debug_mode, is_anomaly_enabled
@@ -130,7 +130,7 @@ from cldiff.runtime.profiling import profile
 from cldiff.tensors.size import Size
 
 if _typing.TYPE_CHECKING:  # `paths` imports these at their first use.
-    from cldiff import linalg
+    from cldiff import distributions, linalg
     from cldiff.amp import GradScaler, autocast
     from cldiff.runner import stand_in_for_torch
 

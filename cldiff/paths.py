@@ -14,7 +14,7 @@ from typing import Any
 
 # Modules that are imported with the package. Those imported later call `complete` themselves.
 _COMPLETED = """
-    accelerator autograd autograd.functional backends compiler cuda distributed distributions
+    accelerator autograd autograd.functional backends compiler cuda distributed
     nn nn.functional nn.init nn.parallel nn.parameter nn.utils optim optim.lr_scheduler
     optim.optimizer optim.swa_utils special testing utils utils.data
 """
@@ -102,13 +102,15 @@ def _look_among(owner: str, name: str) -> Any:
 
 def _sources_of(name: str) -> tuple[str, ...]:
     places, path = _ours("everyday.places"), name.removeprefix("cldiff.")
+    if path in places.PATHS:
+        return places.PATHS[path]
     package, _, last = path.rpartition(".")
     classes: list[str] = []
     if package in places.A_MODULE_FOR_EACH_CLASS:
         classes = [*_ours(package).__all__, *_homes(f"cldiff.{package}")]
     if last.islower() and last.replace("_", "") in (x.lower() for x in classes if x[0].isupper()):
         return (package,)
-    return places.PATHS.get(path, ())
+    return ()
 
 
 class _Finder:

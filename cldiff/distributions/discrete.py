@@ -7,9 +7,13 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from cldiff.builder.ops import Op
-from cldiff.distributions.distribution import Distribution, as_parameters
+from cldiff.distributions import constraints
+from cldiff.distributions.constraints import Constraint
+from cldiff.distributions.distribution import Distribution
+from cldiff.distributions.utils import broadcast_all, lazy_property, probs_to_logits
 from cldiff.ops.arguments import integers
 from cldiff.ops.limits import finfo
+from cldiff.ops.making.creation import arange
 from cldiff.ops.making.generators import draw_key
 from cldiff.ops.making.multinomial import draw_by_race, multinomial
 from cldiff.ops.making.random import bernoulli
@@ -18,19 +22,20 @@ from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import Value, recording
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.fusing import one_node
+from cldiff.tensors.size import Size
 
 
-def _given(name: str, probs: Tensor | float | None, logits: Tensor | float | None) -> Tensor:
-    given = [x for x in (probs, logits) if x is not None]
-    if len(given) != 1:
-        raise ValueError(f"{name}: either probs or logits must be given, but not both")
-    return as_parameters(*given)[0]
+def _given(name: str, probs: Tensor | float | None, logits: Tensor | float | None) -> Tensor | float:
+    if probs is not None and logits is None:
+        return probs
+    if logits is not None and probs is None:
+        return logits
+    raise ValueError(f"{name}: either probs or logits must be given, but not both")
 
 
-def _short_of_certain(probs: Tensor) -> Tensor:
-    """Keep probabilities from 0 and 1, so that their logarithms are finite."""
-    margin = finfo(probs.dtype).eps
-    return probs.clamp(margin, 1 - margin)
+def weighted(weights: Tensor, logarithms: Tensor) -> Tensor:
+    """Return their product, which is 0 where a weight of 0 meets minus infinity."""
+    return logarithms.clamp(min=finfo(logarithms.dtype).min) * weights
 
 
 @one_node
@@ -49,13 +54,16 @@ def _chosen(logits: Value, categories: Value) -> Value:
 class Categorical(Distribution):
     """A choice among the positions of the last dimension. The parameters are normalised."""
 
+    arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}
+    has_enumerate_support = True
+
     def __init__(
         self,
         probs: Tensor | None = None,
         logits: Tensor | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        given = _given("Categorical", probs, logits)
+        (given,) = broadcast_all(_given("Categorical", probs, logits))
         if not given.ndim:
             raise ValueError("Categorical: the parameters must have at least one dimension")
         if probs is None:
@@ -63,14 +71,13 @@ class Categorical(Distribution):
         else:
             self.probs = given / given.sum(-1, keepdim=True)
         super().__init__(given._shape[:-1], (), validate_args)
-        self._check(lambda: self.probs >= 0, "probabilities that are neither negative nor NaN")
 
-    # Whichever form is derived keeps its history, even if it is first used under no_grad.
+    # These are `lazy_property`, less one call: training loops come here at each step.
     @cached_property
     def logits(self) -> Tensor:
         """The logarithm of each category's probability."""
         with recording(True):
-            return _short_of_certain(self.probs).log()
+            return probs_to_logits(self.probs)
 
     @cached_property
     def probs(self) -> Tensor:
@@ -79,12 +86,33 @@ class Categorical(Distribution):
             return self.logits.exp()
 
     @property
+    def param_shape(self) -> Size:
+        """The shape of `probs` and of `logits`."""
+        return self._param.shape
+
+    @property
+    def _param(self) -> Tensor:
+        return self.probs if "probs" in vars(self) else self.logits
+
+    @property
+    def _num_events(self) -> int:
+        return self.param_shape[-1]
+
+    @property
+    def support(self) -> Constraint:
+        return constraints.integer_interval(0, self._num_events - 1)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._param.new_full(self.batch_shape, math.nan)
+
+    variance = mean
+
+    @property
     def mode(self) -> Tensor:
-        """The likeliest category."""
         return self.probs.argmax(-1)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Draw categories."""
         has_probs = "probs" in vars(self)
         given = unwrap(self.probs if has_probs else self.logits)
         if not sample_shape and given.dtype.is_floating_point and given.shape[-1]:
@@ -94,21 +122,19 @@ class Categorical(Distribution):
         return drawn.t().reshape(self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        """Return the logarithm of each category's probability."""
-        categories = self.logits._shape[-1]
-        self._check(
-            lambda: (value >= 0) & (value < categories) & (value == value.long()),
-            f"whole numbers from 0 to {categories - 1}",
-        )
-        return _chosen(self.logits, value)
+        return _chosen(self.logits, self._checked(value))
 
     def entropy(self) -> Tensor:
-        """Return the entropy of each distribution in the batch."""
-        return -(self.logits.clamp(min=finfo(self.logits.dtype).min) * self.probs).sum(-1)
+        return -weighted(self.probs, self.logits).sum(-1)
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return self._listed(arange(self._num_events), expand)
 
 
-class Bernoulli(Distribution):
-    """A coin that gives 1 with probability `probs`, and else 0."""
+class Coin(Distribution):
+    """A base for the distributions that take a probability of success, or its log odds."""
+
+    arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
 
     def __init__(
         self,
@@ -116,49 +142,61 @@ class Bernoulli(Distribution):
         logits: Tensor | float | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        given = _given("Bernoulli", probs, logits)
-        if probs is None:
-            self.logits = given
-        else:
-            self.probs = given
-        super().__init__(given.shape, (), validate_args)
-        self._check(lambda: (self.probs >= 0) & (self.probs <= 1), "probabilities from 0 to 1")
+        self._set_parameters(validate_args, **self._odds(probs, logits))
 
-    @cached_property
+    def _odds(
+        self, probs: Tensor | float | None, logits: Tensor | float | None
+    ) -> dict[str, Tensor | float]:
+        return {"logits" if probs is None else "probs": _given(type(self).__name__, probs, logits)}
+
+    @lazy_property
     def logits(self) -> Tensor:
-        """The logarithm of the odds of a 1."""
-        with recording(True):
-            return _short_of_certain(self.probs).logit()
+        """The logarithm of the odds of a success."""
+        return probs_to_logits(self.probs, is_binary=True)
 
-    @cached_property
+    @lazy_property
     def probs(self) -> Tensor:
-        """The probability of a 1."""
-        with recording(True):
-            return self.logits.sigmoid()
+        """The probability of a success."""
+        return self.logits.sigmoid()
+
+    @property
+    def param_shape(self) -> Size:
+        """The shape of `probs` and of `logits`."""
+        return self.batch_shape
+
+    def _log_chance(self, successes: Tensor, failures: Tensor) -> Tensor:
+        """Return the logarithm of the probability of one sequence of tosses."""
+        logits, zero = self.logits, self.logits.new_zeros(())
+        heads, tails = -zero.logaddexp(-logits), -zero.logaddexp(logits)
+        return weighted(successes, heads) + weighted(failures, tails)
+
+
+class Bernoulli(Coin):
+    """A coin that gives 1 with probability `probs`, and else 0."""
+
+    support = constraints.boolean
+    has_enumerate_support = True
 
     @property
     def mean(self) -> Tensor:
-        """The expected value."""
         return self.probs
 
     @property
+    def mode(self) -> Tensor:
+        return (self.probs > 0.5).to(self.probs.dtype).masked_fill(self.probs == 0.5, math.nan)
+
+    @property
     def variance(self) -> Tensor:
-        """The expected squared distance from the mean."""
         return self.probs * (1 - self.probs)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Draw zeros and ones."""
         return bernoulli(self.probs.expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        """Return the logarithm of each outcome's probability."""
-        self._check(lambda: (value == 0) | (value == 1), "zeros and ones")
-        return -self._cross_entropy(value)
+        return self._log_chance(self._checked(value), 1 - value)
 
     def entropy(self) -> Tensor:
-        """Return the entropy of each distribution in the batch."""
-        return self._cross_entropy(self.probs)
+        return -self._log_chance(self.probs, 1 - self.probs)
 
-    def _cross_entropy(self, target: Tensor) -> Tensor:
-        logits, zero = self.logits, self.logits.new_zeros(())
-        return target * zero.logaddexp(-logits) + (1 - target) * zero.logaddexp(logits)
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return self._listed(arange(2, dtype=self.probs.dtype), expand)

@@ -51,14 +51,6 @@ LATE_NAMES = {
         """,
         "everyday.streams": "Event Stream current_stream stream",
     },
-    "distributions": {
-        "rare.skewed_distributions": "Beta Exponential Gamma Gumbel Laplace",
-        "distributions.transforms": """
-            AffineTransform ExpTransform LogNormal SigmoidTransform TanhTransform Transform
-            TransformedDistribution
-        """,
-        "rare.vector_distributions": "MixtureSameFamily MultivariateNormal OneHotCategorical",
-    },
     "hub": {"everyday.internals": "urlparse"},
     "nn": {
         "rare.layers": """
@@ -124,6 +116,9 @@ PATHS: dict[str, tuple[str, ...]] = {
     "cuda.nvtx": _MARKS,
     "cuda.random": ("cuda",),
     "distributions.kl": ("distributions",),
+    "distributions.relaxed_bernoulli": ("distributions.relaxed",),
+    "distributions.relaxed_categorical": ("distributions.relaxed",),
+    "distributions.studentT": ("distributions",),
     "functional": ("",),
     "fx": _MARKS,
     "jit.annotations": ("everyday.old_names",),

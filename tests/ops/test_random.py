@@ -121,5 +121,5 @@ def test_only_rsample_carries_gradients():
 
 
 def test_validation_on_request():
-    with pytest.raises(ValueError, match="scale above 0"):
+    with pytest.raises(ValueError, match="scale to satisfy GreaterThan"):
         Normal(0, tensor([-1.0]), validate_args=True)

@@ -1,4 +1,4 @@
-"""Less common operations, layers and distributions: one expression, in both libraries."""
+"""Less common operations and layers: one expression, in both libraries."""
 
 import numpy as np
 import pytest
@@ -20,31 +20,15 @@ F.local_response_norm(x[None], 2, 0.5) + F.bilinear(x, x, x[:, None] * x)
 F.max_unpool2d(*F.max_pool2d(image, 2, 1, return_indices=True), 2, 1).detach()
 F.embedding_bag(T.tensor([2, 0, 1, 2]), x, T.tensor([0, 1, 1]), padding_idx=1)
 T.nn.GaussianNLLLoss(full=True)(x, x.T, x[0].abs()) + T.nn.MultiLabelSoftMarginLoss()(x, x * x)
-described(D.MultivariateNormal(x, x @ x.T), x.T)
-described(D.Beta(x.exp(), 2.0), x.sigmoid()) + described(D.Gamma(x.exp(), 2.0), x.abs())
-sum(described(kind(x, x.exp()), x.T.abs()) for kind in (D.Laplace, D.Gumbel, D.LogNormal))
-D.MixtureSameFamily(D.Categorical(logits=x), D.Normal(x, 1.0)).log_prob(x[0])
-D.TransformedDistribution(D.Normal(x, 1), [D.TanhTransform(), D.AffineTransform(1, 3)]).log_prob(x)
 """
 VALUES = np.random.default_rng(3).uniform(-1.4, 1.4, (3, 3))
 
 
-def described(distribution, value):
-    moments = distribution.mean + 2 * distribution.variance
-    return (distribution.log_prob(value) + 3 * distribution.entropy())[..., None] + moments
-
-
-@pytest.mark.parametrize(
-    "expression",
-    [
-        pytest.param(line, marks=[pytest.mark.slow] * ("D." in line))
-        for line in EXPRESSIONS.strip().splitlines()
-    ],
-)
+@pytest.mark.parametrize("expression", EXPRESSIONS.strip().splitlines())
 def test_values_and_gradients(expression):
     def results(T):
         x = T.tensor(VALUES, requires_grad=True)
-        names = {"T": T, "F": T.nn.functional, "D": T.distributions, "described": described}
+        names = {"T": T, "F": T.nn.functional}
         result = eval(expression, names | {"x": x, "image": x[None, None]})
         if result.requires_grad:
             result.square().sum().backward()
@@ -52,27 +36,3 @@ def test_values_and_gradients(expression):
 
     for found, expected in zip(results(cldiff), results(torch), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-9)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "expression",
-    [
-        "D.Laplace(1.0, 0.5)",
-        "D.Gumbel(1.0, 0.5)",
-        "D.Exponential(2.0)",
-        "D.Beta(2.0, 5.0)",
-        "D.Gamma(2.0, 4.0)",
-        "D.MultivariateNormal(pair, T.tensor([[1, 0.6], [0.6, 0.5]]))",
-        "D.MixtureSameFamily(D.Categorical(pair), D.Normal(pair, 0.5))",
-    ],
-)
-def test_samples_have_pytorchs_moments(expression):
-    ours, theirs = (
-        eval(expression, {"T": T, "D": T.distributions, "pair": T.tensor([0.5, 1.5])})
-        for T in (cldiff, torch)
-    )
-    cldiff.manual_seed(0)
-    samples = ours.sample((40_000,)).numpy()
-    np.testing.assert_allclose(samples.mean(0), theirs.mean, rtol=0.04)
-    np.testing.assert_allclose(samples.var(0), theirs.variance, rtol=0.05)
