@@ -108,7 +108,9 @@ class Multinomial(OverCategories):
         validate_args: bool | None = None,
     ) -> None:
         if not isinstance(total_count, int):
-            raise NotImplementedError("Multinomial: total_count must be one int for the whole batch")
+            raise NotImplementedError(
+                "Multinomial: total_count must be one int for the whole batch"
+            )
         self._require("total_count", total_count, constraints.nonnegative_integer)
         self.total_count = total_count
         super().__init__(probs, logits, validate_args)
@@ -142,4 +144,6 @@ class Multinomial(OverCategories):
         counts = each._up_to(self.total_count, expand=False)
         log_factorials = (counts + 1).lgamma()
         expected = (each.log_prob(counts).exp() * log_factorials).sum((0, -1))
-        return self.total_count * self._categorical.entropy() + expected - log_factorials[-1, ..., 0]
+        return (
+            self.total_count * self._categorical.entropy() + expected - log_factorials[-1, ..., 0]
+        )

@@ -25,7 +25,9 @@ from cldiff.tensors.fusing import one_node
 from cldiff.tensors.size import Size
 
 
-def _given(name: str, probs: Tensor | float | None, logits: Tensor | float | None) -> Tensor | float:
+def _given(
+    name: str, probs: Tensor | float | None, logits: Tensor | float | None
+) -> Tensor | float:
     if probs is not None and logits is None:
         return probs
     if logits is not None and probs is None:

@@ -13,7 +13,8 @@ from cldiff.distributions.divergence import kl_divergence, register_kl
 from cldiff.distributions.exp_family import ExponentialFamily
 from cldiff.distributions.gamma_family import Gamma, InverseGamma
 from cldiff.distributions.half_line import HalfCauchy, HalfNormal
-from cldiff.distributions.multivariate import Gaussian, LowRankMultivariateNormal
+from cldiff.distributions.multivariate import Gaussian, LowRankMultivariateNormal, whitened
+from cldiff.distributions.matrices import Wishart
 from cldiff.distributions.proportions import Beta, Dirichlet
 from cldiff.distributions.real_line import Cauchy
 from cldiff.distributions.transformed import TransformedDistribution
@@ -75,6 +76,14 @@ def _gaussian(p: Gaussian, q: Gaussian) -> Tensor:
         trace = q._squared_distance(p._unbroadcasted_scale_tril)
     gap = q._squared_distance((p.loc - q.loc)[..., None])
     return (trace + gap - p.event_shape[0]) / 2 + q._half_log_det() - p._half_log_det()
+
+
+@register_kl(Wishart, Wishart)
+def _wishart(p: Wishart, q: Wishart) -> Tensor:
+    ratio = whitened(q._unbroadcasted_scale_tril, p._unbroadcasted_scale_tril)
+    spread = p.df * (ratio.square().sum((-2, -1)) - p._side) / 2
+    powers = (p.df - q.df) * p._mean_half_log_det()
+    return spread + powers + q._log_normalizer() - p._log_normalizer()
 
 
 @register_kl(Categorical, Categorical)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import math
 from collections.abc import Sequence
 
 from cldiff.distributions import constraints, sampling
@@ -10,6 +11,7 @@ from cldiff.distributions.distribution import Distribution
 from cldiff.ops.elementwise.arithmetic import xlogy
 from cldiff.ops.shaping.joining import stack
 from cldiff.ops.tensor import Tensor
+from cldiff.distributions.utils import over_positive
 
 
 def log_beta(a: Tensor, b: Tensor) -> Tensor:
@@ -100,7 +102,7 @@ class InverseGamma(_WithRate):
 
     @property
     def mean(self) -> Tensor:
-        return self.rate / (self.concentration - 1).clamp(min=0)
+        return over_positive(self.rate, self.concentration - 1, math.inf)
 
     @property
     def mode(self) -> Tensor:
@@ -108,7 +110,8 @@ class InverseGamma(_WithRate):
 
     @property
     def variance(self) -> Tensor:
-        return self.mean.square() / (self.concentration - 2).clamp(min=0)
+        a = self.concentration
+        return over_positive(self.rate.square(), (a - 1).square() * (a - 2), math.inf)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return 1 / sampling.above_zero(self._log_gamma(sample_shape).exp() / self.rate)
@@ -141,16 +144,16 @@ class FisherSnedecor(Distribution):
 
     @property
     def mean(self) -> Tensor:
-        return self.df2 / (self.df2 - 2).where(self.df2 > 2, math.nan)
+        return over_positive(self.df2, self.df2 - 2, math.nan)
 
     @property
     def mode(self) -> Tensor:
-        return (1 - 2 / self.df1).where(self.df1 > 2, math.nan) * self.df2 / (self.df2 + 2)
+        return ((1 - 2 / self.df1) * self.df2 / (self.df2 + 2)).where(self.df1 > 2, math.nan)
 
     @property
     def variance(self) -> Tensor:
-        excess = (self.df2 - 4).where(self.df2 > 4, math.nan)
-        return 2 * self.mean.square() * (self.df1 + self.df2 - 2) / (self.df1 * excess)
+        m, n = self.df1, self.df2
+        return over_positive(2 * n.square() * (m + n - 2), m * (n - 2).square() * (n - 4), math.nan)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         ratio = log_gamma_ratio(self.df1 / 2, self.df2 / 2, self._extended_shape(sample_shape))

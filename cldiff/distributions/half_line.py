@@ -14,6 +14,7 @@ from cldiff.distributions.distribution import Distribution
 from cldiff.distributions.real_line import Cauchy
 from cldiff.ops.elementwise.arithmetic import xlogy
 from cldiff.ops.tensor import Tensor
+from cldiff.distributions.utils import over_positive
 
 
 class _Lifetime(Distribution):
@@ -82,7 +83,10 @@ class Weibull(_Lifetime):
     support = constraints.positive
 
     def __init__(
-        self, scale: Tensor | float, concentration: Tensor | float, validate_args: bool | None = None
+        self,
+        scale: Tensor | float,
+        concentration: Tensor | float,
+        validate_args: bool | None = None,
     ) -> None:
         self._set_parameters(validate_args, scale=scale, concentration=concentration)
 
@@ -132,7 +136,7 @@ class Pareto(_Lifetime):
 
     @property
     def mean(self) -> Tensor:
-        return self.scale * self.alpha / (self.alpha - 1).clamp(min=0)
+        return over_positive(self.scale * self.alpha, self.alpha - 1, math.inf)
 
     @property
     def mode(self) -> Tensor:
@@ -140,7 +144,7 @@ class Pareto(_Lifetime):
 
     @property
     def variance(self) -> Tensor:
-        return self.mean.square() / (self.alpha * (self.alpha - 2).clamp(min=0))
+        return over_positive(self.scale.square() * self.alpha, (self.alpha - 1).square() * (self.alpha - 2), math.inf)
 
     def log_prob(self, value: Tensor) -> Tensor:
         return (self.alpha / self._checked(value)).log() - self._hazard(value)
@@ -183,9 +187,7 @@ class GeneralizedPareto(_Lifetime):
 
     @property
     def mean(self) -> Tensor:
-        exists = self.concentration < 1
-        mean = self.loc + self.scale / (1 - self.concentration.where(exists, 0))
-        return mean.where(exists, math.nan)
+        return self.loc + over_positive(self.scale, 1 - self.concentration, math.nan)
 
     @property
     def mode(self) -> Tensor:
@@ -193,9 +195,8 @@ class GeneralizedPareto(_Lifetime):
 
     @property
     def variance(self) -> Tensor:
-        exists = self.concentration < 0.5
-        bend = self.concentration.where(exists, 0)
-        return ((self.scale / (1 - bend)).square() / (1 - 2 * bend)).where(exists, math.nan)
+        bend = self.concentration
+        return over_positive(self.scale.square(), (1 - bend).square() * (1 - 2 * bend), math.nan)
 
     def log_prob(self, value: Tensor) -> Tensor:
         return -(1 + self.concentration) * self._hazard(self._checked(value)) - self.scale.log()

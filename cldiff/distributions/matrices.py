@@ -74,8 +74,7 @@ class Wishart(WithCovariance):
         return (self.df - self._side - 1) * half_log_det(root) - trace / 2 - self._log_normalizer()
 
     def entropy(self) -> Tensor:
-        mean_half_log_det = self._halves().digamma().sum(-1) / 2 + self._half_log_det_of_double()
-        spread = self.df * self._side / 2 - (self.df - self._side - 1) * mean_half_log_det
+        spread = self.df * self._side / 2 - (self.df - self._side - 1) * self._mean_half_log_det()
         return self._log_normalizer() + spread
 
     @property
@@ -88,6 +87,9 @@ class Wishart(WithCovariance):
 
     def _half_log_det_of_double(self) -> Tensor:
         return half_log_det(self._unbroadcasted_scale_tril) + self._side * math.log(2) / 2
+
+    def _mean_half_log_det(self) -> Tensor:
+        return self._halves().digamma().sum(-1) / 2 + self._half_log_det_of_double()
 
     def _log_normalizer(self) -> Tensor:
         constant = self._side * (self._side - 1) * math.log(math.pi) / 4

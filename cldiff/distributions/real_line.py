@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 from numpy import euler_gamma
 
-from cldiff.ops.special.bessel import i0e, i1e
 from cldiff.distributions import constraints, sampling
 from cldiff.distributions.distribution import Distribution
 from cldiff.distributions.gamma_family import log_beta
 from cldiff.ops.making.random import randn
+from cldiff.ops.special.bessel import i0e, i1e
 from cldiff.ops.tensor import Tensor
+from cldiff.distributions.utils import over_positive
 
 
 class _Located(Distribution):
@@ -137,8 +138,8 @@ class StudentT(_Located):
 
     @property
     def variance(self) -> Tensor:
-        finite = self.scale.square() * self.df / (self.df - 2).where(self.df > 2, 1)
-        return finite.where(self.df > 2, math.inf).where(self.df > 1, math.nan)
+        spread = over_positive(self.scale.square() * self.df, self.df - 2, math.inf)
+        return spread.where(self.df > 1, math.nan)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape, half = self._extended_shape(sample_shape), self.df / 2
@@ -154,7 +155,9 @@ class StudentT(_Located):
         return power * (power.digamma() - (self.df / 2).digamma()) + self._log_normalizer()
 
     def _log_normalizer(self) -> Tensor:
-        return self.scale.log() + self.df.log() / 2 + log_beta(self.df / 2, self.df.new_full((), 0.5))
+        return (
+            self.scale.log() + self.df.log() / 2 + log_beta(self.df / 2, self.df.new_full((), 0.5))
+        )
 
 
 class VonMises(Distribution):

@@ -74,6 +74,13 @@ def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Tensor:
     return matrix
 
 
+def over_positive(numerator: Tensor, denominator: Tensor, otherwise: float) -> Tensor:
+    """Divide where the denominator is above 0. No NaN reaches the gradient from elsewhere."""
+    is_positive = denominator > 0
+    quotient = numerator.where(is_positive, 0) / denominator.where(is_positive, 1)
+    return quotient.where(is_positive, otherwise)
+
+
 def _side_of_triangle(count: int, diag: int) -> int:
     for side in itertools.count(1):
         held = sum(min(max(row + 1 + diag, 0), side) for row in range(side))

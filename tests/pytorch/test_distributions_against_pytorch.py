@@ -54,15 +54,22 @@ ARRAYS = {
     "p": _rng.uniform(0.1, 0.9, (2, 3)),
     "m": _roots,
 }
-# Kumaraswamy's mode in PyTorch is not where the density peaks, and it is tested against SciPy.
 PROPERTIES = """
     mean mode variance stddev entropy enumerate_support probs logits covariance_matrix
     precision_matrix scale_tril
 """
 
 
+@pytest.fixture(autouse=True)
+def doubles_in_pytorch():
+    """Its GeneralizedPareto takes no other dtype than the default."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
 def listed(text):
-    return [x.strip() for line in text.strip().splitlines() for x in line.split(";")]
+    return [x.strip() for line in text.splitlines() if line for x in line.split(";")]
 
 
 class World:
@@ -117,6 +124,11 @@ def compare(make_calls, ignored=()):
         np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-8, err_msg=name)
 
 
+def has_divergence(expression):
+    lacking = "Fisher Generalized HalfCauchy Student VonMises Negative Multinomial LKJ Mixture"
+    return not expression.startswith(tuple(lacking.split()))
+
+
 def test_pytorchs_names_parameters_and_modules_are_all_here():
     for name in torch.distributions.__all__:
         ours, theirs = (getattr(T.distributions, name) for T in (cldiff, torch))
@@ -126,7 +138,7 @@ def test_pytorchs_names_parameters_and_modules_are_all_here():
             assert getattr(home, name) is ours
 
 
-@pytest.mark.parametrize("expression", listed(NUMBERS) + listed(OTHERS))
+@pytest.mark.parametrize("expression", listed(NUMBERS + OTHERS))
 def test_shapes_and_traits(expression):
     def traits(distribution):
         sample, support = distribution.sample((4,)), distribution.support
@@ -142,7 +154,7 @@ def test_shapes_and_traits(expression):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("expression", listed(NUMBERS) + listed(OTHERS))
+@pytest.mark.parametrize("expression", listed(NUMBERS + OTHERS))
 def test_values_and_gradients(expression):
     torch.manual_seed(0)
     sample = World(torch)(expression).sample((2,)).numpy()
@@ -162,6 +174,7 @@ def test_values_and_gradients(expression):
             "icdf": lambda: distribution.icdf(world("p")),
         }
 
+    # PyTorch's mode for this family is not where the density peaks.
     compare(calls, ignored=["mode"] * ("Kumaraswamy" in expression))
 
 
@@ -187,7 +200,7 @@ def test_transforms(expression):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("expression", listed(NUMBERS) + listed(OTHERS))
+@pytest.mark.parametrize("expression", [x for x in listed(NUMBERS + OTHERS) if has_divergence(x)])
 def test_divergences(expression):
     def calls(world):
         p, other = world(expression), World(world.T, reverse=True)
@@ -197,6 +210,6 @@ def test_divergences(expression):
             partner: lambda q=q: divergence(p, q)
             for partner in partners
             if (q := other(partner)).event_shape == p.event_shape
-        } | {"nothing": lambda: world("x")}
+        }
 
     compare(calls)

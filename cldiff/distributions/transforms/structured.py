@@ -143,7 +143,9 @@ class ReshapeTransform(Transform):
         super().__init__(cache_size)
         self.in_shape, self.out_shape = Size(in_shape), Size(out_shape)
         if self.in_shape.numel() != self.out_shape.numel():
-            raise ValueError(f"{self}: {in_shape} and {out_shape} differ in their count of elements")
+            raise ValueError(
+                f"{self}: {in_shape} and {out_shape} differ in their count of elements"
+            )
         self.domain = constraints.independent(constraints.real, len(in_shape))
         self.codomain = constraints.independent(constraints.real, len(out_shape))
 
