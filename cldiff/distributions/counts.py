@@ -10,6 +10,7 @@ from cldiff.distributions.constraints import Constraint
 from cldiff.distributions.discrete import Coin, weighted
 from cldiff.distributions.distribution import Distribution
 from cldiff.ops.elementwise.arithmetic import xlogy
+from cldiff.ops.making.construction import as_tensor
 from cldiff.ops.making.creation import arange
 from cldiff.ops.tensor import Tensor
 
@@ -190,9 +191,8 @@ class NegativeBinomial(Coin):
 
 def _as_count(value: Tensor | float, like: Tensor) -> Tensor:
     """Return counts as floats: an integer's `lgamma` would have only the default precision."""
-    if not isinstance(value, Tensor):
-        return like.new_full((), value)
-    return value if value.is_floating_point() else value.to(like.dtype)
+    is_float = isinstance(value, Tensor) and value.is_floating_point()
+    return as_tensor(value, dtype=None if is_float else like.dtype)
 
 
 def _like(count: Tensor | float, odds: Tensor | float) -> Tensor | float:

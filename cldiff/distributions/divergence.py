@@ -30,7 +30,8 @@ def register_kl(type_p: type, type_q: type) -> Callable[[_Decorated], _Decorated
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     """Return the mean of `p.log_prob(x) - q.log_prob(x)` over the samples `x` of `p`."""
-    return _formula_for(type(p), type(q))(p, q)
+    kinds: tuple[type, type] = type(p), type(q)
+    return _formula_for(*kinds)(p, q)
 
 
 @functools.cache

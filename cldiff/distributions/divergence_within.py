@@ -13,8 +13,8 @@ from cldiff.distributions.divergence import kl_divergence, register_kl
 from cldiff.distributions.exp_family import ExponentialFamily
 from cldiff.distributions.gamma_family import Gamma, InverseGamma
 from cldiff.distributions.half_line import HalfCauchy, HalfNormal
-from cldiff.distributions.multivariate import Gaussian, LowRankMultivariateNormal, whitened
 from cldiff.distributions.matrices import Wishart
+from cldiff.distributions.multivariate import Gaussian, LowRankMultivariateNormal, whitened
 from cldiff.distributions.proportions import Beta, Dirichlet
 from cldiff.distributions.real_line import Cauchy
 from cldiff.distributions.transformed import TransformedDistribution

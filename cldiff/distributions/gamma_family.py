@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-import math
 from collections.abc import Sequence
 
 from cldiff.distributions import constraints, sampling
 from cldiff.distributions.distribution import Distribution
+from cldiff.distributions.utils import over_positive
 from cldiff.ops.elementwise.arithmetic import xlogy
 from cldiff.ops.shaping.joining import stack
 from cldiff.ops.tensor import Tensor
-from cldiff.distributions.utils import over_positive
 
 
 def log_beta(a: Tensor, b: Tensor) -> Tensor:

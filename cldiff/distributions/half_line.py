@@ -12,9 +12,9 @@ from cldiff.distributions.constraints import Constraint
 from cldiff.distributions.continuous import Normal
 from cldiff.distributions.distribution import Distribution
 from cldiff.distributions.real_line import Cauchy
+from cldiff.distributions.utils import over_positive
 from cldiff.ops.elementwise.arithmetic import xlogy
 from cldiff.ops.tensor import Tensor
-from cldiff.distributions.utils import over_positive
 
 
 class _Lifetime(Distribution):
@@ -144,7 +144,9 @@ class Pareto(_Lifetime):
 
     @property
     def variance(self) -> Tensor:
-        return over_positive(self.scale.square() * self.alpha, (self.alpha - 1).square() * (self.alpha - 2), math.inf)
+        return over_positive(
+            self.scale.square() * self.alpha, (self.alpha - 1).square() * (self.alpha - 2), math.inf
+        )
 
     def log_prob(self, value: Tensor) -> Tensor:
         return (self.alpha / self._checked(value)).log() - self._hazard(value)

@@ -12,6 +12,7 @@ from cldiff.distributions.distribution import Distribution
 from cldiff.distributions.gamma_family import log_gamma_ratio
 from cldiff.distributions.multivariate import WithCovariance, half_log_det, whitened
 from cldiff.distributions.transforms import CorrCholeskyTransform
+from cldiff.ops.making.construction import as_tensor
 from cldiff.ops.making.creation import arange
 from cldiff.ops.making.random import randn
 from cldiff.ops.shaping.diagonals import tril_indices
@@ -36,8 +37,8 @@ class Wishart(WithCovariance):
         name, matrix = self._one_form(covariance_matrix, precision_matrix, scale_tril)
         if not isinstance(df, Tensor):
             self._require("df", df, constraints.greater_than(matrix.shape[-1] - 1))
-            df = matrix.new_full((), df)
-        self.df = df.to(matrix.dtype).expand(broadcast_shapes(df.shape, matrix.shape[:-2]))
+        degrees = as_tensor(df, dtype=matrix.dtype)
+        self.df = degrees.expand(broadcast_shapes(degrees.shape, matrix.shape[:-2]))
         super().__init__(self.df.shape, matrix.shape[-2:], validate_args)
         self._set_covariance(name, matrix)
 

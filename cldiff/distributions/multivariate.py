@@ -189,20 +189,20 @@ class LowRankMultivariateNormal(Gaussian):
         self._capacitance = linalg.cholesky(self._weighted @ cov_factor + _identity(cov_factor))
 
     @lazy_property
-    def _unbroadcasted_scale_tril(self) -> Tensor:  # type: ignore[override]
+    def _unbroadcasted_scale_tril(self) -> Tensor:
         return linalg.cholesky(self._dense())
 
     # These are not kept, since `expand` would leave them behind.
     @property
-    def scale_tril(self) -> Tensor:  # type: ignore[override]
+    def scale_tril(self) -> Tensor:
         return self._over_batch(self._unbroadcasted_scale_tril)
 
     @property
-    def covariance_matrix(self) -> Tensor:  # type: ignore[override]
+    def covariance_matrix(self) -> Tensor:
         return self._over_batch(self._dense())
 
     @property
-    def precision_matrix(self) -> Tensor:  # type: ignore[override]
+    def precision_matrix(self) -> Tensor:
         root = whitened(self._capacitance, self._weighted)
         return self._over_batch((1 / self._diagonal).diag_embed() - root.mT @ root)
 

@@ -10,10 +10,10 @@ from numpy import euler_gamma
 from cldiff.distributions import constraints, sampling
 from cldiff.distributions.distribution import Distribution
 from cldiff.distributions.gamma_family import log_beta
+from cldiff.distributions.utils import over_positive
 from cldiff.ops.making.random import randn
 from cldiff.ops.special.bessel import i0e, i1e
 from cldiff.ops.tensor import Tensor
-from cldiff.distributions.utils import over_positive
 
 
 class _Located(Distribution):

@@ -39,7 +39,16 @@ def test_paths_lead_to_the_same_objects(run):
 
 def test_importing_the_package_imports_no_leaf(python):
     modules = python("-c", "import cldiff, sys; print(*sys.modules)")[1].split()
-    leaves = ("amp", "everyday", "hub", "jit", "runner", "vision", "checkpoints.torch")
+    leaves = (
+        "amp",
+        "distributions",
+        "everyday",
+        "hub",
+        "jit",
+        "runner",
+        "vision",
+        "checkpoints.torch",
+    )
     assert "cldiff.nn" in modules
     assert not [x for x in modules if x.startswith(("PIL", *(f"cldiff.{y}" for y in leaves)))]
 

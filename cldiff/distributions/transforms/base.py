@@ -81,7 +81,7 @@ class Transform:
     def __eq__(self, other: object) -> bool:
         if self is other or type(self) is not type(other):
             return self is other
-        ours, theirs = self._settings(), Transform._settings(other)  # type: ignore[arg-type]
+        ours, theirs = self._settings(), Transform._settings(other)
         return ours.keys() == theirs.keys() and all(_is_same(ours[x], theirs[x]) for x in ours)
 
     def __hash__(self) -> int:

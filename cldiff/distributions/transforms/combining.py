@@ -46,7 +46,7 @@ class ComposeTransform(Transform):
 
     @property
     def sign(self) -> Any:
-        return math.prod([part.sign for part in self.parts])  # type: ignore[type-var]
+        return math.prod([part.sign for part in self.parts])
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         if not self.parts:
