@@ -263,7 +263,8 @@ class _Stack(Constraint):
 
 
 cat, stack, independent = _Cat, _Stack, _IndependentConstraint
-dependent, dependent_property = _Dependent(), _DependentProperty
+dependent = _Dependent()
+dependent_property: Any = _DependentProperty
 greater_than, greater_than_eq, less_than = _GreaterThan, _GreaterThanEq, _LessThan
 interval, half_open_interval, integer_interval = _Interval, _HalfOpenInterval, _IntegerInterval
 

@@ -99,7 +99,7 @@ class Binomial(Coin):
         odds = self._odds(probs, logits)
         self._set_parameters(validate_args, **odds, total_count=_like(total_count, *odds.values()))
 
-    @property
+    @constraints.dependent_property(is_discrete=True)
     def support(self) -> Constraint:
         return constraints.integer_interval(0, self.total_count)
 

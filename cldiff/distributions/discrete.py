@@ -100,7 +100,7 @@ class Categorical(Distribution):
     def _num_events(self) -> int:
         return self.param_shape[-1]
 
-    @property
+    @constraints.dependent_property(is_discrete=True)
     def support(self) -> Constraint:
         return constraints.integer_interval(0, self._num_events - 1)
 

@@ -130,7 +130,7 @@ class Pareto(_Lifetime):
     ) -> None:
         self._set_parameters(validate_args, scale=scale, alpha=alpha)
 
-    @property
+    @constraints.dependent_property
     def support(self) -> Constraint:
         return constraints.greater_than_eq(self.scale)
 
@@ -182,7 +182,7 @@ class GeneralizedPareto(_Lifetime):
     ) -> None:
         self._set_parameters(validate_args, loc=loc, scale=scale, concentration=concentration)
 
-    @property
+    @constraints.dependent_property
     def support(self) -> Constraint:
         end = self.loc - self.scale / self.concentration
         return constraints.interval(self.loc, end.where(self.concentration < 0, math.inf))
