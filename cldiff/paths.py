@@ -21,10 +21,9 @@ _COMPLETED = """
 # The methods and properties of Tensor that `rare.methods` defines.
 _RARE_METHODS = """
     as_strided
-    _version apply_ cholesky data_ptr det histc inverse is_meta is_mps
+    _version apply_ cholesky data_ptr det inverse is_meta is_mps
     is_nested is_pinned is_quantized is_signed is_sparse is_xpu log_normal_ logdet
-    matrix_power record_stream renorm renorm_ resize_ resize_as_ set_ slogdet storage_offset
-    unique_consecutive
+    matrix_power record_stream resize_ resize_as_ set_ slogdet storage_offset
     cholesky_inverse cholesky_solve lu lu_solve matrix_exp pinverse qr svd triangular_solve
 """
 

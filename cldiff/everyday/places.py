@@ -23,8 +23,8 @@ LATE_NAMES = {
             pixel_shuffle
         """,
         "rare.operations": """
-            asarray clamp_ corrcoef cov detach dropout exp_ frombuffer ger histc memory_format
-            newaxis range relu_ renorm sigmoid_ sqrt_ tanh_ trapezoid trapz unique_consecutive zero_
+            asarray clamp_ detach dropout exp_ frombuffer ger memory_format
+            newaxis range relu_ sigmoid_ sqrt_ tanh_ zero_
         """,
         "rare.striding": "as_strided",
         "runner": "stand_in_for_torch",

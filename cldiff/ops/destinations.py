@@ -13,18 +13,19 @@ from cldiff.tensors.core import TensorCore, unwrap
 # These make their result with the dtype and the device of `out`.
 _MAKERS = "arange empty eye full linspace logspace ones rand randint randn randperm zeros"
 _OTHERS = """
-    abs absolute acos acosh add addcdiv addcmul addmm addmv all amax amin aminmax any argmax argmin
-    asin asinh atan atan2 atanh baddbmm bernoulli bitwise_and bitwise_left_shift bitwise_not
-    bitwise_or bitwise_right_shift bitwise_xor bmm bucketize cat ceil clamp clamp_max clamp_min
-    column_stack copysign cos cosh cross cummax cummin cumprod cumsum deg2rad diag diff digamma div
-    dot dstack eq erf erfc erfinv exp exp2 expm1 floor floor_divide fmax fmin fmod frac gather ge gt
-    heaviside hstack hypot i0 igamma igammac index_add index_select inner kron kthvalue le lerp
-    lgamma log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor logit
-    logsumexp lt masked_select matmul max maximum mean median min minimum mm mul multinomial mv
-    mvlgamma nan_to_num nanmean nansum ne neg nonzero norm normal outer polygamma pow prod quantile
-    rad2deg reciprocal remainder round rsqrt searchsorted sigmoid sign signbit sin sinc sinh softmax
-    sort sqrt square stack std sub sum take take_along_dim tan tanh tensordot topk tril triu
-    true_divide trunc var vstack where xlogy
+    abs absolute acos acosh add addbmm addcdiv addcmul addmm addmv addr all amax amin aminmax angle
+    any argmax argmin asin asinh atan atan2 atanh baddbmm bernoulli bitwise_and bitwise_left_shift
+    bitwise_not bitwise_or bitwise_right_shift bitwise_xor bmm bucketize cat ceil clamp clamp_max
+    clamp_min column_stack copysign cos cosh cross cummax cummin cumprod cumsum deg2rad diag diff
+    digamma div dot dstack eq erf erfc erfinv exp exp2 expm1 float_power floor floor_divide fmax
+    fmin fmod frac frexp gather gcd ge gt heaviside histc histogram hstack hypot i0 igamma igammac
+    index_add index_reduce index_select inner kron kthvalue lcm ldexp le lerp lgamma log log10 log1p
+    log2 logaddexp logaddexp2 logcumsumexp logical_and logical_not logical_or logical_xor logit
+    logsumexp lt masked_select matmul max maximum mean median min minimum mm mode msort mul
+    multinomial mv mvlgamma nan_to_num nanmean nanmedian nanquantile nansum ne neg nextafter nonzero
+    norm normal outer polygamma pow prod quantile rad2deg reciprocal remainder renorm round rsqrt
+    searchsorted sigmoid sign signbit sin sinc sinh softmax sort sqrt square stack std sub sum take
+    take_along_dim tan tanh tensordot topk tril triu true_divide trunc var vdot vstack where xlogy
 """
 
 

@@ -8,12 +8,9 @@ from typing import Any
 
 from cldiff import Tensor
 from cldiff.linalg import determinants, older, triangular
-from cldiff.ops.arguments import in_place, integers
-from cldiff.rare import operations, striding
+from cldiff.ops.arguments import integers
+from cldiff.rare import striding
 
-renorm_ = in_place(operations.renorm)
-renorm, histc = operations.renorm, operations.histc
-unique_consecutive = operations.unique_consecutive
 inverse, det, logdet, slogdet = older.inverse, older.det, determinants.logdet, older.slogdet
 cholesky, matrix_power, matrix_exp = older.cholesky, older.matrix_power, older.matrix_exp
 cholesky_inverse, cholesky_solve = triangular.cholesky_inverse, triangular.cholesky_solve

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cldiff.nn.functional.formulas import reduced, reduction_of
 from cldiff.ops.arguments import wrap_like
@@ -49,7 +49,7 @@ def margin_ranking_loss(
     """Return how far `target * (input1 - input2)` falls short of the margin."""
     _require_same_rank("margin_ranking_loss", input1, input2, target)
     losses = (float(margin) - target * (input1 - input2)).clamp(min=0)
-    return _reduced("margin_ranking_loss", losses, size_average, reduce, reduction)
+    return reduced_losses("margin_ranking_loss", losses, size_average, reduce, reduction)
 
 
 def hinge_embedding_loss(
@@ -63,7 +63,7 @@ def hinge_embedding_loss(
     """Return the distance where the target is 1, and its shortfall from the margin where -1."""
     apart = (margin - input).clamp(min=0)
     losses = apart.where(target != 1, 0) + input.where(target != -1, 0)
-    return _reduced("hinge_embedding_loss", losses, size_average, reduce, reduction)
+    return reduced_losses("hinge_embedding_loss", losses, size_average, reduce, reduction)
 
 
 def cosine_embedding_loss(
@@ -85,7 +85,7 @@ def cosine_embedding_loss(
     cosine = (input1 * input2).sum(-1) / (first * second).sqrt()
     apart = (cosine - margin).clamp(min=0)
     losses = (1 - cosine).where(target == 1, 0) + apart.where(target == -1, 0)
-    return _reduced("cosine_embedding_loss", losses, size_average, reduce, reduction)
+    return reduced_losses("cosine_embedding_loss", losses, size_average, reduce, reduction)
 
 
 def triplet_margin_loss(
@@ -101,14 +101,37 @@ def triplet_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """Return how far the negative falls short of being `margin` further away than the positive."""
+    return triplet_margin_with_distance_loss(
+        anchor,
+        positive,
+        negative,
+        distance_function=lambda x, y: pairwise_distance(x, y, p, eps),
+        margin=margin,
+        swap=swap,
+        reduction=reduction_of(size_average, reduce, reduction),
+    )
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """Return `triplet_margin_loss` with any distance, by default `pairwise_distance`."""
     if margin <= 0:
         raise ValueError(f"triplet_margin_loss: margin must be greater than 0, not {margin}")
     _require_same_rank("triplet_margin_loss", anchor, positive, negative)
-    near, far = (pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
+    distance = pairwise_distance if distance_function is None else distance_function
+    near, far = distance(anchor, positive), distance(anchor, negative)
     if swap:
-        far = far.minimum(pairwise_distance(positive, negative, p, eps))
+        far = far.minimum(distance(positive, negative))
     losses = (margin + near - far).clamp(min=0)
-    return _reduced("triplet_margin_loss", losses, size_average, reduce, reduction)
+    return reduced_losses("triplet_margin_loss", losses, None, None, reduction)
 
 
 def _require_same_rank(operation: str, *tensors: Tensor) -> None:
@@ -117,8 +140,9 @@ def _require_same_rank(operation: str, *tensors: Tensor) -> None:
         raise RuntimeError(f"{operation}: expected equally many dimensions, but got {shapes}")
 
 
-def _reduced(
+def reduced_losses(
     operation: str, losses: Tensor, size_average: bool | None, reduce: bool | None, reduction: str
 ) -> Tensor:
+    """Reduce losses as a function's three arguments for that say."""
     reduction = reduction_of(size_average, reduce, reduction)
     return wrap_like(reduced(operation, unwrap(losses), reduction), losses)

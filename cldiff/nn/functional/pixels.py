@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 
@@ -37,6 +38,16 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     height, width = height // factor, width // factor
     split = (channels, height, factor, width, factor)
     return _regrouped(input, batch, split, (0, 2, 4, 1, 3), (channels * factor**2, height, width))
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Split the channels into groups, and deal them out one from each group in turn."""
+    count = operator.index(groups)
+    if input.ndim < 3 or count < 1 or input.shape[1] % count:
+        raise RuntimeError(f"channel_shuffle: shape {input._shape} cannot form {count} groups")
+    batch, channels, *rest = input.shape
+    split = (count, channels // count, math.prod(rest))
+    return _regrouped(input, [batch], split, (1, 0, 2), (channels, *rest))
 
 
 def _regrouped(

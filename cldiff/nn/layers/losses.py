@@ -236,6 +236,58 @@ class TripletMarginLoss(_Loss):
         super().__init__(size_average, reduce, reduction, margin=margin, p=p, eps=eps, swap=swap)
 
 
+class TripletMarginWithDistanceLoss(FunctionLayer):
+    """`TripletMarginLoss` with any distance, by default the Euclidean one."""
+
+    _function = staticmethod(F.triplet_margin_with_distance_loss)
+
+    def __init__(
+        self,
+        *,
+        distance_function: Any = None,
+        margin: float = 1.0,
+        swap: bool = False,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(
+            distance_function=distance_function, margin=margin, swap=swap, reduction=reduction
+        )
+
+
+class MultiMarginLoss(_Loss):
+    """How far the target's score falls short of leading each other class by the margin."""
+
+    _function = staticmethod(F.multi_margin_loss)
+
+    def __init__(
+        self,
+        p: int = 1,
+        margin: float = 1.0,
+        weight: Tensor | None = None,
+        size_average: Flag = None,
+        reduce: Flag = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(size_average, reduce, reduction, p=p, margin=margin, weight=weight)
+
+
+class MultiLabelMarginLoss(_PlainLoss):
+    """How far each listed class falls short of leading each other class by 1."""
+
+    _function = staticmethod(F.multilabel_margin_loss)
+
+
+class CTCLoss(FunctionLayer):
+    """The negative log probability of all the ways to align a target with a longer input."""
+
+    _function = staticmethod(F.ctc_loss)
+
+    def __init__(
+        self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
+    ) -> None:
+        super().__init__(blank=blank, reduction=reduction, zero_infinity=zero_infinity)
+
+
 class CosineSimilarity(FunctionLayer):
     """The cosine of the angle between vectors along a dimension."""
 

@@ -36,6 +36,15 @@ class Unflatten(Module):
         return input.unflatten(self.dim, self.unflattened_size)
 
 
+class ChannelShuffle(FunctionLayer):
+    """Splits the channels into groups, and deals them out one from each group in turn."""
+
+    _function = staticmethod(F.channel_shuffle)
+
+    def __init__(self, groups: int) -> None:
+        super().__init__(groups=groups)
+
+
 class PixelShuffle(FunctionLayer):
     """Turns each `upscale_factor ** 2` channels into a square of pixels."""
 

@@ -193,6 +193,12 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     return wrap_like(result, input, exponent)
 
 
+def float_power(input: Operand, exponent: Operand) -> Tensor:
+    """Return `input` to the power of `exponent`, in float64."""
+    base, times = (as_value(operand, dtypes.float64) for operand in (input, exponent))
+    return wrap_like(base.power(times), input, exponent)
+
+
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """Return `input + value * tensor1 * tensor2`."""
     base, left, right = promote(input, tensor1, tensor2)
@@ -248,16 +254,35 @@ def _hypot_gradient(grad: Value, result: Value, left: Value, right: Value) -> tu
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """Return `log(exp(input) + exp(other))`, without overflow on the way."""
     left, right = promote(input, other, to_float=True)
+    result = with_rule(log_of_sum(left, right), _logaddexp_gradient, left, right)
+    return wrap_like(result, input, other)
+
+
+def log_of_sum(left: Value, right: Value) -> Value:
+    """Return the formula of `logaddexp`, which needs a gradient rule."""
     # Equal infinities have no difference.
     gap = select(left.equals(right), 0, abs(left - right))
-    result = left.maximum(right) + (-gap).apply(Op.EXP).apply(Op.LOG1P)
-    return wrap_like(with_rule(result, _logaddexp_gradient, left, right), input, other)
+    return left.maximum(right) + (-gap).apply(Op.EXP).apply(Op.LOG1P)
 
 
 def _logaddexp_gradient(
     grad: Value, result: Value, left: Value, right: Value
 ) -> tuple[Value, Value]:
     return grad * logistic(left - right), grad * logistic(right - left)
+
+
+def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+    """Return `log2(2 ** input + 2 ** other)`, without overflow on the way."""
+    left, right = promote(input, other, to_float=True)
+    gap = select(left.equals(right), 0, abs(left - right))
+    result = left.maximum(right) + (-gap).apply(Op.EXP2).apply(Op.LOG1P) / math.log(2)
+    return wrap_like(with_rule(result, _logaddexp2_gradient, left, right), input, other)
+
+
+def _logaddexp2_gradient(
+    grad: Value, result: Value, left: Value, right: Value
+) -> tuple[Value, Value]:
+    return _logaddexp_gradient(grad, result, left * math.log(2), right * math.log(2))
 
 
 def xlogy(input: Operand, other: Operand) -> Tensor:

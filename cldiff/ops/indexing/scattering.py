@@ -23,7 +23,7 @@ from cldiff.tensors.core import TensorCore, unwrap, wrap
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
-_REDUCTIONS = ("sum", "mean", "amax", "amin")
+_REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
 
 
 def _source(operation: str, input: Tensor, source: Tensor) -> Value:
@@ -75,9 +75,11 @@ def scatter(
     reduce: str | None = None,
 ) -> Tensor:
     """Return a copy with `src` written along `dim` at the positions that `index` names."""
-    if reduce not in (None, "add"):
-        raise NotImplementedError(f"scatter: reduce must be None or 'add', not {reduce!r}")
+    if reduce not in (None, "add", "multiply"):
+        raise RuntimeError(f"scatter: reduce must be None, 'add' or 'multiply', not {reduce!r}")
     operands = _operands("scatter", input, dim, index, value if src is None else src)
+    if reduce == "multiply":
+        return _shaped_like(input, _multiplied(*operands))
     return _shaped_like(input, primitives.scatter(*operands, add=reduce is not None))
 
 
@@ -90,7 +92,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
-    """Like `scatter_add`, combining by "sum", "mean", "amax" or "amin"."""
+    """Like `scatter_add`, combining by "sum", "prod", "mean", "amax" or "amin"."""
     if reduce not in _REDUCTIONS:
         raise NotImplementedError(f"scatter_reduce: {reduce!r} is not one of {_REDUCTIONS}")
     base, axis, places, source = _operands("scatter_reduce", input, dim, index, src)
@@ -100,12 +102,30 @@ def scatter_reduce(
     if reduce in ("amax", "amin"):
         result = _extreme(base, axis, places, source, counts_itself, largest=reduce == "amax")
         return _shaped_like(input, result)
+    if reduce == "prod":
+        return _shaped_like(
+            input, _multiplied(select(counts_itself, base, 1), axis, places, source)
+        )
     total = primitives.scatter(select(counts_itself, base, 0), axis, places, source, add=True)
     if reduce == "sum":
         return _shaped_like(input, total)
     counts = wrap((hits + counts_itself.cast(hits.dtype)).cast(base.dtype))
     mean = wrap(total) / counts if base.dtype.is_floating_point else wrap(total) // counts
     return _shaped_like(input, unwrap(mean))
+
+
+def _multiplied(base: Value, axis: int, places: Value, source: Value) -> Value:
+    """Sort the sources by place, and multiply along each run, doubling the span in each round."""
+    length, order = places.shape[axis], unwrap(wrap(places).argsort(dim=axis))
+    places, factors = (primitives.gather(x, axis, order) for x in (places, source))
+    for level in range(max(length - 1, 0).bit_length()):
+        earlier = primitives.pad(places, axis, 1 << level, length, padding=-1)
+        moved = primitives.pad(factors, axis, 1 << level, length)
+        factors = unwrap(wrap(factors) * wrap(select(earlier.equals(places), moved, 1)))
+    ends_run = places.differs(primitives.pad(places, axis, -1, length, padding=-1))
+    ones = constant(1, base.dtype, base.shape)
+    products = primitives.scatter(ones, axis, select(ends_run, places, -1), factors, add=False)
+    return unwrap(wrap(base) * wrap(products))
 
 
 def _extreme(
@@ -157,6 +177,31 @@ def index_add(
     if type(alpha) is not int or alpha != 1:
         added = added * filled("index_add", alpha, added.dtype)
     return _slices_written("index_add", input, dim, index, added, add=True)
+
+
+def index_reduce(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    """Like `index_add`, combining by "prod", "mean", "amax" or "amin"."""
+    require_tensor("index_reduce", input, index)
+    if reduce not in _REDUCTIONS[1:]:
+        raise RuntimeError(f"index_reduce: {reduce!r} is not one of {_REDUCTIONS[1:]}")
+    base, slices = with_an_axis(input), _source("index_reduce", input, source)
+    axis = normalize_dim("index_reduce", dim, input.ndim)
+    places = positions.along(
+        vector_index("index_reduce", index, base.shape[axis]), axis, base.shape
+    )
+    if slices.shape != places.shape:
+        raise RuntimeError(f"index_reduce: the source must be {places.shape}, not {slices.shape}")
+    return scatter_reduce(
+        input, axis, wrap(places), wrap(slices), reduce, include_self=include_self
+    )
 
 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:

@@ -89,6 +89,7 @@ class ArrangingMethods(TensorCore):
     scatter_add = scattering.scatter_add
     scatter_reduce = scattering.scatter_reduce
     index_add = scattering.index_add
+    index_reduce, index_reduce_ = scattering.index_reduce, in_place(scattering.index_reduce)
     index_copy = scattering.index_copy
     index_fill = scattering.index_fill
     put = scattering.put

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, cast
 
 from cldiff.ops.arguments import Operand, in_place
-from cldiff.ops.elementwise import arithmetic, choosing, comparison, unary
+from cldiff.ops.elementwise import arithmetic, choosing, comparison, digits, unary
+from cldiff.ops.elementwise import real as reals
 from cldiff.ops.neural import network
 from cldiff.ops.special import bessel, gamma, incomplete, normal
 from cldiff.tensors.core import TensorCore
@@ -113,6 +114,18 @@ class ElementwiseMethods(TensorCore):
     hypot = arithmetic.hypot
     logaddexp = arithmetic.logaddexp
     xlogy, xlogy_ = arithmetic.xlogy, in_place(arithmetic.xlogy)
+    logaddexp2 = arithmetic.logaddexp2
+    float_power = arithmetic.float_power
+
+    frexp = digits.frexp
+    ldexp, ldexp_ = digits.ldexp, in_place(digits.ldexp)
+    nextafter, nextafter_ = digits.nextafter, in_place(digits.nextafter)
+    gcd, gcd_ = digits.gcd, in_place(digits.gcd)
+    lcm, lcm_ = digits.lcm, in_place(digits.lcm)
+    angle = reals.angle
+    conj = reals.conj
+    isreal = reals.isreal
+    real = property(reals.real)
 
     eq, eq_ = comparison.eq, in_place(comparison.eq)
     ne, ne_ = comparison.ne, in_place(comparison.ne)

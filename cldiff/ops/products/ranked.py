@@ -8,12 +8,20 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cldiff.dtypes import Number
-from cldiff.ops.arguments import as_value, normalize_dim, normalize_dims, promote, require_tensor
+from cldiff.ops.arguments import (
+    as_value,
+    normalize_dim,
+    normalize_dims,
+    promote,
+    require_tensor,
+    result_type,
+)
 from cldiff.ops.elementwise.arithmetic import mul
 from cldiff.ops.products.einsum import sum_products
 from cldiff.ops.products.matrix import matmul
 from cldiff.ops.reducing.reductions import finish, floats_only, widened
 from cldiff.ops.reducing.statistics import p_norm
+from cldiff.ops.shaping.diagonals import triu_indices
 from cldiff.tape.primitives import concatenate, reshape, take_slice
 from cldiff.tape.value import broadcast_shapes, select
 from cldiff.tensors.core import unwrap, wrap
@@ -60,6 +68,11 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
     return _product("dot", input, tensor, (1, 1))
 
 
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """Return the dot product of two vectors, which are their own conjugates."""
+    return _product("vdot", input, other, (1, 1))
+
+
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """Return the matrix of products of two vectors' elements."""
     _require_ranks("outer", input, vec2, (1, 1))
@@ -101,6 +114,23 @@ def baddbmm(
 ) -> Tensor:
     """Return `beta * input + alpha * bmm(batch1, batch2)`."""
     return _add_product("baddbmm", input, _product("baddbmm", batch1, batch2, (3, 3)), beta, alpha)
+
+
+def addbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
+    products = _product("addbmm", batch1, batch2, (3, 3))
+    return _add_product("addbmm", input, products.sum(0, dtype=products.dtype), beta, alpha)
+
+
+def addr(
+    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """Return `beta * input + alpha * outer(vec1, vec2)`."""
+    product = outer(vec1, vec2)
+    dtype = result_type(input, product)
+    return _add_product("addr", input.to(dtype), product.to(dtype), beta, alpha)
 
 
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> Tensor:
@@ -189,3 +219,14 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = Non
     return finish(
         p_norm("cdist", differences, p if left.shape[-1] else 1, axes), axes, keepdim=False
     )
+
+
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """Return the `p`-norm distance between each row and each later row."""
+    require_tensor("pdist", input)
+    if input.ndim != 2 or p < 0:
+        raise RuntimeError(f"pdist: expected a matrix and p >= 0, not {input._shape} and p={p}")
+    floats_only("pdist", input)
+    earlier, later = triu_indices(len(input), len(input), 1, device=input.device)
+    differences = unwrap(input[earlier] - input[later])
+    return finish(p_norm("pdist", differences, p if input._shape[1] else 1, [1]), [1], False)

@@ -13,6 +13,7 @@ from cldiff.execution.pending import read
 from cldiff.ops.arguments import Operand, as_value, normalize_dim, promote, require_tensor
 from cldiff.ops.reducing.reductions import along_dims, axes_of, count_of, finish, floats_only
 from cldiff.ops.reducing.sorting import ranked, searchsorted
+from cldiff.ops.shaping.joining import cat
 from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives as p
 from cldiff.tape.value import Value, constant, scalar, select
@@ -86,6 +87,25 @@ def unique(
     return tuple(map(wrap, results)) if len(results) > 1 else wrap(results[0])
 
 
+@along_dims
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """Like `unique`, but only runs of equal neighbours are merged. This waits for the device."""
+    x = input.detach()
+    axis = 0 if dim is None else normalize_dim("unique_consecutive", dim, x.ndim)
+    rows = x.flatten() if dim is None or not x.ndim else x.movedim(axis, 0)
+    changes = (rows[1:] != rows[:-1]).unsqueeze(-1).flatten(1).any(1)
+    starts = cat([changes.new_ones(1), changes])[: len(rows)]
+    runs = starts.cumsum(0) - 1
+    results = [rows[starts].movedim(0, axis)]
+    if return_inverse:
+        results.append(runs.view(x.shape) if dim is None else runs)
+    if return_counts:
+        results.append(bincount(runs))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """Count, or add up the weights of, each integer from zero. This waits for the device."""
     require_tensor("bincount", input)
@@ -147,30 +167,52 @@ def quantile(
     interpolation: str = "linear",
 ) -> Tensor:
     """Return the `q`-quantiles along `dim`. A vector `q` adds a first dimension."""
-    x = floats_only("quantile", input)
+    return _quantiles("quantile", input, q, dim, keepdim, interpolation)
+
+
+@along_dims
+def nanquantile(
+    input: Tensor,
+    q: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """Return the `quantile` of the elements that are not NaN."""
+    return _quantiles("nanquantile", input, q, dim, keepdim, interpolation)
+
+
+def _quantiles(
+    operation: str, input: Tensor, q: Operand, dim: int | None, keepdim: bool, interpolation: str
+) -> Tensor:
+    x = floats_only(operation, input)
     shares = as_value(q, x.dtype)
     if not x.size or len(shares.shape) > 1 or interpolation not in _ROUNDINGS:
         raise RuntimeError(
-            f"quantile: expected some elements, a number or vector q, and an interpolation among "
-            f"{list(_ROUNDINGS)}, but got the shapes {x.shape} and {shares.shape}, "
+            f"{operation}: expected some elements, a number or vector q, and an interpolation "
+            f"among {list(_ROUNDINGS)}, but got the shapes {x.shape} and {shares.shape}, "
             f"and {interpolation!r}"
         )
     if not isinstance(q, TensorCore) and not 0 <= q <= 1:
-        raise RuntimeError(f"quantile: q must be in the range [0, 1], but is {q}")
-    axes = axes_of("quantile", x, dim)
+        raise RuntimeError(f"{operation}: q must be in the range [0, 1], but is {q}")
+    axes = axes_of(operation, x, dim)
     length, last = count_of(x, axes), len(x.shape) - 1
     lines = x if dim is None or not axes else p.move_axis(x, axes[0], last)
     lines = p.reshape(lines, (x.size // length, length))
     ascending = p.gather(lines, 1, ranked(lines, 1, length))
 
-    end = scalar(length - 1, x.dtype)
     valid = p.require((shares >= 0) & (shares <= 1), Fault.PROBABILITY)
-    place = _flat(select(valid, shares, 0)) * end
-    # A NaN sorts last, and is every quantile of its line.
-    place = select(p.reduce(Op.MAX, lines.differs(lines), [1]), end, place)
+    place, end = _flat(select(valid, shares, 0)), scalar(length - 1, int64)
+    # A NaN sorts last. Unless it is left out, it is every quantile of its line.
+    if operation == "nanquantile":
+        end = (p.reduce(Op.ADD, lines.equals(lines).cast(int64), [1]) - 1).maximum(0)
+    else:
+        place = select(p.reduce(Op.MAX, lines.differs(lines), [1]), 1, place)
+    place = place * end.cast(x.dtype)
     # A long line's last position can round up as a float.
     below, above = (
-        p.gather(ascending, 1, place.apply(op).cast(int64).minimum(scalar(length - 1, int64)))
+        p.gather(ascending, 1, place.apply(op).cast(int64).minimum(end))
         for op in _ROUNDINGS[interpolation]
     )
     if interpolation == "linear":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import math
 import operator
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
-from cldiff.ops.arguments import floating, normalize_dims, require_tensor
+from cldiff.ops.arguments import floating, integers, normalize_dims, require_tensor
 from cldiff.ops.options import wrap_copy
 from cldiff.tape import primitives
 from cldiff.tape.primitives import reduce, reshape
@@ -94,6 +95,15 @@ def sum(
     x = widened(input, dtype)
     axes = axes_of("sum", x, dim)
     return finish(total(x, axes), axes, keepdim)
+
+
+def sum_to_size(input: Tensor, *size: Any) -> Tensor:
+    """Add up the elements that broadcasting a tensor of this size would have made equal."""
+    shape = integers(size)
+    pairs = zip(shape[::-1], input._shape[::-1], strict=False)
+    if len(shape) > input.ndim or not builtins.all(new in (1, old) for new, old in pairs):
+        raise RuntimeError(f"sum_to_size: the size {shape} does not broadcast to {input._shape}")
+    return input if shape == input._shape else wrap(primitives.sum_to(widened(input, None), shape))
 
 
 @along_dims

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import TYPE_CHECKING
 
@@ -9,12 +10,14 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.ops.arguments import normalize_dim, promote
+from cldiff.ops.elementwise.arithmetic import log_of_sum
+from cldiff.ops.elementwise.unary import logistic
 from cldiff.ops.options import wrap_copy
 from cldiff.ops.ordering import like_operands
 from cldiff.ops.reducing.extremes import Selected
-from cldiff.ops.reducing.reductions import along_dims, widened
-from cldiff.tape.primitives import concatenate, iota, reshape, resized, scan, take_slice
-from cldiff.tape.value import Value, select
+from cldiff.ops.reducing.reductions import along_dims, floats_only, widened
+from cldiff.tape.primitives import concatenate, iota, pad, reshape, resized, scan, take_slice
+from cldiff.tape.value import Value, select, with_rule
 from cldiff.tensors.core import unwrap
 
 if TYPE_CHECKING:
@@ -38,6 +41,30 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """Return the running product along `dim`."""
     return wrap_copy(_running("cumprod", Op.MUL, widened(input, dtype), dim))
+
+
+@along_dims
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """Return `log(cumsum(exp(input)))` along `dim`, without overflow or underflow on the way."""
+    x, axis = floats_only("logcumsumexp", input), normalize_dim("logcumsumexp", dim, input.ndim)
+    length = x.shape[axis] if x.size and x.shape else 1
+    # No one shift suits every prefix, so each round doubles the span that an element has summed.
+    for level in range((length - 1).bit_length()):
+        x = add_logarithms(x, pad(x, axis, 1 << level, length, padding=-math.inf))
+    return wrap_copy(x)
+
+
+def add_logarithms(left: Value, right: Value) -> Value:
+    """Return `logaddexp`, with no gradient where both are logarithms of zero."""
+    return with_rule(log_of_sum(left, right), _add_logarithms_gradient, left, right)
+
+
+def _add_logarithms_gradient(
+    grad: Value, result: Value, left: Value, right: Value
+) -> tuple[Value, Value]:
+    is_empty = result.equals(-math.inf)
+    gap, grad = select(is_empty, 0, left - right), select(is_empty, 0, grad)
+    return grad * logistic(gap), grad * logistic(-gap)
 
 
 def _running_extreme(operation: str, op: Op, input: Tensor, dim: int) -> Selected:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, overload
 
 from cldiff.builder.ops import Op
@@ -98,6 +99,11 @@ def argsort(
     return sort(input, dim, descending).indices
 
 
+def msort(input: Tensor) -> Tensor:
+    """Return the elements in order along the first dimension."""
+    return sort(input, 0).values
+
+
 @along_dims
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
@@ -109,9 +115,13 @@ def topk(
     return _picked(input, x, axis, ranked(x, axis, k if input.ndim else 1, descending=largest))
 
 
-def _kth_place(operation: str, x: Value, axis: int, k: int) -> Value:
+def _require_elements(operation: str, x: Value, axis: int) -> None:
     if not x.shape[axis]:
         raise IndexError(f"{operation}: cannot reduce a dimension of size zero")
+
+
+def _kth_place(operation: str, x: Value, axis: int, k: int) -> Value:
+    _require_elements(operation, x, axis)
     if not 1 <= k <= x.shape[axis]:
         raise RuntimeError(
             f"{operation}: k={k} is out of range for a dimension of size {x.shape[axis]}"
@@ -140,20 +150,61 @@ def median(input: Tensor, dim: int, keepdim: bool = False) -> Selected: ...
 @along_dims
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | Selected:
     """Return the lower middle element, or NaN if there is one; along `dim`, with its position."""
+    return _middle("median", _median_place, input, dim, keepdim)
+
+
+def _nanmedian_place(x: Value, axis: int) -> Value:
+    _require_elements("nanmedian", x, axis)
+    known = p.reduce(Op.ADD, x.equals(x).cast(int64), [axis])
+    return p.gather(ranked(x, axis, x.shape[axis]), axis, (known - 1).maximum(0) / 2)
+
+
+@overload
+def nanmedian(input: Tensor) -> Tensor: ...
+@overload
+def nanmedian(input: Tensor, dim: int, keepdim: bool = False) -> Selected: ...
+@along_dims
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor | Selected:
+    """Return the `median` of the elements that are not NaN."""
+    return _middle("nanmedian", _nanmedian_place, input, dim, keepdim)
+
+
+def _middle(
+    operation: str,
+    place: Callable[[Value, int], Value],
+    input: Tensor,
+    dim: int | None,
+    keepdim: bool,
+) -> Tensor | Selected:
     if dim is not None:
-        x, axis = _lines("median", input, dim)
-        return _picked(input, x, axis, _median_place(x, axis), keepdim)
+        x, axis = _lines(operation, input, dim)
+        return _picked(input, x, axis, place(x, axis), keepdim)
     x = p.reshape(unwrap(input), (math.prod(input._shape),))
     if not x.size and x.dtype.is_floating_point:
         middle = constant(math.nan, x.dtype, (1,))
     else:
-        middle = p.gather(x, 0, _median_place(x, 0))
+        middle = p.gather(x, 0, place(x, 0))
     return finish(with_rule(middle, _shared_among_ties, x), [0], keepdim=False)
 
 
 def _shared_among_ties(grad: Value, result: Value, x: Value) -> tuple[Value]:
-    ties = (x.equals(result) | x.differs(x)).cast(x.dtype)
+    ties = (x.equals(result) | (x.differs(x) & result.differs(result))).cast(x.dtype)
     return (ties * (grad / p.reduce(Op.ADD, ties, [0])),)
+
+
+@along_dims
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Selected:
+    """Return the commonest element along `dim`, the least if several tie, and its last position."""
+    x, axis = _lines("mode", input, dim)
+    _require_elements("mode", x, axis)
+    length, places = x.shape[axis], p.iota(x.shape, axis, int64)
+    order = ranked(x, axis, length)
+    ascending = p.gather(x, axis, order)
+    starts = select(ascending.differs(p.pad(ascending, axis, 1, length)), places, 0)
+    runs = places - p.scan(Op.MAX, starts, axis)
+    is_longest = runs.equals(p.reduce(Op.MAX, runs, [axis]))
+    end = p.reduce(Op.MIN, select(is_longest, places, scalar(length, int64)), [axis])
+    return _picked(input, x, axis, p.gather(order, axis, end), keepdim)
 
 
 def searchsorted(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Number
+from cldiff.ops.arguments import normalize_dim, require_tensor
 from cldiff.ops.elementwise.arithmetic import power, sub
 from cldiff.ops.reducing.reductions import (
     Axes,
@@ -167,3 +168,16 @@ def norm(
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """Return the `p`-norm of `input - other`."""
     return norm(sub(input, other), p)
+
+
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Shorten each slice along `dim` whose norm is above `maxnorm`."""
+    require_tensor("renorm", input)
+    if input.ndim < 2 or p <= 0 or maxnorm < 0:
+        raise RuntimeError(
+            f"renorm: expected at least 2 dimensions, p > 0 and maxnorm >= 0, but got the shape "
+            f"{input._shape}, p={p} and maxnorm={maxnorm}"
+        )
+    axis = normalize_dim("renorm", dim, input.ndim)
+    norms = norm(input, p, [other for other in range(input.ndim) if other != axis], keepdim=True)
+    return input * (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -235,3 +237,16 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
         raise RuntimeError("cartesian_prod: expected vectors")
     columns = [views.flatten(grid) for grid in meshgrid(*tensors)]
     return columns[0] if len(columns) == 1 else stack(columns, 1)
+
+
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """Return a row for each way to choose `r` of a vector's elements."""
+    require_tensor("combinations", input)
+    if input.ndim != 1 or (count := operator.index(r)) < 0:
+        raise RuntimeError(
+            f"combinations: expected a vector and r >= 0, not {input._shape} and {r}"
+        )
+    if not count:
+        return input.new_empty(0)
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    return input[np.array(list(choose(range(len(input)), count)), np.int64).reshape(-1, count)]
