@@ -30,6 +30,9 @@ UNDETERMINED = {
 # cldiff has these names, but not what the entries are for: other dtypes, and singular values.
 LEFT_OUT = {"bfloat16", "half", "char", "short", "nn.functional.silu.complex", "norm.nuc"}
 
+# On these samples, PyTorch's own float32 gradients are further from the truth than the tolerance.
+IN_FLOAT64 = {"logcumsumexp", "nn.functional.ctc_loss"}
+
 # The database spells these differently from the public function.
 SPELLINGS = {
     "__rdiv__": lambda x, other: other / x,
@@ -37,6 +40,8 @@ SPELLINGS = {
     "nn.functional.embedding": lambda weight, index, **options: cldiff.nn.functional.embedding(
         index, weight, **options
     ),
+    "polygamma": lambda x, n: cldiff.polygamma(n, x),
+    "special.polygamma": lambda x, n: cldiff.special.polygamma(n, x),
     "where": lambda x, condition, other: cldiff.where(condition, x, other),
     "zero_": lambda x: x.clone().zero_(),
 }
@@ -106,6 +111,8 @@ def translate(item, tensors):
         return tensors[item]
     if isinstance(item, (torch.dtype, torch.memory_format, torch.layout)):
         return getattr(cldiff, str(item).removeprefix("torch."), str(item))
+    if isinstance(item, torch.nn.PairwiseDistance):
+        return cldiff.nn.PairwiseDistance(item.norm, item.eps, item.keepdim)
     if isinstance(item, torch.device):
         return str(item)
     if isinstance(item, dict):
@@ -180,6 +187,7 @@ def samples_of(name, dtype, most=None, seed=0):
     entry = offered()[name]
     torch.manual_seed(seed)
     random.seed(seed)
+    dtype = torch.float64 if name in IN_FLOAT64 and dtype is torch.float32 else dtype
     if not entry.supports_dtype(dtype, "cpu"):
         if dtype is not torch.float32 or not entry.supports_dtype(torch.int64, "cpu"):
             return []

@@ -40,7 +40,7 @@ def test_entry_agrees_with_pytorch(name):
 
 def test_enough_is_offered_and_little_is_refused():
     found = [verdict_on(name) for name in NAMES]
-    assert len(offered()) >= 200
+    assert len(offered()) >= 440
     assert sum(len(x.refused) for x in found) < 0.05 * sum(x.samples for x in found)
 
 

@@ -12,6 +12,8 @@ from op_db_judge import counterpart, offered
 
 # These read values, which would build kernels.
 READERS = {"allclose", "argwhere", "bincount", "equal", "masked_select", "nonzero", "unique"}
+READERS |= {"gcd", "histc", "histogram", "lcm", "unique_consecutive"}
+READERS |= {entry.name for entry in offered().values() if "_polynomial_" in entry.name}
 READERS |= {
     entry.name
     for entry in offered().values()

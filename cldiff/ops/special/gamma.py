@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from cldiff import dtypes
@@ -13,12 +13,15 @@ from cldiff.builder.ops import Op
 from cldiff.ops.arguments import Operand, require_tensor
 from cldiff.ops.elementwise.arithmetic import whole_power
 from cldiff.ops.special.formulas import (
+    at_each_point,
     by_precision,
     evaluate,
     is_whole,
     log,
+    points,
     polynomial,
     refuse_gradient,
+    sum_over_points,
 )
 from cldiff.tape.value import Value, select, with_rule
 from cldiff.tensors.fusing import one_node
@@ -146,9 +149,8 @@ def _cotangent_derivative(x: Value, order: int) -> Value:
 @one_node
 def _zeta(s: Value, q: Value) -> Value:
     """Below zero, add the sums that run outward from the origin, less the part beyond `q`."""
-    positive: Callable[[Value], Value] = functools.partial(_positive_zeta, s)
-    right = positive(select(q > 0, q, q - q.apply(Op.FLOOR)))
-    left = positive(q.apply(Op.CEIL) - q) - positive(1 - q)
+    right = _positive_zeta(s, select(q > 0, q, q - q.apply(Op.FLOOR)))
+    left = _positive_zeta(s, q.apply(Op.CEIL) - q) - _positive_zeta(s, 1 - q)
     below = select(is_whole(s), right + select(is_whole(s / 2), left, -left), math.nan)
     result = select(q <= 0, select(is_whole(q), math.inf, below), right)
     result = select(s.equals(1), math.inf, select(s < 1, math.nan, result))
@@ -170,5 +172,5 @@ def _positive_zeta(s: Value, q: Value) -> Value:
     for k, weight in reversed(list(enumerate(weights, 1))):
         series = (s + (2 * k - 1)) * (s + 2 * k) * (inverse * inverse) * series + weight
     tail = power * (1 / (s - 1) + inverse * (0.5 + s * inverse * series))
-    steps = ((q + step).power(-s) for step in reversed(range(shift)))
-    return _total([select(power.equals(0), 0, tail), *steps])
+    steps = (at_each_point(q) + points(q, shift)).power(at_each_point(-s))
+    return select(power.equals(0), 0, tail) + sum_over_points(steps)
