@@ -30,7 +30,7 @@ UNDETERMINED = {
 # cldiff has these names, but not what the entries are for: other dtypes, and singular values.
 LEFT_OUT = {"bfloat16", "half", "char", "short", "nn.functional.silu.complex", "norm.nuc"}
 
-# On these samples, PyTorch's own float32 gradients are further from the truth than the tolerance.
+# On these samples, the rounding of PyTorch's own float32 gradients nears or passes the tolerance.
 IN_FLOAT64 = {"logcumsumexp", "nn.functional.ctc_loss"}
 
 # The database spells these differently from the public function.
