@@ -12,7 +12,7 @@ from op_db_judge import counterpart, offered
 
 # These read values, which would build kernels.
 READERS = {"allclose", "argwhere", "bincount", "equal", "masked_select", "nonzero", "unique"}
-READERS |= {"gcd", "histc", "histogram", "lcm", "unique_consecutive"}
+READERS |= {"gcd", "histc", "histogram", "lcm", "nn.functional.ctc_loss", "unique_consecutive"}
 READERS |= {entry.name for entry in offered().values() if "_polynomial_" in entry.name}
 READERS |= {
     entry.name
@@ -25,7 +25,7 @@ NAMES = [name for name, entry in offered().items() if entry.name not in READERS]
 # PyTorch's strides here are a by-product of how it composes the operation.
 COMPOSED = {
     *("__getitem__", "__rmod__", "__rpow__", "__rsub__", "einsum", "kron", "lerp", "put"),
-    *("quantile", "rsub", "unravel_index"),
+    *("nanquantile", "quantile", "rsub", "unravel_index"),
 }
 
 

@@ -17,6 +17,7 @@ from cldiff.ops.arguments import (
     result_type,
 )
 from cldiff.ops.elementwise.arithmetic import mul
+from cldiff.ops.ordering import like_operands
 from cldiff.ops.products.einsum import sum_products
 from cldiff.ops.products.matrix import matmul
 from cldiff.ops.reducing.reductions import finish, floats_only, widened
@@ -130,7 +131,8 @@ def addr(
     """Return `beta * input + alpha * outer(vec1, vec2)`."""
     product = outer(vec1, vec2)
     dtype = result_type(input, product)
-    return _add_product("addr", input.to(dtype), product.to(dtype), beta, alpha)
+    result = _add_product("addr", input.to(dtype), product.to(dtype), beta, alpha)
+    return like_operands(result, input)
 
 
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> Tensor:

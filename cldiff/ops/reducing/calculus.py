@@ -82,7 +82,7 @@ def _derivative(samples: Tensor, axis: int, spacing: Any, edge_order: int) -> Te
     count = samples._shape[axis] - 1
 
     def part(x: Any, start: int, length: int = 1) -> Any:
-        return x.narrow(axis, start, length) if isinstance(x, TensorCore) and x._shape else x
+        return x.narrow(axis, start, length) if getattr(x, "ndim", 0) else x
 
     steps = spacing
     if isinstance(spacing, TensorCore) and spacing._shape:

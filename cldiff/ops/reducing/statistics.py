@@ -180,4 +180,4 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
         )
     axis = normalize_dim("renorm", dim, input.ndim)
     norms = norm(input, p, [other for other in range(input.ndim) if other != axis], keepdim=True)
-    return input * (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
+    return (input * (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)).contiguous()

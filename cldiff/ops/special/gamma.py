@@ -57,7 +57,7 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
         raise RuntimeError(f"mvlgamma: p must be at least 1, but is {count}")
     if input.dtype is dtypes.bool_:
         raise RuntimeError("mvlgamma: not implemented for bool tensors")
-    return evaluate("mvlgamma", _mvlgamma, input, count=count)
+    return evaluate("mvlgamma", _mvlgamma, input, count=count).contiguous()
 
 
 def zeta(input: Operand, other: Operand) -> Tensor:
