@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Final, TypeVar
 
 from cldiff import paths
-from cldiff.nn.module import Module as ScriptModule
+from cldiff.nn.module import Module
 
 __all__ = [
     "Final",
@@ -24,6 +24,10 @@ __all__ = [
 ]
 
 _Marked = TypeVar("_Marked")
+
+
+class ScriptModule(Module):
+    """A module like any other."""
 
 
 def script(obj: _Marked, *hints: Any, **more_hints: Any) -> _Marked:

@@ -21,6 +21,7 @@ from cldiff.graph.host import Array
 from cldiff.nn.parameter import Buffer, Parameter
 from cldiff.ops.tensor import Tensor
 from cldiff.runtime.devices import Device
+from cldiff.sparse import SparseTensor
 from cldiff.tensors.size import Size
 
 _STORAGE_CLASSES = {dtype: name for name, dtype in STORAGES.items()}
@@ -38,6 +39,13 @@ class _Global(NamedTuple):
 
     def __call__(self) -> None:
         """Never runs: the pickler only checks that it could."""
+
+
+class _Coordinates:
+    """The layout of a sparse tensor."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Global("torch.serialization", "_get_layout"), ("torch.sparse_coo",)
 
 
 class _Record(NamedTuple):
@@ -77,6 +85,9 @@ class _Pickler(pickle._Pickler):
             )
         if not isinstance(obj, Tensor):
             return NotImplemented
+        if isinstance(obj, SparseTensor):
+            entries = obj._indices(), obj._values().detach(), obj.shape
+            return _Global("torch._utils", "_rebuild_sparse_tensor"), (_Coordinates(), entries)
         state = {name: x for name, x in vars(obj).items() if not name.startswith("_")}
         if type(obj) is Parameter:
             name = "_rebuild_parameter_with_state" if state else "_rebuild_parameter"

@@ -18,6 +18,7 @@ from cldiff.nn.parameter import Parameter
 from cldiff.ops.tensor import Tensor
 from cldiff.runtime.devices import Device
 from cldiff.serialization import safe_by_name
+from cldiff.sparse import sparse_coo_tensor
 from cldiff.tensors.size import Size
 
 _INHERITED: dict[int, Any] = pickle._Unpickler.dispatch
@@ -38,6 +39,12 @@ def _tensor(storage: Any, offset: int, size: Any, stride: Any, *more: Any) -> Te
 def _typed_tensor(storage: Any, *arguments: Any) -> Tensor:
     storage.dtype = getattr(arguments[5], "name", arguments[5])
     return _tensor(storage, *arguments[:5], *arguments[6:])
+
+
+def _sparse_tensor(layout: str, parts: Any) -> Tensor:
+    if layout != "torch.sparse_coo":
+        raise Refusal(f"holds a tensor of the layout {layout}; save its to_sparse_coo()")
+    return sparse_coo_tensor(*parts[:3], check_invariants=True)
 
 
 def _parameter(data: Tensor, requires_grad: bool, hooks: Any, state: Any = None) -> Tensor:
@@ -75,9 +82,11 @@ _ALWAYS_SAFE = {
     "torch._tensor._rebuild_from_type_v2": _subclassed,
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
+    "torch._utils._rebuild_sparse_tensor": _sparse_tensor,
     "torch._utils._rebuild_tensor": _tensor,
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_tensor_v3": _typed_tensor,
+    "torch.serialization._get_layout": lambda name: name,
     "torch.storage.UntypedStorage": "uint8",
     **{f"torch.{name}": dtype for name, dtype in STORAGES.items()},
     **{f"torch.cuda.{name}": dtype for name, dtype in STORAGES.items()},

@@ -2,28 +2,59 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import urlparse as urlparse
 
 from cldiff.dtypes import DType
 from cldiff.dtypes import Number as Number
-from cldiff.nn.layers import convolution, losses, normalization
+from cldiff.nn import functional as F
+from cldiff.nn.hooks import HookHandle
+from cldiff.nn.layers import containers, convolution, losses, normalization
 from cldiff.nn.state import IncompatibleKeys
 from cldiff.ops.options import DeviceLike, Sizes, UnsupportedDType
 from cldiff.optim.optimizer import Parameters
 
-_ConvNd, _ConvTransposeNd = convolution._Convolution, convolution._Transposed
+_ConvTransposeNd = convolution._Transposed
 _NormBase = normalization._ChannelNorm
 _BatchNorm, _InstanceNorm = normalization._BatchNorm, normalization._InstanceNorm
 _IncompatibleKeys = IncompatibleKeys
-_Loss = losses._Loss
+_Loss, RemovableHandle = losses._Loss, HookHandle
 
 complex64, complex128 = map(UnsupportedDType, ("complex64", "complex128"))
 Device, ParamsT, _dtype = DeviceLike, Parameters, DType
 _size = _size_any_t = _size_1_t = _size_2_t = _size_3_t = _size_4_t = Sizes
 # An optimizer's default for a setting that its caller must give.
 required = object()
+
+
+class _EveryConvolution(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        is_any = cls is _ConvNd and isinstance(instance, convolution._Convolution)
+        return is_any or super().__instancecheck__(instance)
+
+
+class _ConvNd(convolution._Convolution, metaclass=_EveryConvolution):
+    """The base of a convolution whose subclass gives `forward`, with PyTorch's arguments."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: tuple[int, ...],
+        stride: Sizes,
+        padding: Sizes,
+        dilation: Sizes,
+        transposed: bool,
+        output_padding: tuple[int, ...],
+        *others: Any,
+        **options: Any,
+    ) -> None:
+        vars(self).update(_rank=len(kernel_size), transposed=transposed)
+        geometry = kernel_size, stride, padding, dilation
+        super().__init__(in_channels, out_channels, *geometry, *others, **options)
+        self.output_padding = output_padding
 
 
 class _WeightedLoss(_Loss):
@@ -48,3 +79,13 @@ def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: 
     """Take a prefix such as `"module."` off the keys that have it."""
     for key in [key for key in state_dict if key.startswith(prefix)]:
         state_dict[key.removeprefix(prefix)] = state_dict.pop(key)
+
+
+def _get_clones(module: Any, N: int) -> containers.ModuleList:
+    return containers.ModuleList(copy.deepcopy(module) for _ in range(N))
+
+
+def _get_activation_fn(activation: str) -> Callable[..., Any]:
+    if activation not in ("relu", "gelu"):
+        raise RuntimeError(f"activation should be 'relu' or 'gelu', not {activation!r}")
+    return getattr(F, activation)

@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import enum
 from typing import Any
 
 from cldiff.jit import is_scripting, script
 
 allow_in_graph = assume_constant_result = wrap = script
 is_compiling = is_dynamo_compiling = is_exporting = is_in_onnx_export = is_scripting
+SDPBackend = enum.Enum("SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION")
+
+
+def sdpa_kernel(backends: Any, set_priority: bool = False) -> contextlib.nullcontext[None]:
+    """Accept a choice among PyTorch's kernels for attention."""
+    return contextlib.nullcontext()
+
+
+def _get_tracing_state() -> None:
+    return None
+
+
+def _log_api_usage_once(event: str) -> None:
+    return None
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:

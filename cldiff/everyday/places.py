@@ -1,11 +1,19 @@
 """Where PyTorch has the names that cldiff imports at their first use, or keeps elsewhere."""
 
+_FOR_EACH = """
+    abs add addcdiv addcmul clamp_max clamp_min div exp lerp maximum minimum mul neg pow reciprocal
+    sign sqrt sub
+"""
 # For a module of ours, the modules that hold the rest of its names.
 LATE_NAMES = {
     "": {
         "amp": "GradScaler autocast is_autocast_enabled",
         "everyday.gpus": "OutOfMemoryError",
         "everyday.internals": "complex64 complex128",
+        "everyday.lists": " ".join(
+            f"_foreach_{stem}{ending}" for stem in _FOR_EACH.split() for ending in ("", "_")
+        )
+        + " _foreach_copy_ _foreach_norm _foreach_zero_",
         "everyday.marks": "_assert",
         "everyday.settings": """
             get_device_module set_default_tensor_type set_flush_denormal set_num_interop_threads
@@ -24,10 +32,11 @@ LATE_NAMES = {
         """,
         "rare.operations": """
             asarray clamp_ detach dropout exp_ frombuffer ger memory_format
-            newaxis range relu_ sigmoid_ sqrt_ tanh_ zero_
+            newaxis range relu_ sigmoid_ sqrt_ tanh_ typename zero_
         """,
         "rare.striding": "as_strided",
         "runner": "stand_in_for_torch",
+        "sparse": "sparse_coo sparse_coo_tensor spmm strided",
     },
     "accelerator": {
         "everyday.gpus": "max_memory_reserved memory_reserved memory_stats",
@@ -66,11 +75,13 @@ LATE_NAMES = {
         "nn.layers.one_device": "DataParallel",
     },
     "nn.functional": {
+        "ops.tensor": "Tensor",
+        "rare.attention": "multi_head_attention_forward",
         "rare.functional": """
             adaptive_avg_pool3d affine_grid alpha_dropout bilinear dropout3d elu_ embedding_bag
             gaussian_nll_loss grid_sample leaky_relu_ local_response_norm max_unpool2d
             multilabel_soft_margin_loss relu_ upsample upsample_bilinear upsample_nearest
-        """
+        """,
     },
     "nn.init": {
         "everyday.old_names": """
@@ -87,6 +98,7 @@ LATE_NAMES = {
         "everyday.old_names": "clip_grad_norm",
     },
     "optim.optimizer": {"everyday.internals": "ParamsT required"},
+    "testing": {"everyday.old_names": "assert_allclose"},
     "serialization": {"checkpoints": "load save"},
 }
 
@@ -100,7 +112,11 @@ _MARKS = ("everyday.marks",)
 
 # PyTorch's modules that cldiff has no file for, and the modules whose names each offers.
 PATHS: dict[str, tuple[str, ...]] = {
+    "_C": _MARKS,
     "_dynamo": _MARKS,
+    "_dynamo.config": _MARKS,
+    "_inductor": _MARKS,
+    "_inductor.config": _MARKS,
     "_tensor": ("ops.tensor",),
     "amp.autocast_mode": ("amp",),
     "amp.grad_scaler": ("amp",),
@@ -124,6 +140,7 @@ PATHS: dict[str, tuple[str, ...]] = {
     "jit.annotations": ("everyday.old_names",),
     "mps": ("everyday.absent_devices",),
     "multiprocessing": ("everyday.processes",),
+    "nn.attention": _MARKS,
     "nn.common_types": (_INTERNALS,),
     "nn.modules": ("nn",),
     **{f"nn.modules.{name}": ("nn", _INTERNALS, "nn.hooks") for name in _LAYER_FILES.split()},
@@ -141,9 +158,11 @@ PATHS: dict[str, tuple[str, ...]] = {
     "utils.data.dataloader": ("utils.data",),
     "utils.data.dataset": ("utils.data",),
     "utils.data.sampler": ("utils.data",),
+    "utils.hooks": (_INTERNALS,),
     "utils.model_zoo": ("hub",),
     "version": ("everyday.version",),
     "vision.io.image": ("vision.io",),
+    "vision.models.mobilenet": ("vision.models.mobilenetv2",),
     "vision.ops.misc": ("vision.ops",),
     "vision.transforms.autoaugment": ("vision.transforms",),
     "vision.transforms.transforms": ("vision.transforms",),

@@ -15,7 +15,7 @@ from cldiff.tensors.core import unwrap
 __all__ = [
     *("calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_"),
     *("ones_", "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_"),
-    "zeros_",
+    *("dirac_", "zeros_"),
 ]
 
 _LINEAR = [
@@ -57,6 +57,16 @@ def eye_(tensor: Tensor) -> Tensor:
         raise ValueError(f"eye_: expected a matrix, not shape {tensor._shape}")
     with no_grad():
         return tensor.copy_(eye(*tensor.shape, dtype=tensor.dtype))
+
+
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fill a convolution's weight so that each group passes its channels on unchanged."""
+    if tensor.ndim not in (3, 4, 5) or len(tensor) % groups:
+        raise ValueError(f"dirac_: shape {tensor._shape} is no convolution's in {groups} groups")
+    centers = zeros_(tensor).detach()[(..., *(size // 2 for size in tensor.shape[2:]))]
+    for group in centers.chunk(groups):
+        eye_(group)
+    return tensor
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
@@ -109,11 +119,16 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> 
     return normal_(tensor, 0.0, _xavier_deviation(tensor, gain), generator)
 
 
-def _kaiming_deviation(tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> float:
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor), strict=True))
     if mode.lower() not in fans:
         raise ValueError(f"the mode must be 'fan_in' or 'fan_out', not {mode!r}")
-    return calculate_gain(nonlinearity, slope) / math.sqrt(max(fans[mode.lower()], 1))
+    return fans[mode.lower()]
+
+
+def _kaiming_deviation(tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> float:
+    fan = _calculate_correct_fan(tensor, mode)
+    return calculate_gain(nonlinearity, slope) / math.sqrt(max(fan, 1))
 
 
 def kaiming_uniform_(

@@ -36,6 +36,9 @@ class Members:
 
         def __getattr__(self, name: str) -> Any: ...
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
     def __setattr__(self, name: str, value: Any) -> None:
         if value is vars(self).get(name, _ABSENT):
             return
@@ -169,6 +172,13 @@ class Members:
     def get_submodule(self: Any, target: str) -> Module:
         """Return the submodule with a dotted name."""
         return self._find("_modules", target) if target else self
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a submodule at a dotted name. With `strict`, one must be there already."""
+        if strict:
+            self._find("_modules", target)
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path).add_module(name, module)
 
     def get_parameter(self, target: str) -> Parameter:
         """Return the parameter with a dotted name."""

@@ -26,6 +26,7 @@ from cldiff.tensors.viewing import strides_of
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
+_PRINT_PROFILES = {"default": (4, 1000, 3), "short": (2, 1000, 2), "full": (4, math.inf, 3)}
 _print_options: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3}
 
 
@@ -202,9 +203,15 @@ def set_printoptions(
     edgeitems: int | None = None,
     linewidth: int | None = None,
     sci_mode: bool | None = None,
+    *,
+    profile: str | None = None,
 ) -> None:
     """Choose how tensors print. Whatever is left out stays as it was."""
     stop_capture("it sets how tensors print")
+    if profile is not None:
+        if profile not in _PRINT_PROFILES:
+            raise ValueError(f"set_printoptions: {profile!r} is not among {[*_PRINT_PROFILES]}")
+        set_printoptions(*_PRINT_PROFILES[profile], linewidth=80)
     chosen = {
         "precision": precision,
         "threshold": threshold,

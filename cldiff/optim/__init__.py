@@ -9,6 +9,7 @@ from cldiff.optim.matrices import Adafactor, Muon
 from cldiff.optim.optimizer import Optimizer
 from cldiff.optim.rms import Adadelta, RMSprop
 from cldiff.optim.sgd import SGD
+from cldiff.optim.sparse_adam import SparseAdam
 
 __all__ = [
     "ASGD",
@@ -26,6 +27,7 @@ __all__ = [
     "RAdam",
     "RMSprop",
     "Rprop",
+    "SparseAdam",
     "lr_scheduler",
     "swa_utils",
 ]

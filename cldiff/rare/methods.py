@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from cldiff import Tensor
+from cldiff import Tensor, sparse
 from cldiff.linalg import determinants, older, triangular
 from cldiff.ops.arguments import integers
 from cldiff.rare import striding
@@ -20,6 +20,11 @@ as_strided, storage_offset = striding.as_strided, striding.storage_offset
 
 is_sparse = is_meta = is_quantized = is_nested = is_mps = is_xpu = property(
     lambda input: False, doc="False, for every tensor."
+)
+layout = property(lambda input: sparse.strided, doc="`strided`, unless the tensor is sparse.")
+to_sparse = sparse.to_sparse
+retains_grad = property(
+    lambda input: input._retains_grad is not None, doc="Whether `retain_grad` has had an effect."
 )
 _version = property(lambda input: input._storage.version)
 
@@ -76,3 +81,18 @@ def apply_(input: Tensor, callable: Callable[[Any], Any]) -> Tensor:
 def log_normal_(input: Tensor, mean: float = 1, std: float = 2, *, generator: Any = None) -> Tensor:
     """Fill with the exponentials of normal draws."""
     return input.normal_(mean, std, generator=generator).exp_()
+
+
+def to_dense(input: Tensor) -> Tensor:
+    """Return the tensor itself, unless it is sparse."""
+    return input
+
+
+def resize(input: Tensor, *sizes: Any) -> Tensor:
+    """Return `reshape`, under its old name."""
+    return input.reshape(*sizes)
+
+
+def resize_as(input: Tensor, tensor: Tensor) -> Tensor:
+    """Return `reshape_as`, under its old name."""
+    return input.reshape(tensor.shape)

@@ -45,3 +45,10 @@ def range(start: float, end: float, step: float = 1, **options: Any) -> Tensor:
     return cldiff.arange(
         start, start + (math.floor((end - start) / step) + 0.5) * step, step, **options
     )
+
+
+def typename(obj: Any) -> str:
+    """Return the name of a tensor's type, or of any other object's class."""
+    if isinstance(obj, Tensor):
+        return str(obj.type())
+    return f"{type(obj).__module__}.{type(obj).__qualname__}".removeprefix("builtins.")

@@ -11,7 +11,7 @@ from typing import Any
 
 import cldiff
 from cldiff.checkpoints import files
-from cldiff.runner import old_forms, sharing
+from cldiff.runner import appearance, habits, old_forms, registries, sharing
 
 # The release whose behaviour cldiff follows. Scripts compare `torch.__version__` with it.
 PYTORCH_VERSION = "2.13.0"
@@ -34,8 +34,8 @@ def stand_in_for_torch() -> None:
     sys.modules["torch"] = cldiff
     cldiff.__version__ = _Version(f"{PYTORCH_VERSION}+cldiff.{cldiff.__version__}")
     files.default_format = "torch"
-    old_forms.install()
-    sharing.install()
+    for part in (appearance, habits, old_forms, registries, sharing):
+        part.install()
     _reach_spawned_processes()
 
 

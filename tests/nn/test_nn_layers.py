@@ -196,7 +196,6 @@ def test_parameters_as_one_vector():
         (lambda: nn.GRU(3, 4)(normal(5, 2, 3), normal(1, 3, 4)), RuntimeError, "state of shapes"),
         (lambda: nn.Conv2d(3, 4, 1, groups=2), ValueError, "cannot form 2 groups"),
         (lambda: nn.Dropout(1.5), ValueError, "between 0 and 1"),
-        (lambda: nn.Embedding(2, 2, sparse=True), NotImplementedError, "sparse"),
     ],
 )
 def test_a_mistake_is_named(mistake, error, message):

@@ -29,6 +29,8 @@ UNDETERMINED = {
 
 # cldiff has these names, but not what the entries are for: other dtypes, and singular values.
 LEFT_OUT = {"bfloat16", "half", "char", "short", "nn.functional.silu.complex", "norm.nuc"}
+# These take or give sparse tensors, which the judge cannot carry across.
+LEFT_OUT |= {"sparse.mm.reduce", "to_sparse"}
 
 # On these samples, the rounding of PyTorch's own float32 gradients nears or passes the tolerance.
 IN_FLOAT64 = {"logcumsumexp", "nn.functional.ctc_loss"}

@@ -88,7 +88,7 @@ def test_state_that_is_one_number_survives_a_replay(name, settings):
 def test_no_name_is_missing(module):
     ours, theirs = map(operator.attrgetter(module), (cldiff, torch))
     missing = set(theirs.__all__) - set(ours.__all__)
-    assert missing <= {"SparseAdam", "swap_in_optimizer_params_and_state"}
+    assert missing <= {"swap_in_optimizer_params_and_state"}
 
 
 def valley(library, **settings):

@@ -117,3 +117,45 @@ def test_old_forms_of_methods(run):
         assert x.add_(2, y).addcmul_(-1, y, y).sub(y, alpha=2).tolist() == [-8]
         assert x.unsqueeze(axis=1).squeeze(axis=0).shape == (1,) and not x.is_sparse
     """)
+
+
+def test_text_and_numpy_are_as_in_pytorch(run):
+    assert run("""
+        import numpy as np, torch
+        with torch.device("cpu"):
+            x = torch.tensor([4.0, 1.0])
+        print(x.shape, x.dtype, x.type(), np.sqrt(x), x.chunk(2, axis=0)[1])
+        print(torch.max(x, other=5 - x))
+        torch.set_printoptions(profile="short")
+        print(x / 3)
+    """).splitlines() == [
+        "torch.Size([2]) torch.float32 torch.FloatTensor tensor([2., 1.]) tensor([1.])",
+        "tensor([4., 4.])",
+        "tensor([1.33, 0.33])",
+    ]
+
+
+def test_a_write_to_a_registry_reaches_the_attribute(run):
+    run("""
+        import copy, weakref, torch
+        from torch import nn
+        model = nn.Module()
+        model._modules["layer"] = nn.Linear(1, 1)
+        twin, weight = copy.deepcopy(model.layer), torch.ones(1, 1)
+        twin._parameters["weight"] = weight
+        assert twin.weight is weight is not model.layer.weight
+        twin._parameters = {"weight": None}
+        assert twin.weight is None and not hasattr(twin, "bias")
+        layer = weakref.ref(model._modules.pop("layer"))
+        assert layer() is None
+    """)
+
+
+def test_trees_keep_their_containers():
+    from cldiff.utils import _pytree
+
+    leaves, outline = _pytree.tree_flatten({"a": [1, (2,)], "b": None})
+    assert leaves == [1, 2, None]
+    assert _pytree.tree_unflatten("xyz", outline) == {"a": ["x", ("y",)], "b": "z"}
+    with pytest.raises(ValueError, match="2 leaves for a tree of 3"):
+        _pytree.tree_unflatten("xy", outline)

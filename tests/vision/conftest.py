@@ -32,6 +32,7 @@ def server(tmp_path_factory, monkeypatch):
             monkeypatch.setattr(kind, "mirrors", [f"{url}absent/", url])
         for kind in (datasets.CIFAR10, datasets.CIFAR100):
             monkeypatch.setattr(kind, "url", url + kind.filename)
+        monkeypatch.setattr(datasets.SVHN, "mirror", url)
         monkeypatch.setattr(registry, "_ADDRESS", url + "{}.pth")
         yield types.SimpleNamespace(root=root, requests=requests, url=url)
         own.shutdown()

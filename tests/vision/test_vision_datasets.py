@@ -2,11 +2,14 @@ import gzip
 import hashlib
 import os
 import pickle
+import shutil
 import struct
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.io
 from PIL import Image
 
 import cldiff
@@ -99,6 +102,26 @@ def test_image_folder(tmp_path):
         datasets.ImageFolder(tmp_path)
 
 
+def test_svhn_is_checked_and_calls_ten_zero(server, tmp_path):
+    images = np.arange(32 * 32 * 3 * 2).reshape(32, 32, 3, 2).astype(np.uint8)
+    scipy.io.savemat(server.root / "test_32x32.mat", {"X": images, "y": [[10], [3]]})
+    with pytest.raises(RuntimeError, match="wrong checksum"):
+        datasets.SVHN(tmp_path, "test", download=True)
+    found = datasets.SVHN(server.root, "test")
+    assert [label for _, label in found] == [0, 3]
+    assert np.array_equal(found[1][0], images[..., 1])
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_of_ones_own_is_fetched_once_and_unpacked(server, tmp_path, kind):
+    (tmp_path / "a.txt").write_text("content")
+    name = Path(shutil.make_archive(str(server.root / "data"), kind, tmp_path)).name
+    for _ in range(2):
+        datasets.utils.download_and_extract_archive(server.url + name, tmp_path / "out")
+    assert (tmp_path / "out" / "a.txt").read_text() == "content"
+    assert server.requests == [f"/{name}"]
+
+
 def test_fake_data_repeats_and_ends():
     first, again = list(datasets.FakeData(2, (1, 4, 5))), datasets.FakeData(9, (1, 4, 5))
     assert first == [again[0], again[1]] != [again[1], again[0]]
@@ -124,6 +147,8 @@ def test_published_weights_are_checked_and_kept(server):
         ("resnet18", 11_689_512, "layer2.0.downsample.1.running_var"),
         ("resnet50", 25_557_032, "layer4.2.bn3.weight"),
         ("resnext50_32x4d", 25_028_904, "layer1.0.downsample.0.weight"),
+        ("mobilenet_v2", 3_504_872, "features.2.conv.3.running_var"),
+        ("alexnet", 61_100_840, "classifier.6.bias"),
         ("vgg16", 138_357_544, "features.28.bias"),
     ],
 )
@@ -131,4 +156,4 @@ def test_models_have_their_published_sizes(name, count, key):
     model = models.get_model(name)
     assert sum(x.numel() for x in model.parameters()) == count
     assert key in model.state_dict()
-    assert model.eval()(cldiff.zeros(2, 3, 32, 32)).shape == (2, 1000)
+    assert model.eval()(cldiff.zeros(2, 3, 64, 64)).shape == (2, 1000)

@@ -31,6 +31,7 @@ RANDOM = [
     T.RandomOrder([T.RandomEqualize(1), T.Pad(1)]),
     T.RandAugment(1),
     T.TrivialAugmentWide(),
+    T.AutoAugment(T.AutoAugmentPolicy.SVHN),
 ]
 
 
@@ -118,3 +119,15 @@ def test_a_grid_is_laid_out_and_saved():
     saved = np.asarray(Image.open(file))
     assert saved.shape == (5, 5, 3)
     assert saved[1::2, :, 0].tolist() == [[51, 0, 51, 128, 51], [51, 255, 51, 51, 51]]
+
+
+@pytest.mark.parametrize("kind", [v2.MixUp, v2.CutMix])
+def test_mixed_labels_are_the_shares_of_the_images(kind):
+    cldiff.manual_seed(0)
+    images = cldiff.tensor([0.0, 1.0]).view(2, 1, 1, 1).repeat(1, 1, 8, 8)
+    mixed, labels = kind(alpha=50, num_classes=2)(images, cldiff.tensor([0, 1]))
+    shares = labels.numpy()[:, 1]
+    assert 0 < shares[0] < 1
+    np.testing.assert_allclose(mixed.numpy().mean((1, 2, 3)), shares, rtol=1e-6)
+    with pytest.raises(ValueError, match="need num_classes"):
+        kind()(images, cldiff.tensor([0, 1]))

@@ -69,6 +69,8 @@ def spread(operation: str, name: str, sizes: Any, count: int) -> tuple[Any, ...]
     """Return a setting that is given once, or for each of `count` dimensions, as plain numbers."""
     sizes = sizes.tolist() if hasattr(sizes, "tolist") else sizes
     listed = tuple(sizes) if isinstance(sizes, Sequence) else (sizes,) * count
+    if len(listed) == 1 and name in ("stride", "padding", "dilation"):
+        listed *= count
     if len(listed) != count:
         raise ValueError(f"{operation}: {name} must be one number or {count}, not {sizes}")
     return tuple(x.item() if hasattr(x, "item") else x for x in listed)

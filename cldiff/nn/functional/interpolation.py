@@ -14,7 +14,7 @@ from cldiff.ops.arguments import integers, require_tensor
 from cldiff.ops.ordering import like_images
 from cldiff.ops.tensor import Tensor
 from cldiff.tape import primitives
-from cldiff.tape.value import Value, scalar
+from cldiff.tape.value import Value, scalar, select
 from cldiff.tensors.core import unwrap, wrap
 
 _SMOOTH_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
@@ -41,7 +41,9 @@ def interpolate(
         return like_images(result, input) if input.ndim == 4 else result
     x = unwrap(input)
     for axis, (count, step) in enumerate(zip(sizes, steps, strict=True), 2):
-        if mode in _SMOOTH_RANKS:
+        if antialias:
+            x = _filtered(x, axis, count, step, cubic=mode == "bicubic")
+        elif mode in _SMOOTH_RANKS:
             x = _blended(x, axis, count, step, bool(align_corners), cubic=mode == "bicubic")
         else:
             x = _nearest(x, axis, count, step, centered=mode == "nearest-exact")
@@ -50,8 +52,10 @@ def interpolate(
 
 def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
     require_tensor("interpolate", input)
-    if antialias:
-        raise NotImplementedError("interpolate: antialias=True is not supported")
+    if antialias and (align_corners or mode not in ("bilinear", "bicubic")):
+        raise NotImplementedError(
+            "interpolate: antialias needs the mode 'bilinear' or 'bicubic', without align_corners"
+        )
     if mode in _SMOOTH_RANKS:
         require_floating("interpolate", input)
     elif mode not in ("nearest", "nearest-exact", "area"):
@@ -127,11 +131,25 @@ def _blended(x: Value, axis: int, count: int, step: float, corners: bool, *, cub
     return sum(others, first)
 
 
-def _near(distance: Value) -> Value:
+def _filtered(x: Value, axis: int, count: int, step: float, *, cubic: bool) -> Value:
+    """Resample with a filter that widens by as much as the axis shrinks, as Pillow does."""
+    length = x.shape[axis]
+    if count == length:
+        return x
+    old, new = (primitives.iota((length, count), at).cast(x.dtype) + 0.5 for at in (0, 1))
+    distance = abs(old - new * scalar(step, x.dtype)) / scalar(max(step, 1), x.dtype)
+    weights = (1 - distance).maximum(0)
+    if cubic:
+        weights = select(distance < 1, _near(distance, -0.5), _far(distance.minimum(2), -0.5))
+    weights = weights / primitives.sum_to(weights, (1, count))
+    return unwrap((wrap(x).movedim(axis, -1) @ wrap(weights)).movedim(-1, axis))
+
+
+def _near(distance: Value, sharpness: float = _CUBIC_SHARPNESS) -> Value:
     """Return Keys' cubic weight within one element."""
-    return ((_CUBIC_SHARPNESS + 2) * distance - (_CUBIC_SHARPNESS + 3)) * distance * distance + 1
+    return ((sharpness + 2) * distance - (sharpness + 3)) * distance * distance + 1
 
 
-def _far(distance: Value) -> Value:
+def _far(distance: Value, sharpness: float = _CUBIC_SHARPNESS) -> Value:
     """Return Keys' cubic weight between one and two elements away."""
-    return _CUBIC_SHARPNESS * (distance - 1) * (distance - 2) * (distance - 2)
+    return sharpness * (distance - 1) * (distance - 2) * (distance - 2)

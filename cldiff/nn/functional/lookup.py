@@ -28,10 +28,9 @@ def embedding(
     """Return the rows of `weight` that `input` names. The row `padding_idx` gets no gradient.
 
     With `max_norm`, rows that are used and longer than that are first shortened, in place.
+    `sparse` is only a hint: the gradient is dense.
     """
     require_tensor("embedding", input, weight)
-    if sparse:
-        raise NotImplementedError("embedding: sparse gradients are not supported")
     if weight.ndim != 2:
         raise RuntimeError(f"embedding: weight must have 2 dimensions, not shape {weight._shape}")
     if input.dtype is not dtypes.int64 and input.dtype is not dtypes.int32:

@@ -115,6 +115,11 @@ class Sequential(_List):
             return part
         return super().__getitem__(index)
 
+    def __mul__(self, count: int) -> Any:
+        return self._empty().extend([*self] * count)
+
+    __rmul__ = __mul__
+
     def forward(self, input: Any) -> Any:
         """Pass the input through each module."""
         for module in self._modules.values():

@@ -59,6 +59,7 @@ class _Convolution(Module):
             raise ValueError(f"{name}: padding='same' is not supported for strided convolutions")
         self.dilation = spread(name, "dilation", dilation, self._rank)
         self.groups, self.padding_mode = groups, padding_mode
+        self.output_padding = (0,) * self._rank
         rows, columns = (in_channels, out_channels)[:: 1 if self.transposed else -1]
         self.weight = blank((rows, columns // groups, *self.kernel_size), device, dtype)
         self.register_parameter("bias", blank((out_channels,), device, dtype) if bias else None)
@@ -76,14 +77,15 @@ class _Convolution(Module):
 class _Forward(_Convolution):
     def forward(self, input: Tensor) -> Tensor:
         """Slide the kernels over the input."""
+        return self._conv_forward(input, self.weight, self.bias)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros" and padding != "valid":
             totals = self._reaches() if padding == "same" else [2 * side for side in padding]
             sides = [side for both in reversed(totals) for side in (both // 2, both - both // 2)]
             input, padding = F.pad(input, sides, self.padding_mode), 0
-        return self._function(
-            input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups
-        )
+        return self._function(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
 
 class Conv1d(_Forward):

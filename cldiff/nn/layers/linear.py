@@ -81,8 +81,6 @@ class Embedding(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        if sparse:
-            raise NotImplementedError("Embedding: sparse gradients are not supported")
         shape = self.num_embeddings, self.embedding_dim = integers([num_embeddings, embedding_dim])
         self.padding_idx = None if padding_idx is None else padding_row(padding_idx, shape[0])
         self.max_norm, self.norm_type = max_norm, norm_type

@@ -65,6 +65,16 @@ class RNNBase(Module):
         """Return how the names of a layer's parameters end, in each direction."""
         return [f"_l{layer}", f"_l{layer}_reverse"][: 2 if self.bidirectional else 1]
 
+    @property
+    def _all_weights(self) -> list[list[str]]:
+        endings = [x for layer in range(self.num_layers) for x in self._suffixes(layer)]
+        return [[name for name in self._parameters if name.endswith(x)] for x in endings]
+
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        """The parameters of each layer, in each direction."""
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
+
     def reset_parameters(self) -> None:
         """Draw new parameters."""
         reset_uniformly(self, self.hidden_size)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from cldiff.ops import accumulation_hooks
 from cldiff.ops.gradients import accumulate, backward, target_of
 from cldiff.tape import backward as walk
-from cldiff.tape.backward import Leaf
+from cldiff.tape.backward import Leaf, Target
 from cldiff.tape.value import Value
 from cldiff.tensors import viewing
 from cldiff.tensors.core import TensorCore, unwrap, wrap
@@ -20,6 +20,23 @@ if TYPE_CHECKING:
 
 class GradientFunction:
     """What `grad_fn` returns for a tensor that has a history."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+
+    @property
+    def next_functions(self) -> tuple[tuple[GradientFunction | None, int], ...]:
+        """What stands for each operand's history. A leaf's has none, and names its `variable`."""
+        record = None if isinstance(self._target, Leaf) else self._target.record
+        sources = (record or ())[2:]
+        return tuple((x.record and GradientFunction(walk.target_behind(x)), 0) for x in sources)
+
+    @property
+    def variable(self) -> Tensor:
+        """The leaf at which the gradient ends here."""
+        if not isinstance(self._target, Leaf):
+            raise AttributeError("only the function of a leaf has a variable")
+        return self._target.owner()
 
     def __repr__(self) -> str:
         return "<Backward>"
@@ -69,7 +86,7 @@ class GradientMethods(TensorCore):
     @property
     def grad_fn(self) -> GradientFunction | None:
         """None for a leaf, else an object that stands for the tensor's history."""
-        return None if self.is_leaf else GradientFunction()
+        return None if self.is_leaf else GradientFunction(unwrap(self))
 
     def requires_grad_(self: Any, requires_grad: bool = True) -> Tensor:
         """Set `requires_grad`, and return this tensor."""

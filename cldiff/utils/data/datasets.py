@@ -50,6 +50,27 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         return len(self.tensors[0])
 
 
+class StackDataset(Dataset[Any]):
+    """Samples that are tuples, or dicts, of the samples of data sets of one length."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        lengths = [*map(len, args or kwargs.values())]
+        if (args and kwargs) or len(set(lengths)) != 1:
+            raise ValueError(
+                f"StackDataset: pass data sets of one length, by position or by name; got {lengths}"
+            )
+        self.datasets: Any = args or kwargs
+        self._length = lengths[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(self.datasets, dict):
+            return {name: dataset[index] for name, dataset in self.datasets.items()}
+        return tuple(dataset[index] for dataset in self.datasets)
+
+    def __len__(self) -> int:
+        return self._length
+
+
 class Subset(Dataset[Sample]):
     """The samples of a data set at some indices."""
 

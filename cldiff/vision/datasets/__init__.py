@@ -5,6 +5,7 @@ from cldiff.vision.datasets.cifar import CIFAR10, CIFAR100
 from cldiff.vision.datasets.fakedata import FakeData
 from cldiff.vision.datasets.folder import DatasetFolder, ImageFolder
 from cldiff.vision.datasets.mnist import KMNIST, MNIST, FashionMNIST
+from cldiff.vision.datasets.svhn import SVHN
 from cldiff.vision.datasets.vision import VisionDataset
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "CIFAR100",
     "KMNIST",
     "MNIST",
+    "SVHN",
     "DatasetFolder",
     "FakeData",
     "FashionMNIST",

@@ -5,6 +5,8 @@
 # fmt: off
 
 from cldiff import paths
+from cldiff.vision.models.alex import AlexNet, AlexNet_Weights, alexnet
+from cldiff.vision.models.mobilenetv2 import MobileNet_V2_Weights, MobileNetV2, mobilenet_v2
 from cldiff.vision.models.registry import get_model, get_model_weights, list_models
 from cldiff.vision.models.resnet import (
     ResNet, ResNet18_Weights, ResNet34_Weights, ResNet50_Weights, ResNet101_Weights,
@@ -19,6 +21,7 @@ from cldiff.vision.models.vgg import (
 )
 
 __all__ = [
+    "AlexNet", "AlexNet_Weights", "MobileNetV2", "MobileNet_V2_Weights", "alexnet", "mobilenet_v2",
     "ResNeXt101_32X8D_Weights", "ResNeXt50_32X4D_Weights", "ResNet", "ResNet101_Weights",
     "ResNet152_Weights", "ResNet18_Weights", "ResNet34_Weights", "ResNet50_Weights", "VGG",
     "VGG11_BN_Weights", "VGG11_Weights", "VGG13_BN_Weights", "VGG13_Weights", "VGG16_BN_Weights",

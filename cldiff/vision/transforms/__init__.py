@@ -18,6 +18,8 @@ from cldiff.vision.transforms.geometric import (
     RandomAffine, RandomCrop, RandomErasing, RandomHorizontalFlip, RandomPerspective,
     RandomResizedCrop, RandomRotation, RandomVerticalFlip,
 )
+from cldiff.vision.transforms.learned import AutoAugment, AutoAugmentPolicy
+from cldiff.vision.transforms.mixing import CutMix, MixUp
 from cldiff.vision.transforms.photometric import (
     ColorJitter, GaussianBlur, RandomAdjustSharpness, RandomAutocontrast, RandomEqualize,
     RandomGrayscale, RandomInvert, RandomPosterize, RandomSolarize,
@@ -28,6 +30,7 @@ from cldiff.vision.transforms.policies import RandAugment, TrivialAugmentWide
 ToPureTensor = Identity
 
 __all__ = [
+    "AutoAugment", "AutoAugmentPolicy", "CutMix", "MixUp",
     "CenterCrop", "ColorJitter", "Compose", "ConvertImageDtype", "FiveCrop", "GaussianBlur",
     "Grayscale", "Identity", "InterpolationMode", "Lambda", "Normalize", "PILToTensor", "Pad",
     "RGB", "RandAugment", "RandomAdjustSharpness", "RandomAffine", "RandomApply",

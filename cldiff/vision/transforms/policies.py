@@ -48,12 +48,24 @@ class _Policy(Transform):
             case "solarize":
                 white = 255 if pixels.is_pillow(image) else pixels.brightest(image)
                 return F.solarize(image, white * (1 - abs(strength)))
-            case "autocontrast" | "equalize":
+            case "autocontrast" | "equalize" | "invert":
                 return getattr(F, name)(image)
         return getattr(F, f"adjust_{name}")(image, 1 + strength * reach.factor)
 
 
-class RandAugment(_Policy):
+class Sequenced(_Policy):
+    """A policy whose choices are changes to apply in turn, with their strengths."""
+
+    def transform(self, inpt: Any, params: list[tuple[str, float]]) -> Any:
+        """Return one changed image."""
+        height, width = pixels.size_of(inpt)
+        reach = _Reach(0.3, (150 / 331 * width, 150 / 331 * height), 30, 0.9, 4)
+        for name, strength in params:
+            inpt = self._changed(inpt, name, strength, reach)
+        return inpt
+
+
+class RandAugment(Sequenced):
     """Applies `num_ops` random changes, each of one magnitude."""
 
     def __init__(
@@ -74,14 +86,6 @@ class RandAugment(_Policy):
         strength = self.magnitude / (self.num_magnitude_bins - 1)
         picks = draw().integers((len(_CHANGES), 2), size=(self.num_ops, 2))
         return [(_CHANGES[at], -strength if is_back else strength) for at, is_back in picks]
-
-    def transform(self, inpt: Any, params: list[tuple[str, float]]) -> Any:
-        """Return one changed image."""
-        height, width = pixels.size_of(inpt)
-        reach = _Reach(0.3, (150 / 331 * width, 150 / 331 * height), 30, 0.9, 4)
-        for name, strength in params:
-            inpt = self._changed(inpt, name, strength, reach)
-        return inpt
 
 
 class TrivialAugmentWide(_Policy):
