@@ -240,6 +240,9 @@ def test_a_high_order_of_polygamma_is_finite_where_its_factorial_is_not():
     x = between(10, 60).astype(np.float32)
     found = cldiff.tensor(x).polygamma(40).numpy()
     np.testing.assert_allclose(found, reference.polygamma(40, x.astype(float)), rtol=2e-5)
+    # Halfway between two poles, the reflection adds nothing.
+    midway = cldiff.full((COUNT,), -19.5).polygamma(40).numpy()
+    np.testing.assert_allclose(midway, reference.polygamma(40, 20.5), rtol=2e-5)
 
 
 def test_the_multivariate_gamma_function():

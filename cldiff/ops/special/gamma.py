@@ -143,7 +143,8 @@ def _cotangent_derivative(x: Value, order: int) -> Value:
         slopes = [power * term for power, term in enumerate(terms)][1:]
         terms = [-math.pi * (a + b) for a, b in zip([*slopes, 0, 0], [0, 0, *slopes], strict=True)]
     even = polynomial(cotangent * cotangent, tuple(terms[1 - order % 2 :: 2]))
-    return even if order % 2 else even * cotangent
+    # At a high order the coefficients overflow, and must not meet a zero.
+    return select(cotangent.equals(0), terms[0], even if order % 2 else even * cotangent)
 
 
 @one_node
