@@ -234,8 +234,10 @@ class ContinuousBernoulli(Coin):
         """Replace a formula by a derivative of the series, where its terms would cancel."""
         is_near = self.logits.abs() < _SERIES_LIMIT
         x = self.logits.where(is_near, 0)
-        terms = (math.perm(n, derivative) * c * x ** (n - derivative) for n, c in _SERIES.items())
-        return sum(terms, x.new_zeros(())).where(is_near, formula)
+        square, total = x.square(), x.new_zeros(())
+        for power, factor in reversed(_SERIES.items()):
+            total = total * square + math.perm(power, derivative) * factor
+        return (total * (square, x, 1)[derivative]).where(is_near, formula)
 
     # A rising density is taken as the mirror image of a falling one, which cannot overflow.
     def _mirrored(self, x: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ from cldiff import distributions as D
 
 A, B, P = np.array([4.5, 6.0, 9.0]), np.array([0.7, 1.0, 2.5]), np.array([0.2, 0.5, 0.3])
 COVARIANCE = np.outer(B, B) + np.diag(P)
-SLOW = pytest.mark.slow
 
 
 def tensor(x):
@@ -26,8 +25,8 @@ def assert_all_close(pairs, tolerance=2e-5):
         np.testing.assert_allclose(found.numpy(), expected, tolerance, tolerance, err_msg=name)
 
 
-def case(kind, parameters, law, *marks):
-    return pytest.param(kind, parameters, law, marks=marks, id=kind.__name__)
+def case(kind, parameters, law):
+    return pytest.param(kind, parameters, law, id=kind.__name__)
 
 
 @pytest.mark.parametrize(
@@ -40,14 +39,14 @@ def case(kind, parameters, law, *marks):
         case(D.Laplace, (A, B), stats.laplace(A, B)),
         case(D.LogNormal, (B, P), stats.lognorm(P, 0, np.exp(B))),
         case(D.StudentT, (A, P, B), stats.t(A, P, B)),
-        case(D.Chi2, (A,), stats.chi2(A), SLOW),
-        case(D.GeneralizedPareto, (A, B, 0.0), stats.expon(A, B), SLOW),
-        case(D.Geometric, (P,), stats.geom(P, -1), SLOW),
-        case(D.Gumbel, (A, B), stats.gumbel_r(A, B), SLOW),
-        case(D.HalfNormal, (B,), stats.halfnorm(0, B), SLOW),
-        case(D.InverseGamma, (A, B), stats.invgamma(A, 0, B), SLOW),
-        case(D.Pareto, (B, A), stats.pareto(A, 0, B), SLOW),
-        case(D.Weibull, (A, B), stats.weibull_min(B, 0, A), SLOW),
+        case(D.Chi2, (A,), stats.chi2(A)),
+        case(D.GeneralizedPareto, (A, B, 0.0), stats.expon(A, B)),
+        case(D.Geometric, (P,), stats.geom(P, -1)),
+        case(D.Gumbel, (A, B), stats.gumbel_r(A, B)),
+        case(D.HalfNormal, (B,), stats.halfnorm(0, B)),
+        case(D.InverseGamma, (A, B), stats.invgamma(A, 0, B)),
+        case(D.Pareto, (B, A), stats.pareto(A, 0, B)),
+        case(D.Weibull, (A, B), stats.weibull_min(B, 0, A)),
     ],
 )
 def test_densities_and_moments(kind, parameters, law):
@@ -85,7 +84,6 @@ def test_densities_of_vectors_and_counts():
     )
 
 
-@SLOW
 def test_the_mode_of_kumaraswamy_is_where_its_density_peaks():
     grid = np.linspace(0, 1, 100_001)
     peak = grid[np.argmax(grid**2 * (1 - grid**3) ** 4)]
@@ -113,12 +111,21 @@ def test_divergences_are_their_integrals(p, q, law_p, law_q):
     assert found.item() == pytest.approx(expected, rel=1e-5)
 
 
+def test_the_divergence_of_wisharts_is_their_mean_log_ratio():
+    parameters = (4.5, COVARIANCE), (6.0, np.diag(B))
+    p, q = (stats.wishart(*each) for each in parameters)
+    samples = np.moveaxis(p.rvs(2000, random_state=0), 0, -1)
+    ratios = p.logpdf(samples) - q.logpdf(samples)
+    found = D.kl_divergence(*(made(D.Wishart, *each) for each in parameters)).item()
+    assert abs(found - ratios.mean()) < 4 * stats.sem(ratios)
+
+
 @pytest.mark.parametrize(
     "constraint",
     [
         D.constraints.simplex,
         D.constraints.independent(D.constraints.interval(-1.0, 3.0), 1),
-        pytest.param(D.constraints.corr_cholesky, marks=SLOW),
+        D.constraints.corr_cholesky,
     ],
     ids=repr,
 )

@@ -50,8 +50,6 @@ CONTINUOUS = {
         stats.norm(along(CHANCES), SPREAD**0.5).cdf,
     ),
     "VonMises": (lambda: D.VonMises(0, 2), whole, stats.vonmises(2).cdf),
-}
-RARER = {
     "Cauchy": (lambda: D.Cauchy(1, 2), whole, stats.cauchy(1, 2).cdf),
     "ContinuousBernoulli": (
         lambda: D.ContinuousBernoulli(logits=3.0),
@@ -130,11 +128,9 @@ def drawn(make, statistic):
     return statistic(make().sample((COUNT,)).numpy())
 
 
-@pytest.mark.parametrize(
-    "name", [*CONTINUOUS, *(pytest.param(name, marks=pytest.mark.slow) for name in RARER)]
-)
+@pytest.mark.parametrize("name", CONTINUOUS)
 def test_continuous_samples_follow_their_law(name):
-    *sampler, cdf = (CONTINUOUS | RARER)[name]
+    *sampler, cdf = CONTINUOUS[name]
     assert stats.kstest(drawn(*sampler), cdf).pvalue > 1e-3
 
 
@@ -167,7 +163,7 @@ def quantile_at(a, x, moved):
 
 @pytest.mark.parametrize(
     ("dtype", "tolerance"),
-    [(cldiff.float32, 5e-4), pytest.param(cldiff.float64, 1e-6, marks=pytest.mark.slow)],
+    [(cldiff.float32, 5e-4), (cldiff.float64, 1e-6)],
 )
 def test_a_gamma_sample_moves_with_its_quantile(dtype, tolerance):
     cldiff.manual_seed(0)
@@ -180,7 +176,6 @@ def test_a_gamma_sample_moves_with_its_quantile(dtype, tolerance):
     np.testing.assert_allclose(concentration.grad.numpy(), expected, rtol=tolerance, atol=1e-30)
 
 
-@pytest.mark.slow
 def test_a_gamma_sample_has_a_second_derivative():
     cldiff.manual_seed(0)
     concentration = cldiff.logspace(-0.5, 1.5, 500, dtype=cldiff.float64).requires_grad_()
@@ -193,7 +188,6 @@ def test_a_gamma_sample_has_a_second_derivative():
     np.testing.assert_allclose(bend.numpy(), expected, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("make", [D.Dirichlet, lambda x: D.Beta(x[:, :1], x[:, 1:2] + x[:, 2:])])
 def test_gradients_of_shares_average_to_those_of_the_mean(make):
     cldiff.manual_seed(0)

@@ -126,7 +126,9 @@ def compare(make_calls, ignored=()):
 
 def has_divergence(expression):
     lacking = "Fisher Generalized HalfCauchy Student VonMises Negative Multinomial LKJ Mixture"
-    return not expression.startswith(tuple(lacking.split()))
+    lacking += " Kumaraswamy Weibull Relaxed Transformed"
+    # PyTorch's for Wishart can be negative, so that one is tested against SciPy's samples.
+    return not expression.startswith((*lacking.split(), "Wishart"))
 
 
 def test_pytorchs_names_parameters_and_modules_are_all_here():
@@ -178,7 +180,6 @@ def test_values_and_gradients(expression):
     compare(calls, ignored=["mode"] * ("Kumaraswamy" in expression))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("expression", listed(TRANSFORMS))
 def test_transforms(expression):
     def calls(world):
