@@ -2,6 +2,8 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -20,3 +22,11 @@ def test_the_physics_informed_network_finds_the_solution(capsys):
     output = output_of("pinn/oscillator.py", capsys)
     after_adam, after_lbfgs = map(float, re.findall(r"error after \S+ (\S+)", output))
     assert after_lbfgs < min(after_adam, 0.01)
+
+
+def test_the_gaussian_process_finds_the_noise(capsys, monkeypatch, tmp_path):
+    pytest.importorskip("matplotlib")
+    monkeypatch.setattr("sys.argv", ["fit.py", "--plot", str(tmp_path / "plot.png")])
+    output = output_of("gaussian_process/fit.py", capsys)
+    assert abs(float(re.search(r"noise: (\S+)", output)[1]) - 0.2) < 0.04
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
