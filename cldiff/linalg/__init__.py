@@ -10,6 +10,7 @@ from cldiff.linalg.products import cross, diagonal, householder_product, multi_d
 from cldiff.linalg.spectral import eigh, eigvalsh, svd, svdvals
 from cldiff.linalg.systems import inv, inv_ex, solve, solve_ex, tensorinv, tensorsolve
 from cldiff.linalg.triangular import cholesky, cholesky_ex, solve_triangular
+from cldiff.ops.destinations import accept_out as _accept_out
 from cldiff.ops.products.matrix import matmul
 from cldiff.paths import complete as _complete
 
@@ -53,4 +54,5 @@ __all__ = [
     "vector_norm",
 ]
 
+_accept_out(globals(), " ".join(set(__all__) - {"LinAlgError", "diagonal", "lstsq", "vander"}))
 _complete(__name__)

@@ -72,7 +72,6 @@ class _LogDeterminant(Batched):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
         ctx.save_for_backward(inputs[0])
-        ctx.mark_non_differentiable(output[0])
 
     @staticmethod
     def backward(ctx: Any, _: Any, grad: Tensor) -> Tensor:

@@ -185,10 +185,12 @@ def lstsq(
     solution = inverse @ B
     has_residuals = A._shape[-2] > A._shape[-1] and driver != "gelsy"
     has_residuals = has_residuals and (driver == "gels" or bool(kept.all()))
+    # As in PyTorch, even empty residuals are on the tape.
+    residuals = (A @ solution - B).square().sum(-2) if has_residuals else solution.flatten()[:0] * 0
     batch = solution._shape[:-2]
     return LeastSquares(
         solution[..., 0] if is_vector else solution,
-        (A @ solution - B).square().sum(-2) if has_residuals else A.new_empty(0),
+        residuals,
         A.new_empty(0, dtype=int64) if driver == "gels" else kept.sum(-1).expand(batch),
         values.expand(*batch, -1) if driver in ("gelsd", "gelss") else A.new_empty(0),
     )

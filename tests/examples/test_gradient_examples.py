@@ -2,7 +2,11 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import optimize, stats
+
+import cldiff
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -24,9 +28,19 @@ def test_the_physics_informed_network_finds_the_solution(capsys):
     assert after_lbfgs < min(after_adam, 0.01)
 
 
-def test_the_gaussian_process_finds_the_noise(capsys, monkeypatch, tmp_path):
+def test_the_gaussian_process_finds_scipys_optimum(capsys, monkeypatch, tmp_path):
     pytest.importorskip("matplotlib")
     monkeypatch.setattr("sys.argv", ["fit.py", "--plot", str(tmp_path / "plot.png")])
-    output = output_of("gaussian_process/fit.py", capsys)
-    assert abs(float(re.search(r"noise: (\S+)", output)[1]) - 0.2) < 0.04
+    script = runpy.run_path(str(EXAMPLES / "gaussian_process/fit.py"), run_name="__main__")
+    found = re.findall(r"(?:length|amplitude|noise): (\S+)", capsys.readouterr().out)
+    cldiff.manual_seed(0)
+    x, y = (part.numpy() for part in script["observations"]())
+
+    def loss(logarithms):
+        length, amplitude, noise = np.exp(logarithms)
+        prior = amplitude**2 * np.exp(-(((x[:, None] - x) / length) ** 2) / 2)
+        return -stats.multivariate_normal.logpdf(y, cov=prior + noise**2 * np.eye(len(x)))
+
+    best = optimize.minimize(loss, [0, 0, -1], bounds=[(-3, 2)] * 3)
+    np.testing.assert_allclose(np.array(found, float), np.exp(best.x), atol=2e-3)
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

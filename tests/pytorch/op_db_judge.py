@@ -27,8 +27,8 @@ UNDETERMINED = {
     *("dropout", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout"),
 }
 
-# cldiff has these names, but not what the entries are for: other dtypes, and singular values.
-LEFT_OUT = {"bfloat16", "half", "char", "short", "nn.functional.silu.complex", "norm.nuc"}
+# cldiff has these names, but not what the entries are for: other dtypes.
+LEFT_OUT = {"bfloat16", "half", "char", "short", "nn.functional.silu.complex"}
 # These take or give sparse tensors, which the judge cannot carry across.
 LEFT_OUT |= {"sparse.mm.reduce", "to_sparse"}
 
@@ -46,6 +46,26 @@ SPELLINGS = {
     "special.polygamma": lambda x, n: cldiff.special.polygamma(n, x),
     "where": lambda x, condition, other: cldiff.where(condition, x, other),
     "zero_": lambda x: x.clone().zero_(),
+}
+
+# These entries call the public function in a way of their own.
+VARIANTS = {
+    "linalg.lstsq.grad_oriented": lambda a, b, driver: cldiff.linalg.lstsq(a, b, driver=driver)[:2],
+    "linalg.pinv.singular": lambda a, b: cldiff.linalg.pinv(a @ b.mT),
+}
+
+
+def unsigned_singular_factors(U, S, Vh):
+    count = S.shape[-1]
+    U, Vh = U[..., :count], Vh[..., :count, :]
+    return [U.abs(), S, Vh.abs(), U @ Vh]
+
+
+# The signs of these vectors are arbitrary, so only what does not depend on them is compared.
+INVARIANTS = {
+    "linalg.eigh": lambda values, V: [values, V.abs(), (V * values[..., None, :]) @ V.mT],
+    "linalg.svd": unsigned_singular_factors,
+    "svd": lambda U, S, V: unsigned_singular_factors(U, S, V.mT),
 }
 
 
@@ -137,9 +157,13 @@ def run_both(entry, sample):
     """Return (label, cldiff's, PyTorch's) for each result, changed argument and gradient."""
     tensors = {}
     arguments, keywords = translate(((sample.input, *sample.args), sample.kwargs), tensors)
-    ours = leaves(counterpart(entry.name)(*arguments, **keywords))
+    function = VARIANTS.get(entry.full_name) or counterpart(entry.name)
+    ours = leaves(function(*arguments, **keywords))
     theirs = leaves(entry(sample.input, *sample.args, **sample.kwargs))
     pairs = [("number of results", len(ours), len(theirs))]
+    if invariants := INVARIANTS.get(entry.name):
+        pairs.append(("shapes", *([tuple(x.shape) for x in side] for side in (ours, theirs))))
+        ours, theirs = invariants(*ours), invariants(*theirs)
     pairs += [("result", *pair) for pair in zip(ours, theirs, strict=False)]
     # Samples share tensors, so a later one may change these before they are compared.
     pairs += [("argument afterwards", mine, other.clone()) for other, mine in tensors.items()]

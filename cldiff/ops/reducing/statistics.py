@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Number
@@ -22,6 +22,7 @@ from cldiff.ops.reducing.reductions import (
 from cldiff.tape import primitives
 from cldiff.tape.primitives import reduce, sign
 from cldiff.tape.value import Value, recording, scalar, select, with_rule
+from cldiff.tensors.core import wrap
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -158,11 +159,21 @@ def norm(
     """Return the `p`-norm of the elements along `dim`, or of all of them."""
     if p is None or p == "fro":
         p = 2
-    elif isinstance(p, str):
-        raise NotImplementedError(f"norm: p must be a number or 'fro'; {p!r} is not supported")
+    elif isinstance(p, str) and p != "nuc":
+        raise RuntimeError(f"norm: p must be a number, 'fro' or 'nuc', not {p!r}")
     x = floats_only("norm", input, dtype)
     axes = axes_of("norm", x, dim)
+    if isinstance(p, str):
+        return _nuclear_norm(wrap(x), axes, keepdim)
     return finish(p_norm("norm", x, p, axes), axes, keepdim)
+
+
+def _nuclear_norm(input: Any, axes: Axes, keepdim: bool) -> Tensor:
+    if len(axes) != 2:
+        raise RuntimeError(f"norm: p='nuc' needs 2 dimensions, not {len(axes)}")
+    # `linalg` is a later layer, which the method loads.
+    result = input.movedim(axes, (-2, -1)).svd(compute_uv=False).S.sum(-1)
+    return result[..., None, None].movedim((-2, -1), axes) if keepdim else result
 
 
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
