@@ -18,6 +18,7 @@ from cldiff.builder.terms import Term, literal, minimum
 from cldiff.compiler.target import Target, target_for
 from cldiff.dtypes import DType, Shape, int64
 from cldiff.execution import pending, submission
+from cldiff.linalg.checks import common_device
 from cldiff.ops.tensor import Tensor
 from cldiff.runtime.exclusion import lock
 from cldiff.runtime.profiling import Work
@@ -150,7 +151,7 @@ def launch(
     """
     with lock:
         values = [unwrap(x) for x in operands]
-        placed = next((x.device for x in values if x.device is not None), None)
+        placed = common_device(write.__name__, *operands)
         device = placed or submission.device_of(values[0])
         for value in values:
             if value.op not in (Op.BUFFER, Op.HOST):

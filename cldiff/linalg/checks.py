@@ -7,7 +7,9 @@ import numpy as np
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.inspection import numpy
 from cldiff.ops.tensor import Tensor
+from cldiff.runtime.devices import Device
 from cldiff.tape.value import broadcast_shapes
+from cldiff.tensors.core import unwrap
 
 INDEFINITE = "is not positive-definite: its leading minor of order {} is not"
 SINGULAR = "is singular: its pivot number {} is zero"
@@ -48,11 +50,18 @@ def require_system(operation: str, matrix: Tensor, right: Tensor, left: bool = T
             f"the equation {'AX' if left else 'XA'} = B"
         )
     broadcast_shapes(operation, matrix._shape[:-2], right._shape[:-2])
-    if matrix.device != right.device:
+    common_device(operation, matrix, right)
+
+
+def common_device(operation: str, *tensors: Tensor) -> Device | None:
+    """Return the operands' device, or None if they all follow whatever they meet."""
+    found = [x for x in dict.fromkeys(unwrap(x).device for x in tensors) if x is not None]
+    if len(found) > 1:
         raise RuntimeError(
             f"{operation}: expected all tensors to be on the same device, "
-            f"but found {matrix.device} and {right.device}"
+            f"but found {found[0]} and {found[1]}"
         )
+    return found[0] if found else None
 
 
 def raise_on_failure(operation: str | None, info: Tensor, problem: str) -> None:

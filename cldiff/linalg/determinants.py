@@ -23,7 +23,7 @@ class SignAndLogarithm(NamedTuple):
 def _signed_pivots(matrix: Tensor) -> Tensor:
     """Return numbers whose product is the determinant: an exchange of rows negates one."""
     packed, pivots, _ = dispatch.lu(matrix)
-    stayed = pivots == arange(1, matrix._shape[-1] + 1, dtype=pivots.dtype, device=pivots.device)
+    stayed = pivots == arange(1, matrix._shape[-1] + 1, dtype=pivots.dtype)
     diagonal = packed.diagonal(0, -2, -1)
     return diagonal.where(stayed, -diagonal)
 

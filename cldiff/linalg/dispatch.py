@@ -10,11 +10,10 @@ import numpy as np
 
 from cldiff.dtypes import DType, Shape, int32
 from cldiff.linalg import bundles, lapack, routines
-from cldiff.linalg.checks import LinAlgError
+from cldiff.linalg.checks import LinAlgError, common_device
 from cldiff.ops.inspection import numpy
 from cldiff.ops.making.construction import tensor
 from cldiff.ops.tensor import Tensor
-from cldiff.tensors.core import unwrap
 from cldiff.tensors.live import stop_capture
 
 # With fewer matrices most lanes would idle, and a larger bundle would not stay in the cache.
@@ -25,7 +24,8 @@ _INFO: tuple[Shape, DType] = ((), int32)
 
 def on_host(function: Callable[..., Any], operands: Sequence[Tensor], *settings: Any) -> Any:
     """Call a function of arrays that returns one, or a tuple of them."""
-    name, device = function.__name__, unwrap(operands[0]).device
+    name = function.__name__
+    device = common_device(name, *operands)
     stop_capture(f"linalg runs `{name}` on the host")
     arrays = [numpy(x, force=True) for x in operands]
     try:

@@ -146,7 +146,7 @@ def lu_unpack(
         _require_pivots("lu_unpack", LU_data, LU_pivots)
         length = LU_data._shape[-2]
         rows = _Permutation.apply(LU_pivots, length, False)[..., None, :]
-        permutation = (rows == arange(length, device=rows.device)[:, None]).to(LU_data.dtype)
+        permutation = (rows == arange(length)[:, None]).to(LU_data.dtype)
     if unpack_data:
         lower, upper = _triangles(LU_data)
     return Factors(permutation, lower, upper)

@@ -90,7 +90,7 @@ def svd(matrices: Array, full: bool, with_vectors: bool) -> Any:
     """Return what NumPy's `svd` does. On an infinity LAPACK may never finish."""
     if not np.isfinite(matrices).all():
         raise np.linalg.LinAlgError("the matrix has elements that are not finite")
-    return np.linalg.svd(matrices, full, with_vectors)
+    return np.linalg.svd(matrices, full) if with_vectors else np.linalg.svd(matrices, full, False)
 
 
 def cofactors(matrices: Array) -> Array:

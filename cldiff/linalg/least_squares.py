@@ -81,7 +81,7 @@ def _significant(A: Tensor, values: Tensor, atol: Tolerance, rtol: Tolerance) ->
     def for_each_matrix(tolerance: float | Tensor) -> Tensor:
         if isinstance(tolerance, Tensor):
             return tolerance[..., None]
-        return values.new_full((1,), tolerance)
+        return values.new_ones(1) * tolerance
 
     sizes, absolute = values.abs(), for_each_matrix(0.0 if atol is None else atol)
     if not sizes._shape[-1]:

@@ -37,7 +37,7 @@ def vander(x: Tensor, *, N: int | None = None) -> Tensor:
     count = x._shape[-1] if N is None else N
     if count < 2:
         raise RuntimeError(f"vander: N must be greater than 1, not {count}")
-    return x[..., None].where(arange(count, device=x.device) > 0, 1).cumprod(-1)
+    return x[..., None].where(arange(count) > 0, 1).cumprod(-1)
 
 
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
