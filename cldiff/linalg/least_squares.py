@@ -187,10 +187,9 @@ def lstsq(
     has_residuals = has_residuals and (driver == "gels" or bool(kept.all()))
     # As in PyTorch, even empty residuals are on the tape.
     residuals = (A @ solution - B).square().sum(-2) if has_residuals else solution.flatten()[:0] * 0
-    batch = solution._shape[:-2]
     return LeastSquares(
         solution[..., 0] if is_vector else solution,
         residuals,
-        A.new_empty(0, dtype=int64) if driver == "gels" else kept.sum(-1).expand(batch),
-        values.expand(*batch, -1) if driver in ("gelsd", "gelss") else A.new_empty(0),
+        A.new_empty(0, dtype=int64) if driver == "gels" else kept.sum(-1),
+        values if driver in ("gelsd", "gelss") else A.new_empty(0),
     )

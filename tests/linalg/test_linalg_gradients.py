@@ -104,6 +104,11 @@ def test_equal_values_leave_gradients_finite(function, expected):
     np.testing.assert_allclose(gradient(function, np.stack([np.eye(3)] * 2))[1], expected)
 
 
+def test_a_large_gradient_of_the_exponential_keeps_its_digits():
+    large = gradient(lambda x: 1e12 * x.matrix_exp(), normal(SQUARE))
+    np.testing.assert_allclose(large / 1e12, gradient(linalg.matrix_exp, normal(SQUARE)), 1e-10)
+
+
 def of_each(function):
     return lambda x: np.stack([function(matrix) for matrix in x])
 
