@@ -11,7 +11,8 @@ from benchmarks.plan import PEER_ENVIRONMENT, Plan
 from benchmarks.results import Results
 
 PLAN = Plan(**json.loads(os.environ.get("BENCHMARK_PLAN", "{}")))
-os.environ.update(PEER_ENVIRONMENT | os.environ)
+# These time steady work, which no kernel that is still to be built should be part of.
+os.environ.update(PEER_ENVIRONMENT | {"CLDIFF_INTERPRET": "never"} | os.environ)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

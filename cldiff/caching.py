@@ -61,6 +61,11 @@ class Cache(Generic[_Item]):
         self._weight += weight
         return item
 
+    def clear(self) -> None:
+        """Drop every item."""
+        with lock:
+            self._by_key, self._entries, self._weight = {}, [], 0
+
     def weigh(self, key: Hashable, weight: int) -> None:
         """Note that an item's weight has changed."""
         if entry := self._by_key.get(key):

@@ -16,6 +16,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 import cldiff
 from cldiff import errors
 from cldiff.compiler.target import target_for
+from cldiff.execution.renting import renting_for
+from cldiff.execution.submission import interpreting
 from cldiff.graph.host import Array, limits
 from cldiff.nn import functional
 from cldiff.runtime import advice
@@ -152,7 +154,12 @@ def _check_device(device: Device) -> bool:
         f"{handle.local_mem_size >> 10} KiB local, groups of {device.max_work_group_size}",
         flush=True,  # A driver that ends the process must not take these lines with it.
     )
-    found = problems(device)
+    with interpreting("never"):
+        found = problems(device)
+    if renting_for(device.queue, target_for(device)):
+        with interpreting("always"):
+            wrong = [f"{name}: {problem}" for name, problem in problems(device).items() if problem]
+        found["interpreter"] = "; ".join(wrong) or None
     for name, problem in found.items():
         print(f"  {name:<16}{'ok' if problem is None else f'FAILED: {problem}'}")
     templates = "GPU" if target_for(device).is_gpu else "CPU"

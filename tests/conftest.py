@@ -5,7 +5,7 @@ import pytest
 from cldiff.graph.host import limits
 
 KERNEL_FOLDERS = {
-    *("capture", "compiler", "drivers", "execution", "kernel"),
+    *("capture", "compiler", "drivers", "execution", "interpreter", "kernel"),
     *("ops", "pitfalls", "properties", "runtime"),
 }
 

@@ -48,7 +48,8 @@ def rebuild(term: Term, operands: Sequence[Term], *, trust_driver: bool = False)
         return operands[0].bitcast(term.dtype)
     if op is Op.SELECT:
         return select(*operands)
-    if (trust_driver or op not in TRANSCENDENTAL) and op not in (Op.RANDOM, Op.RAW):
+    is_drivers = op in TRANSCENDENTAL or (op is Op.FMOD and term.dtype.is_floating_point)
+    if (trust_driver or not is_drivers) and op not in (Op.RANDOM, Op.RAW):
         return apply(op, *operands)
     lanes = max((operand.lanes for operand in operands), default=1)
     result = Type(term.dtype, lanes)

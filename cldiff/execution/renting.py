@@ -7,8 +7,9 @@ workers, which costs only idle cores. One whose rent nears its price is waited f
 from __future__ import annotations
 
 import functools
-import math
 import os
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -27,8 +28,11 @@ _SECONDS_A_LAUNCH = 2e-5
 _SHARE_OF_THE_PRICE_PAID_IN_RENT = 0.5
 _LEAST_RENT_FOR_AN_ORDER = 2e-3
 _LEAST_LAUNCHES_FOR_AN_ORDER = 3
-# The interpreters' text is short for what it makes the driver do.
-_INTERPRETER_SECONDS = {False: 0.8, True: 2.0}
+# An interpreter is itself built once this many seconds have gone on builds that it would spare.
+_REGRET_FOR_AN_INTERPRETER = {False: 0.2, True: 0.5}
+
+# Takes the place of CLDIFF_INTERPRET.
+forced = ""
 
 
 class Lease:
@@ -41,26 +45,32 @@ class Lease:
         self._counts = np.zeros(2, np.uint32)
         self.tally = queue.window(self._counts)
 
-    def rent(self) -> tuple[float, int]:
-        """Return the seconds that it has taken so far, and its launches."""
+    @property
+    def rent(self) -> float:
+        """The seconds that it has taken so far."""
         tallies, launches = self._counts.tolist()
         seconds = tallies * INSTRUCTIONS_PER_TALLY * _SECONDS_AN_INSTRUCTION
-        return seconds + launches * _SECONDS_A_LAUNCH, launches
+        return float(seconds + launches * _SECONDS_A_LAUNCH)
+
+    def is_hot(self) -> bool:
+        """Whether it is worth an idle core."""
+        has_come_back = self._counts[1] >= _LEAST_LAUNCHES_FOR_AN_ORDER
+        return has_come_back and self.rent > _LEAST_RENT_FOR_AN_ORDER
 
     def is_due(self, ahead: float = 0.0) -> bool:
         """Whether to wait for a build, rather than pay `ahead` seconds more."""
-        return self.rent()[0] + ahead > self.price * _SHARE_OF_THE_PRICE_PAID_IN_RENT
+        return self.rent + ahead > self.price * _SHARE_OF_THE_PRICE_PAID_IN_RENT
 
 
 class Renting:
-    """A device's interpreters, and the kernels that they stand in for."""
+    """A device's two interpreters, and the kernels that they stand in for."""
 
     def __init__(self, queue: Queue, attributes: str, local_bytes: int) -> None:
-        self._queue = queue
+        self._queue, self._programs = queue, queue.programs
         self._source = functools.partial(interpreter_source, attributes, local_bytes)
         self._leases: Cache[Lease] = Cache(KERNELS_KEPT)
+        # By whether it is the complete one.
         self._interpreters: dict[bool, Kernel] = {}
-        # The builds that each interpreter would have spared, in seconds, had it been there.
         self._regret = {False: 0.0, True: 0.0}
 
     def lease(self, source: KernelSource) -> Lease:
@@ -68,67 +78,54 @@ class Renting:
         known = self._leases.get(source.name)
         return known or self._leases.add(source.name, Lease(source, self._queue), 1)
 
-    def stand_ins(self, launches: dict[int, tuple[Launch, Assembly]]) -> dict[int, Kernel]:
+    def stand_ins(self, launches: Mapping[int, tuple[Launch, Assembly]]) -> dict[int, Kernel]:
         """Return a stand-in for each of these launches that is better interpreted."""
-        ahead: dict[KernelSource, float] = {}
-        for launch, assembly in launches.values():
-            ahead[assembly.source] = ahead.get(assembly.source, 0.0) + estimated_rent(launch)
-        always = _setting() == "always"
-        rented = {x for x, seconds in ahead.items() if always or not self.lease(x).is_due(seconds)}
+        ahead: dict[Lease, float] = defaultdict(float)
+        leases = {at: self.lease(assembly.source) for at, (_, assembly) in launches.items()}
+        for at, (launch, _) in launches.items():
+            ahead[leases[at]] += estimated_rent(launch)
+        always = setting() == "always"
+        rented = {lease for lease, seconds in ahead.items() if always or not lease.is_due(seconds)}
         scripts = {
-            at: (script, assembly)
+            at: script
             for at, (launch, assembly) in launches.items()
-            if assembly.source in rented and (script := script_for(launch.parts, assembly))
+            if leases[at] in rented and (script := script_for(launch.parts, assembly))
         }
-        for complete in (True, False):
-            served = {
-                x.source for script, x in scripts.values() if script.needs_complete is complete
-            }
-            if served and complete not in self._interpreters:
-                self._obtain(
-                    complete, math.inf if always else sum(self.lease(x).price for x in served)
-                )
+        for complete in {x.needs_complete for x in scripts.values()} - self._interpreters.keys():
+            served = {leases[at] for at, x in scripts.items() if x.needs_complete is complete}
+            self._regret[complete] += sum(lease.price for lease in served)
+            self._obtain(complete, always)
         return {
-            at: StandIn(
-                interpreter, assembly, script, self.lease(assembly.source).tally, self._queue
-            )
-            for at, (script, assembly) in scripts.items()
+            at: StandIn(interpreter, launches[at][1], script, leases[at].tally, self._queue)
+            for at, script in scripts.items()
             if (interpreter := self._interpreters.get(script.needs_complete))
         }
 
-    def review(self, leases: list[Lease]) -> bool:
+    def review(self, leases: Collection[Lease]) -> bool:
         """Order the kernels that keep coming back, and say if any is built or must be now."""
-        if _setting() == "always":
+        if setting() == "always":
             return False
-        programs, hot = self._queue.programs, {}
-        for lease in leases:
-            seconds, launches = lease.rent()
-            if seconds > _LEAST_RENT_FOR_AN_ORDER and launches >= _LEAST_LAUNCHES_FOR_AN_ORDER:
-                hot[lease.source] = seconds / lease.price
-        for source, urgency in hot.items():
-            programs.order([source], urgency)
-        return any(x.is_due() or programs.has_arrived(x.source) for x in leases)
+        self._programs.order({x.source: x.rent / x.price for x in leases if x.is_hot()})
+        return any(x.is_due() or self._programs.has_arrived(x.source) for x in leases)
 
     def warm(self) -> None:
         """Build both interpreters now."""
-        self._queue.programs.kernels([self._source(complete=x) for x in (False, True)])
+        self._programs.kernels([self._source(complete=False), self._source(complete=True)])
 
-    def _obtain(self, complete: bool, spared_seconds: float) -> None:
-        """An interpreter is itself bought once enough has been spent for want of it."""
-        programs, source = self._queue.programs, self._source(complete=complete)
-        self._regret[complete] += spared_seconds
-        is_due = self._regret[complete] > _INTERPRETER_SECONDS[complete] / 4
+    def _obtain(self, complete: bool, at_any_price: bool) -> None:
+        programs, source = self._programs, self._source(complete=complete)
+        is_due = at_any_price or self._regret[complete] > _REGRET_FOR_AN_INTERPRETER[complete]
         with profiling.uncounted():
-            found = programs.kernels([source]) if is_due else programs.at_hand([source])
-            if found:
+            if found := programs.kernels([source]) if is_due else programs.at_hand([source]):
                 self._interpreters[complete] = found[source.name]
-            if not found or not (complete or programs.is_stored(self._source(complete=True))):
-                programs.order([self._source(complete=complete or bool(found))], 0.0)
+        # Some later script will want the other one.
+        sources = (self._source(complete=x) for x in (False, True))
+        programs.order({x: 0.0 for x in sources if not programs.is_stored(x)})
 
 
 def renting_for(queue: Queue, target: Target) -> Renting | None:
     """Return a device's interpreters, if it has any."""
-    if not (target.outlines and target.float64) or _setting() == "never":
+    if setting() == "never" or not (target.outlines and target.float64):
         return None
     return _renting(queue, target.attributes, target.local_bytes)
 
@@ -144,8 +141,9 @@ def estimated_rent(launch: Launch) -> float:
     return instructions * _SECONDS_AN_INSTRUCTION + _SECONDS_A_LAUNCH
 
 
-def _setting() -> str:
-    setting = os.environ.get("CLDIFF_INTERPRET", "")
-    if setting not in ("", "always", "never"):
-        raise ValueError(f"CLDIFF_INTERPRET must be 'always' or 'never', not {setting!r}")
-    return setting
+def setting() -> str:
+    """Return when to interpret: `"always"`, `"never"`, or `""` for when it is quicker."""
+    when = forced or os.environ.get("CLDIFF_INTERPRET", "")
+    if when not in ("", "always", "never"):
+        raise ValueError(f"CLDIFF_INTERPRET must be 'always' or 'never', not {when!r}")
+    return when

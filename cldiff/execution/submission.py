@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import sys
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from cldiff.caching import Cache
 from cldiff.compiler.plan import Result
 from cldiff.compiler.planning import Request, check_buffer_size
 from cldiff.compiler.target import target_for
-from cldiff.execution import ownership
+from cldiff.execution import ownership, renting
 from cldiff.execution.executor import Executor
 from cldiff.execution.staging import stages
 from cldiff.graph.host import host_array
@@ -116,6 +117,18 @@ def _multiplies(op: Op, arg: Any) -> bool:
 
 
 _graphs: Cache[_Graph] = Cache(_CACHE_CAPACITY)
+
+
+@contextlib.contextmanager
+def interpreting(when: str) -> Iterator[None]:
+    """Within a block, interpret kernels `"always"` or `"never"`, as `CLDIFF_INTERPRET` would."""
+    before, renting.forced = renting.forced, when
+    _graphs.clear()
+    try:
+        yield
+    finally:
+        renting.forced = before
+        _graphs.clear()
 
 
 def compute(nodes: Iterable[Node], default: Device | None = None) -> None:

@@ -6,7 +6,7 @@ import time
 
 from cldiff.builder.assembly import Assembly
 from cldiff.compiler.plan import Launch, Plan
-from cldiff.execution.renting import Lease, estimated_rent, renting_for
+from cldiff.execution.renting import Lease, estimated_rent, renting_for, setting
 from cldiff.runtime.programs import Kernel
 from cldiff.runtime.queue import Queue
 
@@ -22,7 +22,9 @@ class Supply:
         self.plan, self._programs = plan, queue.programs
         self._assemblies = plan.kernels(specialise=is_replayed)
         self._renting = renting_for(queue, plan.target)
-        if is_replayed and sum(map(estimated_rent, self._launches())) > _MOST_RENT_OF_A_REPLAY:
+        self._always = setting() == "always"
+        rent = sum(map(estimated_rent, self._launches())) if is_replayed else 0.0
+        if rent > _MOST_RENT_OF_A_REPLAY and not self._always:
             self._renting = None
         self._leases: list[Lease] = []
         self._awaited: list[Assembly] = []
@@ -38,7 +40,7 @@ class Supply:
         self._assemblies, self._renting = self.plan.kernels(specialise=True), None
         built = self._programs.at_hand(x.source for x in self._assemblies.values())
         self._awaited = [x for x in self._assemblies.values() if x.source.name not in built]
-        self._programs.order((x.source for x in self._awaited), 0.0)
+        self._programs.order({x.source: 0.0 for x in self._awaited})
 
     def kernels(self) -> dict[int, tuple[Kernel, Assembly]]:
         """Return, for each step that needs one, a kernel object of its own and how to call it."""
@@ -46,6 +48,7 @@ class Supply:
         built = self._programs.at_hand(x.source for x in assemblies.values())
         stand_ins = {}
         if self._renting is not None:
+            built = {} if self._always else built
             pairs = zip(assemblies.items(), self._launches(), strict=True)
             unbuilt = {at: (launch, x) for (at, x), launch in pairs if x.source.name not in built}
             stand_ins = self._renting.stand_ins(unbuilt)

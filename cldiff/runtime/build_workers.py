@@ -51,6 +51,8 @@ class Order:
 class Workers:
     """Up to `limit` processes that build for one device. Each has a thread here that feeds it."""
 
+    niceness = 19
+
     def __init__(self, identity: str, limit: int) -> None:
         # In a frozen application the executable is the application, not Python.
         can_start = sys.executable and not hasattr(sys, "frozen") and os.name == "posix"
@@ -125,7 +127,7 @@ class Workers:
                 cwd=os.sep,
                 env={**os.environ, "POCL_CACHE_DIR": folder, "OPENBLAS_NUM_THREADS": "1"},
             )
-            os.setpriority(os.PRIO_PROCESS, process.pid, 19)
+            os.setpriority(os.PRIO_PROCESS, process.pid, max(self.niceness, os.nice(0)))
             threading.Thread(target=self._feed, args=[process], daemon=True).start()
         except (OSError, RuntimeError):
             self._limit = len(self._processes)

@@ -6,12 +6,15 @@ import contextlib
 import hashlib
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import platformdirs
 
 LIMIT_BYTES = 512 << 20
 _WRITES_BETWEEN_PRUNES = 200
+_PARTIAL = ".partial"
+_SECONDS_TO_WRITE = 60
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
 _writes = 0
@@ -42,12 +45,18 @@ def store(key: str, binary: bytes) -> None:
     global _writes
     with contextlib.suppress(OSError):
         directory().mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=directory(), delete=False) as file:
+        with tempfile.NamedTemporaryFile(dir=directory(), suffix=_PARTIAL, delete=False) as file:
             file.write(_digest(key, binary) + binary)
         os.replace(file.name, _path(key))
         if _writes % _WRITES_BETWEEN_PRUNES == 0:
             _prune()
         _writes += 1
+
+
+def check_writable() -> None:
+    """Raise the error that `store` would pass over."""
+    directory().mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=directory()).close()
 
 
 def _digest(key: str, binary: bytes) -> bytes:
@@ -59,10 +68,11 @@ def _path(key: str) -> Path:
 
 
 def _prune() -> None:
-    """Delete the least recently used files beyond the limit."""
+    """Delete the least recently used files beyond the limit, and what killed writers left."""
     files = [(entry.stat(), entry.path) for entry in os.scandir(directory())]
     total = 0
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
         total += status.st_size
-        if total > LIMIT_BYTES:
+        is_abandoned = path.endswith(_PARTIAL) and time.time() - status.st_mtime > _SECONDS_TO_WRITE
+        if total > LIMIT_BYTES or is_abandoned:
             os.unlink(path)

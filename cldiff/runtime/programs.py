@@ -8,7 +8,7 @@ import hashlib
 import math
 import os
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from cldiff import errors
@@ -132,9 +132,10 @@ class Programs:
                 self._build_all(missing)
         return {source.name: self._kernels[source.name] for source in wanted}
 
-    def order(self, sources: Iterable[Source], urgency: float) -> None:
-        """Have kernels built on idle cores, if there are any. The most urgent are taken first."""
-        self.workers.add(self._place(sources, urgency))
+    def order(self, urgencies: Mapping[Any, float]) -> None:
+        """Have these sources built on idle cores, if there are any, and the most urgent first."""
+        if urgencies and self.workers.can_work:
+            self.workers.add(self._place(urgencies))
 
     def is_stored(self, source: Source) -> bool:
         """Whether the disk cache seems to hold a kernel."""
@@ -145,9 +146,9 @@ class Programs:
         order = self._orders.get(source.name)
         return source.name in self._kernels or (order is not None and order.binary is not None)
 
-    def _place(self, sources: Iterable[Source], urgency: float) -> list[Order]:
+    def _place(self, urgencies: Mapping[Any, float]) -> list[Order]:
         """Return the orders that hold these kernels. Small new ones share a program."""
-        wanted = sorted(sources, key=lambda source: -len(source.definition))
+        wanted = sorted(urgencies, key=lambda x: (urgencies[x], len(x.definition)), reverse=True)
         batches: list[list[Source]] = []
         enough = _CHARACTERS_IN_A_PROGRAM if self.workers.can_work else math.inf
         for source in (x for x in wanted if x.name not in self._orders):
@@ -158,10 +159,10 @@ class Programs:
             text = program_text(batch)
             order = Order(text, build_seconds(text), functools.partial(self._store, text, batch))
             self._orders.update((source.name, order) for source in batch)
-        orders = [*dict.fromkeys(self._orders[source.name] for source in wanted)]
-        for order in orders:
+        for source, urgency in urgencies.items():
+            order = self._orders[source.name]
             order.urgency = max(order.urgency, urgency)
-        return orders
+        return [*dict.fromkeys(self._orders[source.name] for source in wanted)]
 
     def _load_stored(self, sources: Sequence[Source]) -> None:
         """Take kernels from whichever programs hold them: a worker's, or those on disk."""
@@ -178,7 +179,7 @@ class Programs:
                 self._kernels[source.name] = Kernel(loaded[key], source, self._device)
 
     def _build_all(self, sources: Sequence[Source]) -> None:
-        orders = self._place(sources, math.inf)
+        orders = self._place(dict.fromkeys(sources, math.inf))
         try:
             built = {x: self._compile(x) for x in self.workers.share(orders)}
         finally:

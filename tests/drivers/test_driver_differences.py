@@ -82,7 +82,7 @@ def test_programs_build_without_pyopencls_private_class(monkeypatch, tmp_path):
         fresh = programs.Programs(device.queue.context, device.handle)
         assert fresh.kernels([source])["one"].handle.num_args == 1
     with pytest.raises(errors.BuildProgramFailure, match="misspelt"):
-        fresh.build("kernel void two(global int *x) { *x = misspelt; }")
+        fresh.binary("kernel void two(global int *x) { *x = misspelt; }")
 
 
 def test_literals_keep_every_bit_whatever_the_settings():

@@ -57,12 +57,8 @@ def test_the_forced_name_does_harm_without_the_remedy(tmp_path):
 def test_build_workers_correct_the_name_too(tmp_path):
     script = """
 import cldiff
-from cldiff.runtime import build_workers, disk_cache
-programs = cldiff.get_default_device().queue.programs
-text = "kernel void angle(global float16 *x) { x[0] = atan(x[0]); }"
-with build_workers.building(programs.identity, [text]):
-    pass
-assert disk_cache.load(programs.key(text))
+from workers import build_in_a_worker
+build_in_a_worker("kernel void angle(global float16 *x) { x[0] = atan(x[0]); }")
 """
     output_of(start_as("generic", script, tmp_path))
 

@@ -10,6 +10,7 @@ from child_processes import output_of, start
 import cldiff
 from cldiff import optim
 from cldiff.builder.assembly import KernelSource
+from cldiff.execution.submission import interpreting
 from cldiff.runtime import disk_cache, programs
 
 COMPUTE = "import cldiff; print((cldiff.tensor([1.0, 2.0]) * 2).tolist())"
@@ -110,7 +111,8 @@ def test_kernels_in_memory_are_bounded(monkeypatch):
     monkeypatch.setattr(programs, "KERNELS_KEPT", 1)
     monkeypatch.setattr(queue.programs, "_kernels", queue.programs._kernels.copy())
     x = cldiff.tensor([2.0] * 4321)
-    assert ((x * 2)[-1].item(), x.sum().item()) == (4, 8642)
+    with interpreting("never"):
+        assert ((x * 2)[-1].item(), x.sum().item()) == (4, 8642)
     assert len(queue.programs._kernels) == 1
 
 
