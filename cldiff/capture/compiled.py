@@ -90,7 +90,7 @@ class Compiled:
     def __call__(self, /, *positional: Any, **keywords: Any) -> Any:
         """Replay a capture that fits, else capture, else call the function as it is."""
         function, captures = self.__wrapped__, self._captures
-        if context.capture is None and mode.observer is None and not context.tracing:
+        if context.capture is mode.observer is mode.batch is None and not context.tracing:
             arguments: list[Any] = []
             try:
                 key = trees.signature(positional, keywords, arguments)

@@ -6,13 +6,16 @@ import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cldiff import dtypes
 from cldiff.builder.ops import COMPARISONS, Op
 from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph.node import Node, next_serial
 from cldiff.runtime.devices import Device
+
+if TYPE_CHECKING:
+    from cldiff.transforms.mapping import Batch
 
 # Called as rule(grad, result, *inputs), with the arg last if there is one. It returns a gradient
 # or None for each input; a gradient may keep the shape that its input was broadcast to.
@@ -29,6 +32,8 @@ class _Mode(threading.local):
     inspector: Callable[[Value], None] | None = None
     # The value whose rule is running.
     differentiating: Value | None = None
+    # The innermost `vmap` under way.
+    batch: Batch | None = None
 
 
 mode = _Mode()

@@ -213,7 +213,7 @@ def _copy_on_host(storage: Storage) -> Array | None:
         return arrays[0].copy()
     storage.missed_writes = 0 if value.op is _BUFFER else storage.missed_writes + 1
     is_worthwhile = storage.missed_writes > _WRITES_BEFORE_FETCHING + value.size // limits.small
-    return read(value) if is_worthwhile else None
+    return read(value) if is_worthwhile and mode.batch is None else None
 
 
 def write_on_host(tensor: TensorCore, new: Value) -> bool:

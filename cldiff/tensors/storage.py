@@ -36,6 +36,7 @@ class Storage:
         """Hold another value. Whatever was computed from the old one keeps it."""
         if mode.inspector is not None:
             mode.inspector(value)
+        is_computable = mode.batch is None or mode.batch.admit(self, value)
         self.value = value
         self.version += 1
         self.mirror: tuple[int, Array] | None = None
@@ -46,10 +47,11 @@ class Storage:
             if size > limits.tiny or context.capture is not None:
                 note_hosted(self)
                 note_arrival(value.data.nbytes)
-        elif value.op is not _BUFFER:
+        elif value.op is _BUFFER:
+            if value.data is not None:
+                note_arrival(value.data.size)
+        elif is_computable:
             pending = context.pending
             pending.append(weakref.ref(self))
             if len(pending) > context.next_sweep:
                 sweep()
-        elif value.data is not None:
-            note_arrival(value.data.size)
