@@ -138,8 +138,9 @@ from cldiff.runtime.profiling import profile
 from cldiff.tensors.size import Size
 
 if _typing.TYPE_CHECKING:  # `paths` imports these at their first use.
-    from cldiff import distributions, linalg
+    from cldiff import distributions, func, linalg
     from cldiff.amp import GradScaler, autocast
+    from cldiff.func import vmap
     from cldiff.runner import stand_in_for_torch
 
 _answer_to_old_names()
@@ -212,7 +213,7 @@ __all__ = [
     "empty_cache", "empty_like", "enable_grad", "eq", "equal", "erf", "erfc", "erfinv", "errors",
     "exp", "exp2", "expm1", "eye", "fill", "finfo", "fix", "flatten", "flip", "fliplr", "flipud",
     "float16", "float32", "float64", "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod",
-    "frac", "frexp", "from_dlpack", "from_numpy", "from_pyopencl", "full", "full_like",
+    "frac", "frexp", "from_dlpack", "from_numpy", "from_pyopencl", "full", "full_like", "func",
     "fusion_barrier", "gather", "gcd", "ge", "get_default_device", "get_default_dtype",
     "get_float32_matmul_precision", "get_num_threads", "get_rng_state", "gradient", "greater",
     "greater_equal", "gt", "half", "heaviside", "histc", "histogram", "hsplit", "hstack", "hypot",
@@ -244,5 +245,5 @@ __all__ = [
     "topk", "trace", "translate", "transpose", "trapezoid", "trapz", "tril", "tril_indices", "triu",
     "triu_indices", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique",
     "unique_consecutive", "unravel_index", "unsqueeze", "use_deterministic_algorithms", "utils",
-    "var", "var_mean", "vdot", "vsplit", "vstack", "where", "xlogy", "zeros", "zeros_like",
+    "var", "var_mean", "vmap", "vdot", "vsplit", "vstack", "where", "xlogy", "zeros", "zeros_like",
 ]

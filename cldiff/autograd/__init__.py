@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from cldiff.autograd import functional
+from cldiff.autograd import forward_ad, functional
 from cldiff.autograd.checking import GradcheckError, gradcheck, gradgradcheck
 from cldiff.autograd.debugging import detect_anomaly, set_detect_anomaly
 from cldiff.autograd.function import Function
@@ -19,6 +19,7 @@ __all__ = [
     "backward",
     "detect_anomaly",
     "enable_grad",
+    "forward_ad",
     "functional",
     "grad",
     "gradcheck",

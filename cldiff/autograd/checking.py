@@ -1,27 +1,26 @@
-"""Checking gradients against central differences.
-
-Seeds and perturbed inputs come from the host, so every evaluation has the same graph and only the
-first builds kernels.
-"""
+"""Checking derivatives against central differences."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cldiff import dtypes
-from cldiff.builder.ops import Op
-from cldiff.execution import submission
+from cldiff.autograd.cases import Batching, evaluated
 from cldiff.execution.pending import read
 from cldiff.graph.host import Array
+from cldiff.graph.node import next_serial
 from cldiff.ops.arguments import is_tracked
 from cldiff.ops.gradients import grad
 from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
-from cldiff.tape.value import Value, recording
+from cldiff.tape.value import Value, constant, mode, recording
 from cldiff.tensors.core import unwrap, wrap, write
+from cldiff.transforms.mapping import Unbatchable
+from cldiff.transforms.stretches import Stretch, recent_records
 
 
 class GradcheckError(RuntimeError):
@@ -34,8 +33,8 @@ class _Tolerance(NamedTuple):
     rtol: float
 
 
-# How many evaluations are enqueued before any is read.
-_BATCH = 64
+# A batch has this many rows of a Jacobian, or more while they hold few elements.
+_FEWEST_ROWS, _MOST_ELEMENTS = 64, 1 << 16
 
 _DOUBLE = _Tolerance(eps=1e-6, atol=1e-5, rtol=1e-3)
 _SINGLE = _Tolerance(eps=2.0**-8, atol=1e-3, rtol=1e-2)
@@ -49,18 +48,44 @@ def gradcheck(
     atol: float | None = None,
     rtol: float | None = None,
     raise_exception: bool = True,
+    check_batched_grad: bool = False,
+    check_batched_forward_grad: bool = False,
+    check_forward_ad: bool = False,
+    check_backward_ad: bool = True,
     fast_mode: bool = False,
 ) -> bool:
     """Check the gradients of `func(*inputs)` for the inputs that require them.
 
     In float64, `eps`, `atol` and `rtol` default to 1e-6, 1e-5 and 1e-3; if anything is float32, to
     2^-8, 1e-3 and 1e-2. `fast_mode` tries one random direction, and every element only if it fails.
+    The `check_` switches add forward mode, and either mode under `vmap`.
     """
+    if not (check_backward_ad or check_forward_ad):
+        raise ValueError("gradcheck: check_backward_ad or check_forward_ad must be True")
+    if check_batched_grad > check_backward_ad or check_batched_forward_grad > check_forward_ad:
+        raise ValueError("gradcheck: a mode's batched check needs that mode's own check")
+
+    def at(batching: Batching) -> _Check:
+        return _Check(func, _as_tuple(inputs), eps, atol, rtol, batching)
+
+    def mismatch(forward: bool, batched: bool) -> str | None:
+        if fast_mode and not (forward or batched) and at(Batching.NEVER).agrees_at_random():
+            return None
+        try:
+            found = at(Batching.ALWAYS if batched else Batching.IF_POSSIBLE).worst_mismatch(forward)
+        except Unbatchable as reason:
+            if not batched:
+                raise
+            found = str(reason)
+        # The fault may lie in a Function's batching rule alone.
+        alone = found and at(Batching.NEVER).worst_mismatch(forward)
+        return f"only under vmap: {found}" if batched and found and not alone else alone
+
     with recording(True):
-        settings = func, _as_tuple(inputs), eps, atol, rtol
-        if fast_mode and _Check(*settings).agrees_at_random():
-            return True
-        failure = _Check(*settings).worst_mismatch()
+        failure = mismatch(False, check_batched_grad) if check_backward_ad else None
+        if check_forward_ad and not failure:
+            failure = mismatch(True, check_batched_forward_grad)
+            failure = failure and f"in forward mode, {failure}"
     if failure and raise_exception:
         raise GradcheckError(failure)
     return failure is None
@@ -92,9 +117,8 @@ def gradgradcheck(
         random = np.random.default_rng(0)
         with recording(True):
             outputs = differentiable_outputs(arguments)
-        grad_outputs = [
-            wrap(_like(x, _weights(random, x)[None])[0]).requires_grad_() for x in outputs
-        ]
+        weights = (_weights(random, x).astype(x.dtype.numpy).reshape(x._shape) for x in outputs)
+        grad_outputs = [wrap(hosted(x)).requires_grad_() for x in weights]
     return gradcheck(gradient, (*arguments, *_as_tuple(grad_outputs)), **options)
 
 
@@ -111,8 +135,9 @@ class _Check:
         eps: float | None,
         atol: float | None,
         rtol: float | None,
+        batching: Batching,
     ) -> None:
-        self.function, self.arguments = function, arguments
+        self.function, self.arguments, self.batching = function, arguments, batching
         self.inputs = {at: x for at, x in enumerate(arguments) if is_tracked(x)}
         if not self.inputs:
             raise ValueError("gradcheck: at least one input must be a tensor that requires grad")
@@ -132,6 +157,7 @@ class _Check:
         self.atol = default.atol if atol is None else atol
         self.rtol = default.rtol if rtol is None else rtol
         self.random = np.random.default_rng(1)
+        self.rows_at_once = max(_FEWEST_ROWS, _MOST_ELEMENTS // max(1, *map(Tensor.numel, tensors)))
 
     def agrees_at_random(self) -> bool:
         """Compare one random combination of each Jacobian's entries."""
@@ -145,18 +171,17 @@ class _Check:
                     return False
         return True
 
-    def worst_mismatch(self) -> str | None:
+    def worst_mismatch(self, forward: bool) -> str | None:
         """Describe the worst entry of the first Jacobian that is wrong, if one is."""
-        rows = {at: self._rows(at) for at in self.outputs}
+        rows = {} if forward else {at: self._rows(at) for at in self.outputs}
         for source, point in self.points.items():
-            units = _units(np.ones(point.size))
-            columns = [self._slopes(source, batch)[0] for batch in units]
-            for at in self.outputs:
-                if not columns or not rows[at]:
+            pushed = self._columns(source) if forward else []
+            columns = [self._slopes(source, x)[0] for x in self._units(np.ones(point.size))]
+            for at, output in self.outputs.items():
+                if not point.size or not output.numel():
                     continue
-                analytical = np.concatenate([batch[source] for batch in rows[at]])
-                numerical = np.concatenate([batch[at] for batch in columns]).T
-                if failure := self._compare(at, source, analytical, numerical):
+                analytical = _joined(pushed, at).T if forward else _joined(rows[at], source)
+                if failure := self._compare(at, source, analytical, _joined(columns, at).T):
                     return failure
         return None
 
@@ -177,24 +202,47 @@ class _Check:
 
     def _rows(self, at: int) -> list[dict[int, Array]]:
         """Return an output's Jacobians, in batches of rows. Seeds of 1 could hide a wrong rule."""
-        return [
-            {
-                source: rows / seeds.sum(1, keepdims=True)
-                for source, rows in self._pull_back(at, seeds).items()
-            }
-            for seeds in _units(_weights(self.random, self.outputs[at]))
-        ]
+        units = self._units(_weights(self.random, self.outputs[at]))
+        return [_per_unit(self._pull_back(at, seeds), seeds) for seeds in units]
+
+    def _columns(self, source: int) -> list[dict[int, Array]]:
+        """Return an input's transposed Jacobians, in batches of rows, from forward mode."""
+        units = self._units(_weights(self.random, self.inputs[source]))
+        return [_per_unit(self._push_forward(source, tangents), tangents) for tangents in units]
+
+    def _units(self, diagonal: Array) -> Iterator[Array]:
+        """Yield the rows of a diagonal matrix, in batches."""
+        size, step = diagonal.size, self.rows_at_once
+        for first in range(0, size, step):
+            yield np.eye(min(step, size - first), size, first) * diagonal
 
     def _pull_back(self, at: int, seeds: Array) -> dict[int, Array]:
         """Return each input's gradient for each row of seeds."""
         output, inputs = self.outputs[at], list(self.inputs.values())
         if not output.requires_grad:
             return {source: np.zeros((len(seeds), x.size)) for source, x in self.points.items()}
-        found = [
-            _started(grad(output, inputs, wrap(seed), retain_graph=True, materialize_grads=True))
-            for seed in _like(output, seeds)
-        ]
-        return dict(zip(self.inputs, _matrices(found), strict=True))
+
+        def gradients(seed: Value) -> list[Value]:
+            found = grad(output, inputs, wrap(seed), retain_graph=True, materialize_grads=True)
+            return [*map(unwrap, found)]
+
+        found = evaluated(gradients, output, seeds, self.batching)
+        return dict(zip(self.inputs, found, strict=True))
+
+    def _push_forward(self, source: int, tangents: Array) -> dict[int, Array]:
+        """Return each output's tangent for each row of an input's."""
+        tensor = self.inputs[source]
+
+        def pushed(tangent: Value) -> list[Value]:
+            end, start = unwrap(tensor), next_serial()
+            outputs = self._output_values()
+            with recording(False):
+                stretch = Stretch(outputs, recent_records(outputs, start))
+                pairs = zip(stretch.push_forward([tangent], [end]), outputs, strict=True)
+            return [x or constant(0, output.dtype, output.shape) for x, output in pairs]
+
+        found = evaluated(pushed, tensor, tangents, self.batching)
+        return dict(zip(self.outputs, found, strict=True))
 
     def _slopes(self, source: int, directions: Array) -> tuple[dict[int, Array], Array]:
         """Return each output's slope along each direction, and the directions after rounding."""
@@ -202,65 +250,53 @@ class _Check:
         steps = self.eps * directions * (np.maximum(abs(point), 1) if self.single else 1)
         ends = np.concatenate([point + steps, point - steps]).astype(tensor.dtype.numpy)
         spans = np.subtract(*np.split(ends.astype(np.float64), 2))
-        found, original = [], _without_history(tensor)
-        try:
-            for end in _like(tensor, ends):
-                # In place, so that a function that closes over the tensor sees the change.
-                _overwrite(tensor, end)
-                results = _as_tuple(self.function(*self.arguments))
-                found.append(_started([results[at] for at in self.outputs]))
-        finally:
-            _overwrite(tensor, original)
+
+        def outputs_at(end: Value) -> list[Value]:
+            with _holding(tensor, end):
+                return self._output_values()
+
+        batching = Batching.NEVER if self.batching is Batching.NEVER else Batching.IF_POSSIBLE
+        found = evaluated(outputs_at, tensor, ends, batching)
         lengths = abs(spans).max(1, initial=0, keepdims=True)
         with np.errstate(invalid="ignore", divide="ignore"):
-            slopes = [np.subtract(*np.split(values, 2)) / lengths for values in _matrices(found)]
+            slopes = [np.subtract(*np.split(values, 2)) / lengths for values in found]
             return dict(zip(self.outputs, slopes, strict=True)), spans / lengths
 
-
-def _overwrite(tensor: Tensor, value: Value) -> None:
-    with recording(False):
-        write(tensor, value)
-
-
-def _without_history(tensor: Tensor) -> Value:
-    with recording(False):
-        return unwrap(tensor).detached()
+    def _output_values(self) -> list[Value]:
+        results = _as_tuple(self.function(*self.arguments))
+        return [unwrap(results[at]) for at in self.outputs]
 
 
-def _started(tensors: Sequence[Tensor]) -> list[Value]:
-    """Start computing tensors, and return their values without waiting for them."""
-    values = [unwrap(tensor) for tensor in tensors]
-    submission.compute([x for x in values if x.op is not Op.HOST])
-    return [x.detached() for x in values]
+@contextmanager
+def _holding(tensor: Tensor, value: Value) -> Iterator[None]:
+    """Change a tensor for a block: in place, so that a function that closes over it sees that."""
+    storage, original = tensor._storage, tensor._storage.value
+    if mode.batch is not None:
+        mode.batch.adopt(storage)
+    try:
+        with recording(False):
+            write(tensor, value)
+        yield
+    finally:
+        storage.replace(original)
 
 
-def _matrices(rows: Sequence[Sequence[Value]]) -> list[Array]:
-    """Read a table of values, and return each of its columns as a matrix."""
-    arrays, width = submission.read_all([x for row in rows for x in row]), len(rows[0])
-    columns = (np.array(arrays[at::width], np.float64) for at in range(width))
-    return [column.reshape(len(rows), column[0].size) for column in columns]
+def _per_unit(products: dict[int, Array], units: Array) -> dict[int, Array]:
+    return {at: rows / units.sum(1, keepdims=True) for at, rows in products.items()}
+
+
+def _joined(batches: Sequence[dict[int, Array]], at: int) -> Array:
+    return np.concatenate([batch[at] for batch in batches])
 
 
 def _as_tuple(items: Any) -> tuple[Any, ...]:
     return tuple(items) if isinstance(items, (tuple, list)) else (items,)
 
 
-def _like(tensor: Tensor, rows: Array) -> list[Value]:
-    """Return each row as a value with a tensor's shape and dtype."""
-    arrays = rows.astype(tensor.dtype.numpy)
-    return [hosted(row.reshape(tensor._shape).copy()) for row in arrays]
-
-
 def _weights(random: np.random.Generator, tensor: Tensor) -> Array:
     """Return a number for each element: of either sign, not small, and exact in float32."""
     count = tensor.shape.numel()
     return random.integers(256, 1000, count) * random.choice([-1, 1], count) / 1024
-
-
-def _units(diagonal: Array) -> Iterator[Array]:
-    """Yield the rows of a diagonal matrix, in batches."""
-    for first in range(0, diagonal.size, _BATCH):
-        yield np.eye(min(_BATCH, diagonal.size - first), diagonal.size, first) * diagonal
 
 
 def _element(position: int, tensor: Tensor) -> tuple[int, ...]:

@@ -8,10 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from cldiff.autograd.debugging import announce
+from cldiff.autograd.mapped import by_own_rule
+from cldiff.builder.ops import Op
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.backward import record_jointly
 from cldiff.tape.value import Value, constant, mode, recording
 from cldiff.tensors.core import unwrap, wrap, write
+from cldiff.transforms import stretches
+from cldiff.transforms.mapping import is_mapped
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
@@ -22,6 +26,7 @@ class FunctionCtx:
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self._saved: tuple[Tensor | None, ...] = ()
+        self._saved_for_forward: tuple[Tensor | None, ...] = ()
         self._dirty: tuple[Tensor, ...] = ()
         self._non_differentiable: tuple[Tensor, ...] = ()
         self._materialize_grads = True
@@ -33,13 +38,11 @@ class FunctionCtx:
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for the backward, with the history that higher derivatives need."""
-        for position, tensor in enumerate(tensors):
-            if tensor is not None and not isinstance(tensor, Tensor):
-                raise TypeError(
-                    f"save_for_backward: argument {position} is a {type(tensor).__name__}, not a "
-                    "Tensor; keep it as an attribute of ctx"
-                )
-        self._saved = tensors
+        self._saved = _checked("save_for_backward", tensors)
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `jvp`, likewise."""
+        self._saved_for_forward = _checked("save_for_forward", tensors)
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Name the inputs that the forward changed in place. It must return them."""
@@ -54,13 +57,25 @@ class FunctionCtx:
         self._materialize_grads = value
 
 
+def _checked(operation: str, tensors: tuple[Any, ...]) -> tuple[Tensor | None, ...]:
+    for position, tensor in enumerate(tensors):
+        if tensor is not None and not isinstance(tensor, Tensor):
+            raise TypeError(
+                f"{operation}: argument {position} is a {type(tensor).__name__}, not a "
+                "Tensor; keep it as an attribute of ctx"
+            )
+    return tensors
+
+
 class Function:
     """Subclass this with static `forward` and `backward` methods, and call `apply`.
 
     Either `forward(ctx, *arguments)` fills in the context, or `forward(*arguments)` leaves that to
     `setup_context(ctx, inputs, output)`. A backward that is written in tensor operations can be
-    differentiated again.
+    differentiated again. A Function that is all tensor operations needs no `jvp` and no `vmap`.
     """
+
+    generate_vmap_rule = False
 
     @staticmethod
     def forward(*arguments: Any, **keywords: Any) -> Any:
@@ -76,6 +91,16 @@ class Function:
         """Return a gradient or None for each argument of the forward."""
         raise NotImplementedError("a Function must define backward to be differentiated")
 
+    @staticmethod
+    def jvp(ctx: Any, *grad_inputs: Any) -> Any:
+        """Return the tangent of each output. Without this method, they follow from `backward`."""
+        raise NotImplementedError("this Function defines no jvp")
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int | None, ...], *arguments: Any) -> tuple[Any, Any]:
+        """Return the output for a whole batch, and its mapped axes. It needs `setup_context`."""
+        raise NotImplementedError("this Function defines no vmap")
+
     @classmethod
     def apply(cls, *arguments: Any, **keywords: Any) -> Any:
         """Run the forward, and record the backward."""
@@ -88,7 +113,10 @@ class Function:
         inputs = {at: unwrap(x) for at, x in enumerate(arguments) if isinstance(x, Tensor)}
         with recording(False):
             if separate:
-                output = cls.forward(*arguments, **keywords)
+                if cls.vmap is not Function.vmap and any(map(is_mapped, inputs.values())):
+                    output = by_own_rule(cls, arguments, keywords)
+                else:
+                    output = cls.forward(*arguments, **keywords)
                 cls.setup_context(ctx, arguments, output)
             else:
                 output = cls.forward(ctx, *arguments, **keywords)
@@ -120,10 +148,11 @@ class _Call:
             for at, value in enumerate(self.outputs)
             if value is not None and _position(outputs[at], ctx._non_differentiable) is None
         }
-        self.saved = [
-            (None if x is None else unwrap(x), _position(x, outputs)) for x in ctx.saved_tensors
-        ]
-        ctx._saved = ctx._non_differentiable = ()
+        self.saved, self.saved_for_forward = (
+            [(None if x is None else unwrap(x), _position(x, outputs)) for x in tensors]
+            for tensors in (ctx._saved, ctx._saved_for_forward)
+        )
+        ctx._saved = ctx._saved_for_forward = ctx._non_differentiable = ()
 
     def record(self, outputs: Sequence[Any]) -> list[Any]:
         """Return the forward's outputs with their history."""
@@ -145,24 +174,56 @@ class _Call:
         return dict(zip(self.differentiable, recorded, strict=True))
 
     def _backward(self, grads: Sequence[Value | None], *inputs: Value) -> list[Value | None]:
-        given = dict(zip(self.differentiable, grads, strict=True))
+        given = {at: x for at, x in zip(self.differentiable, grads, strict=True) if x is not None}
+        if stretches.state.transposing and self.function.jvp is not Function.jvp:
+            # Only the gradient of these by the seeds is wanted, and that is `jvp`.
+            blanks = [constant(0, x.dtype, x.shape) for x in inputs]
+            return [*record_jointly(blanks, self._jvp, *given.values(), settings=(tuple(given),))]
         incoming = [self._incoming(given.get(at), x) for at, x in enumerate(self.outputs)]
-        recorded: dict[Any, Value] = self._with_history() if mode.recording else {}
-        self.ctx._saved = tuple(
-            None if x is None else wrap(recorded.get(at, x)) for x, at in self.saved
-        )
-        try:
-            returned = self.function.backward(self.ctx, *incoming)
-        finally:
-            self.ctx._saved = ()
-        parts = returned if isinstance(returned, (tuple, list)) else (returned,)
+        parts = self._run(self.function.backward, self.saved, incoming)
         count = len(self.ctx.needs_input_grad)
         if len(parts) < count or any(part is not None for part in parts[count:]):
             self._refuse(f"an incorrect number of gradients (expected {count}, got {len(parts)})")
         for at, part in enumerate(parts):
             if part is not None and at not in self.inputs:
                 self._refuse(f"a gradient at position {at}, whose argument was not a Tensor")
-        return [self._outgoing(at, parts[at]) for at in self.inputs]
+        found = [self._outgoing(at, parts[at]) for at in self.inputs]
+        if stretches.state.transposing and not all(map(_can_be_transposed, found)):
+            raise NotImplementedError(
+                f"{self.function.__name__} needs a jvp for forward mode, since its backward "
+                "cannot be differentiated"
+            )
+        return found
+
+    def _jvp(
+        self, wanted: tuple[int, ...], tangents: Sequence[Value | None], *seeds: Value
+    ) -> list[Value | None]:
+        given = dict(zip(self.inputs, tangents, strict=True))
+        places = range(len(self.ctx.needs_input_grad))
+        incoming = [self._incoming(given.get(at), self.inputs.get(at)) for at in places]
+        parts = self._run(self.function.jvp, self.saved_for_forward, incoming)
+        name, count = self.function.__name__, len(self.outputs)
+        if len(parts) != count:
+            raise RuntimeError(f"{name}.jvp returned {len(parts)} tangents for {count} outputs")
+        found: list[Value | None] = []
+        for at, seed in zip(wanted, seeds, strict=True):
+            if (part := parts[at]) is not None and getattr(part, "_shape", None) != seed.shape:
+                raise RuntimeError(
+                    f"{name}.jvp must return a Tensor of shape {seed.shape} at position {at}"
+                )
+            found.append(None if part is None else unwrap(part).cast(seed.dtype))
+        return found
+
+    def _run(self, rule: Callable[..., Any], saved: Any, incoming: Sequence[Any]) -> Sequence[Any]:
+        """Call `backward` or `jvp`, with the tensors that were saved for it."""
+        recorded: dict[Any, Value] = self._with_history() if mode.recording else {}
+        self.ctx._saved = tuple(None if x is None else wrap(recorded.get(at, x)) for x, at in saved)
+        try:
+            with stretches.transposing(False):
+                returned = rule(self.ctx, *incoming)
+        finally:
+            self.ctx._saved = ()
+        return returned if isinstance(returned, (tuple, list)) else (returned,)
 
     def _incoming(self, grad: Value | None, output: Value | None) -> Tensor | None:
         if grad is None and output is not None and self.ctx._materialize_grads:
@@ -185,6 +246,11 @@ class _Call:
 
     def _refuse(self, what: str) -> NoReturn:
         raise RuntimeError(f"{self.function.__name__}.backward returned {what}")
+
+
+def _can_be_transposed(grad: Value | None) -> bool:
+    """Whether a gradient is on the tape, or is plainly zero."""
+    return grad is None or grad.record is not None or (grad.op is Op.CONSTANT and grad.arg == 0)
 
 
 def _position(wanted: object, items: Sequence[object]) -> int | None:

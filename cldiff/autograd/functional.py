@@ -11,11 +11,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cldiff.builder.ops import Op
+from cldiff.graph.node import next_serial
 from cldiff.ops.gradients import grad
 from cldiff.ops.tensor import Tensor
 from cldiff.tape import primitives
 from cldiff.tape.value import constant, recording, scalar
 from cldiff.tensors.core import unwrap, wrap
+from cldiff.transforms.mapping import Batch, Unbatchable
+from cldiff.transforms.stretches import Stretch, recent_records
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 
@@ -68,14 +71,15 @@ def jacobian(
     create_graph: bool = False,
     strict: bool = False,
     vectorize: bool = False,
+    strategy: str = "reverse-mode",
 ) -> Any:
     """Return the Jacobians by output, then by input, each of shape `output.shape + input.shape`.
 
-    `vectorize` is only a hint.
+    `vectorize` takes all rows in one batch, if it can. "forward-mode" needs it, and takes columns.
     """
     with recording(True):
         call = _Call("jacobian", func, inputs, create_graph, strict)
-        blocks = [call.like_inputs(call.jacobians(output)) for output in call.outputs]
+        blocks = call.blocks(call.outputs, vectorize, strategy)
     return tuple(blocks) if call.several_outputs else blocks[0]
 
 
@@ -85,14 +89,15 @@ def hessian(
     create_graph: bool = False,
     strict: bool = False,
     vectorize: bool = False,
+    outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
     """Return a scalar function's second derivatives, for each pair of inputs.
 
-    `vectorize` is only a hint.
+    They are the `jacobian` of its gradient, with the last two arguments.
     """
     with recording(True):
         call = _Call("hessian", func, inputs, create_graph, strict)
-        blocks = [call.like_inputs(call.jacobians(part)) for part in call.gradient()]
+        blocks = call.blocks(call.gradient(), vectorize, outer_jacobian_strategy)
     return tuple(blocks) if call.several_inputs else blocks[0]
 
 
@@ -104,6 +109,7 @@ class _Call:
     ) -> None:
         self.name, self.create_graph, self.strict = name, create_graph, strict
         self.inputs = [self._read_under_compile(x) for x in self._tensors("inputs", inputs)]
+        self.start = next_serial()
         result = function(*self.inputs)
         self.outputs = self._tensors("outputs", result)
         self.several_inputs = isinstance(inputs, tuple)
@@ -167,8 +173,50 @@ class _Call:
             self.pull_back(outputs, self.inputs, seeds, again=True), seeds, vectors
         )
 
-    def jacobians(self, output: Tensor) -> list[Tensor]:
-        """Return one output's Jacobian for each input."""
+    def blocks(self, outputs: Sequence[Tensor], vectorize: bool, strategy: str) -> list[Any]:
+        """Return each output's Jacobians, grouped as the inputs were."""
+        if strategy not in ("reverse-mode", "forward-mode"):
+            raise ValueError(
+                f"{self.name}: the strategy must be 'reverse-mode' or 'forward-mode', "
+                f"not {strategy!r}"
+            )
+        if strategy == "reverse-mode":
+            rows = [(vectorize and self._rows_at_once(x)) or self._row_by_row(x) for x in outputs]
+        elif not vectorize:
+            raise NotImplementedError(f"{self.name}: 'forward-mode' needs vectorize=True")
+        else:
+            columns = [self._columns_at_once(outputs, x) for x in self.inputs]
+            rows = [[column[at] for column in columns] for at in range(len(outputs))]
+        return [self.like_inputs(row) for row in rows]
+
+    def _rows_at_once(self, output: Tensor) -> list[Tensor] | None:
+        """Return one output's Jacobian for each input, unless its gradient cannot be batched."""
+        batch = Batch(output.numel())
+        try:
+            with batch.entered():
+                seeds = map(wrap, batch.unit_vectors([unwrap(output)]))
+                rows = [*map(unwrap, self.pull_back([output], self.inputs, [*seeds]))]
+            with recording(self.create_graph):
+                wholes = batch.results(rows)
+        except Unbatchable:
+            return None
+        return [wrap(primitives.reshape(x, output._shape + x.shape[1:])) for x in wholes]
+
+    def _columns_at_once(self, outputs: Sequence[Tensor], input: Tensor) -> list[Tensor]:
+        """Return each output's Jacobian for one input."""
+        values, end = [*map(unwrap, outputs)], unwrap(input)
+        stretch, batch = Stretch(values, recent_records(values, self.start)), Batch(end.size)
+        with recording(self.create_graph):
+            with batch.entered():
+                found = stretch.push_forward(batch.unit_vectors([end]), [end])
+            if self.strict and any(x is None for x in found):
+                self._refuse_independence()
+            pairs = zip(found, values, strict=True)
+            wholes = batch.results([x or constant(0, y.dtype, y.shape) for x, y in pairs])
+        last = (primitives.move_axis(x, 0, len(x.shape) - 1) for x in wholes)
+        return [wrap(primitives.reshape(x, x.shape[:-1] + end.shape)) for x in last]
+
+    def _row_by_row(self, output: Tensor) -> list[Tensor]:
         positions, rows = primitives.positions(output._shape), []
         for element in range(positions.size):
             unit = positions.equals(scalar(element, positions.dtype)).cast(output.dtype)

@@ -19,6 +19,7 @@ LATE_NAMES = {
             get_device_module set_default_tensor_type set_flush_denormal set_num_interop_threads
         """,
         "everyday.streams": "Event Stream",
+        "func": "vmap",
         "linalg.determinants": "logdet",
         "linalg.elimination": "lu_unpack",
         "linalg.older": """

@@ -12,6 +12,7 @@ from cldiff.tape.backward import Leaf, Target, gradients
 from cldiff.tape.value import Value, constant, mode, recording
 from cldiff.tensors.core import unwrap, wrap, write
 from cldiff.transforms.gradients import CachedWalk
+from cldiff.transforms.mapping import Batch, Unbatchable
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -35,6 +36,8 @@ def backward(
     inputs: Tensor | Sequence[Tensor] | None = None,
 ) -> None:
     """Add the gradients of `tensors` to the `grad` of the leaves, or of `inputs` alone."""
+    if mode.batch is not None:
+        raise Unbatchable("vmap: backward() cannot fill in a `grad` for each example; use grad()")
     if inputs is not None and not (inputs := as_list(inputs)):
         raise RuntimeError("backward: `inputs` cannot be empty")
     chosen = None if inputs is None else {target_of(x): x for x in as_list(inputs)}
@@ -61,22 +64,27 @@ def grad(
     create_graph: bool = False,
     only_inputs: bool = True,
     allow_unused: bool | None = None,
-    *,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
-    """Return the gradients of `outputs` with respect to `inputs`, leaving `grad` alone."""
+    """Return the gradients of `outputs` with respect to `inputs`, leaving `grad` alone.
+
+    With `is_grads_batched`, `grad_outputs` and the results have a first axis of separate cases.
+    """
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not supported; use backward()")
     tensors = as_list(inputs)
     targets = [target_of(tensor) for tensor in tensors]
-    found = _differentiate(outputs, grad_outputs, set(targets), retain_graph, create_graph)
+    differentiate = _differentiate_batch if is_grads_batched else _differentiate
+    found = differentiate(outputs, grad_outputs, set(targets), retain_graph, create_graph)
+    cases = as_list(grad_outputs)[0]._shape[:1] if is_grads_batched else ()
     results: list[Tensor | None] = []
     for position, (tensor, target) in enumerate(zip(tensors, targets, strict=True)):
         if target in found:
             with recording(create_graph):
                 results.append(wrap(found[target]))
         elif materialize_grads:
-            results.append(wrap(constant(0, tensor.dtype, tensor._shape)))
+            results.append(wrap(constant(0, tensor.dtype, cases + tensor._shape)))
         elif allow_unused:
             results.append(None)
         else:
@@ -117,6 +125,21 @@ def _differentiate(
     return gradients(
         pairs, targets, retain_graph=retain, create_graph=create_graph, walk=CachedWalk
     )
+
+
+def _differentiate_batch(
+    outputs: Any, seeds: Any, targets: Any, retain_graph: bool | None, create_graph: bool
+) -> dict[Target, Value]:
+    given = [None] if seeds is None else as_list(seeds)
+    sizes = {x._shape[0] if x is not None and x._shape else None for x in given}
+    if len(sizes) != 1 or None in sizes:
+        raise RuntimeError("grad: with is_grads_batched, all grad_outputs need the same first size")
+    batch = Batch(cast("int", sizes.pop()))
+    with recording(create_graph):
+        with batch.entered():
+            examples = [wrap(batch.example_of(unwrap(seed))) for seed in given]
+            found = _differentiate(outputs, examples, targets, retain_graph, create_graph)
+        return dict(zip(found, batch.results([*found.values()]), strict=True))
 
 
 def _seed(position: int, output: Value, seed: Tensor | None) -> Value:

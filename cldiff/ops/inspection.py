@@ -22,6 +22,7 @@ from cldiff.tensors.core import TensorCore, unwrap
 from cldiff.tensors.live import stop_capture
 from cldiff.tensors.size import Size
 from cldiff.tensors.viewing import strides_of
+from cldiff.transforms.mapping import is_mapped
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -224,7 +225,7 @@ def set_printoptions(
 
 def describe(input: Tensor) -> str:
     """Serve `repr`: the elements, and whatever else is not the default."""
-    if context.tracing:
+    if context.tracing or (mode.batch is not None and is_mapped(unwrap(input))):
         return f"tensor(..., size={input._shape}, dtype={input.dtype})"
     array = read(unwrap(input))
     parts = [

@@ -17,6 +17,7 @@ from cldiff.tape import primitives
 from cldiff.tape.value import Value, constant
 from cldiff.tensors.aliasing import Reshape, Slice, Step
 from cldiff.tensors.core import TensorCore, unwrap
+from cldiff.transforms.mapping import is_mapped
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -112,7 +113,7 @@ def _item(input: Tensor, item: Any) -> int | Value:
         )
     if index.dtype.itemsize == 1:
         return beside(index.cast(dtypes.bool_), input)
-    if not index.shape and not context.tracing:
+    if not index.shape and not context.tracing and not is_mapped(index):
         return int(item)  # For an element of a tensor, this reads with no launch.
     return beside(index, input)
 
