@@ -20,7 +20,7 @@ MODULES = """
     cldiff.linalg cldiff.nn cldiff.nn.functional cldiff.nn.init cldiff.nn.parallel cldiff.nn.utils
     cldiff.nn.utils.rnn cldiff.optim cldiff.optim.lr_scheduler cldiff.testing cldiff.utils.data
     cldiff.amp cldiff.jit cldiff.nn.utils.parametrizations cldiff.nn.utils.parametrize
-    cldiff.optim.swa_utils cldiff.special
+    cldiff.optim.swa_utils cldiff.special cldiff.func cldiff.autograd.forward_ad
     cldiff.profiler cldiff.serialization cldiff.utils.checkpoint cldiff.utils.dlpack
     cldiff.hub cldiff.vision.datasets cldiff.vision.io cldiff.vision.models cldiff.vision.transforms
     cldiff.vision.transforms.functional cldiff.vision.utils
