@@ -77,6 +77,7 @@ def unread_view(input: Tensor, key: Any) -> Tensor | None:
 def _integer(part: Any) -> int | None:
     if isinstance(part, TensorCore):
         is_integer = not part._shape and part.dtype in (dtypes.int64, dtypes.int32)
+        is_integer &= mode.batch is None
         return item(part) if is_integer else None  # type: ignore[arg-type]
     return int(part) if isinstance(part, np.integer) else None
 
