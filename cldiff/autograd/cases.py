@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from cldiff.execution import submission
 from cldiff.graph.host import Array
 from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
-from cldiff.tape.value import Value, recording
+from cldiff.tape.value import Value, mode, recording, select
+from cldiff.tensors.core import unwrap, write
 from cldiff.transforms.mapping import Batch
 
-Evaluation = Callable[[Value], Sequence[Value]]
+Evaluation = Callable[..., Sequence[Value]]
 
 
 class Batching(enum.Enum):
@@ -26,12 +28,14 @@ class Batching(enum.Enum):
     ALWAYS = enum.auto()
 
 
-def evaluated(function: Evaluation, like: Tensor, points: Array, batching: Batching) -> list[Array]:
-    """Return a float64 matrix for each result, with a row for each of `points`.
+def evaluated(
+    function: Evaluation, arguments: Iterable[tuple[Tensor, Array]], batching: Batching
+) -> list[Array]:
+    """Return a float64 matrix for each result, with a row for each point.
 
-    A point is a row, which the function gets with the shape and dtype of `like`.
+    An argument is a tensor, whose shape and dtype it takes, and a matrix with a row for each point.
     """
-    arrays = points.astype(like.dtype.numpy).reshape(len(points), *like._shape)
+    arrays = [x.astype(like.dtype.numpy).reshape(len(x), *like._shape) for like, x in arguments]
     if batching is not Batching.NEVER:
         try:
             return _in_one_batch(function, arrays)
@@ -40,15 +44,35 @@ def evaluated(function: Evaluation, like: Tensor, points: Array, batching: Batch
             if batching is Batching.ALWAYS:
                 raise
     # Every evaluation has the same graph, so only the first builds kernels.
-    found = [_started(function(hosted(np.array(x)))) for x in arrays]
+    points = zip(*arrays, strict=True)
+    found = [_started(function(*(hosted(np.array(x)) for x in point))) for point in points]
     results, width = submission.read_all([x for row in found for x in row]), len(found[0])
     return [_matrix(np.array(results[at::width])) for at in range(width)]
 
 
-def _in_one_batch(function: Evaluation, arrays: Array) -> list[Array]:
-    batch = Batch(len(arrays))
+@contextmanager
+def holding(tensors: Sequence[Tensor], values: Sequence[Value]) -> Iterator[None]:
+    """Change tensors for a block: in place, so that a function that closes over them sees that."""
+    originals = {x._storage: x._storage.value for x in tensors}
+    try:
+        with recording(False):
+            before = [*map(unwrap, tensors)]
+            for tensor, old, new in zip(tensors, before, values, strict=True):
+                if mode.batch is not None:
+                    mode.batch.adopt(tensor._storage)
+                if len(originals) < len(tensors):  # One alias must not undo another's change.
+                    new = select(new.equals(old), unwrap(tensor), new)
+                write(tensor, new)
+        yield
+    finally:
+        for storage, value in originals.items():
+            storage.replace(value)
+
+
+def _in_one_batch(function: Evaluation, arrays: Sequence[Array]) -> list[Array]:
+    batch = Batch(len(arrays[0]))
     with batch.entered():
-        values = function(batch.example_of(hosted(arrays)))
+        values = function(*[batch.example_of(hosted(x)) for x in arrays])
     with recording(False):
         wholes = batch.results(values)
     del batch, values  # Whatever they refer to would be computed too.

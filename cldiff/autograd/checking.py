@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cldiff import dtypes
-from cldiff.autograd.cases import Batching, evaluated
+from cldiff.autograd.cases import Batching, evaluated, holding
 from cldiff.execution.pending import read
 from cldiff.graph.host import Array
 from cldiff.graph.node import next_serial
@@ -17,8 +17,8 @@ from cldiff.ops.arguments import is_tracked
 from cldiff.ops.gradients import grad
 from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
-from cldiff.tape.value import Value, constant, mode, recording
-from cldiff.tensors.core import unwrap, wrap, write
+from cldiff.tape.value import Value, constant, recording
+from cldiff.tensors.core import unwrap, wrap
 from cldiff.transforms.mapping import Unbatchable
 from cldiff.transforms.stretches import Stretch, recent_records
 
@@ -141,8 +141,14 @@ class _Check:
         self.inputs = {at: x for at, x in enumerate(arguments) if is_tracked(x)}
         if not self.inputs:
             raise ValueError("gradcheck: at least one input must be a tensor that requires grad")
-        self.points = {
-            at: read(unwrap(x)).astype(np.float64).ravel() for at, x in self.inputs.items()
+        self.point = np.concatenate(
+            [read(unwrap(x)).ravel() for x in self.inputs.values()], dtype=float
+        )
+        stops = accumulate(x.numel() for x in self.inputs.values())
+        # Where each input's elements lie in the point.
+        self.spans = {
+            at: slice(stop - x.numel(), stop)
+            for (at, x), stop in zip(self.inputs.items(), stops, strict=True)
         }
         results = dict(enumerate(_as_tuple(function(*arguments))))
         self.outputs = {at: x for at, x in results.items() if is_tracked(x)} or {
@@ -157,16 +163,21 @@ class _Check:
         self.atol = default.atol if atol is None else atol
         self.rtol = default.rtol if rtol is None else rtol
         self.random = np.random.default_rng(1)
-        self.rows_at_once = max(_FEWEST_ROWS, _MOST_ELEMENTS // max(1, *map(Tensor.numel, tensors)))
+        self.rows_at_once = max(
+            _FEWEST_ROWS, _MOST_ELEMENTS // max(1, sum(map(Tensor.numel, tensors)))
+        )
 
     def agrees_at_random(self) -> bool:
         """Compare one random combination of each Jacobian's entries."""
         seeds = {at: _weights(self.random, x) for at, x in self.outputs.items()}
         pulled = {at: self._pull_back(at, seed[None]) for at, seed in seeds.items()}
-        for source, tensor in self.inputs.items():
-            slopes, (direction,) = self._slopes(source, _weights(self.random, tensor)[None])
+        for source, span in self.spans.items():
+            directions = np.zeros((1, self.point.size))
+            directions[0, span] = _weights(self.random, self.inputs[source])
+            slopes, (direction,) = self._slopes(directions)
             for at, seed in seeds.items():
-                numerical, analytical = slopes[at][0] @ seed, pulled[at][source][0] @ direction
+                numerical = slopes[at][0] @ seed
+                analytical = pulled[at][source][0] @ direction[span]
                 if not abs(analytical - numerical) <= self.atol + self.rtol * abs(numerical):
                     return False
         return True
@@ -174,14 +185,14 @@ class _Check:
     def worst_mismatch(self, forward: bool) -> str | None:
         """Describe the worst entry of the first Jacobian that is wrong, if one is."""
         rows = {} if forward else {at: self._rows(at) for at in self.outputs}
-        for source, point in self.points.items():
-            pushed = self._columns(source) if forward else []
-            columns = [self._slopes(source, x)[0] for x in self._units(np.ones(point.size))]
+        pushed = {source: self._columns(source) for source in self.inputs} if forward else {}
+        columns = [self._slopes(x)[0] for x in self._units(np.ones(self.point.size))]
+        for source, span in self.spans.items():
             for at, output in self.outputs.items():
-                if not point.size or not output.numel():
+                if span.start == span.stop or not output.numel():
                     continue
-                analytical = _joined(pushed, at).T if forward else _joined(rows[at], source)
-                if failure := self._compare(at, source, analytical, _joined(columns, at).T):
+                analytical = _joined(pushed[source], at).T if forward else _joined(rows[at], source)
+                if failure := self._compare(at, source, analytical, _joined(columns, at)[span].T):
                     return failure
         return None
 
@@ -220,13 +231,13 @@ class _Check:
         """Return each input's gradient for each row of seeds."""
         output, inputs = self.outputs[at], list(self.inputs.values())
         if not output.requires_grad:
-            return {source: np.zeros((len(seeds), x.size)) for source, x in self.points.items()}
+            return {source: np.zeros((len(seeds), x.numel())) for source, x in self.inputs.items()}
 
         def gradients(seed: Value) -> list[Value]:
             found = grad(output, inputs, wrap(seed), retain_graph=True, materialize_grads=True)
             return [*map(unwrap, found)]
 
-        found = evaluated(gradients, output, seeds, self.batching)
+        found = evaluated(gradients, [(output, seeds)], self.batching)
         return dict(zip(self.inputs, found, strict=True))
 
     def _push_forward(self, source: int, tangents: Array) -> dict[int, Array]:
@@ -241,22 +252,23 @@ class _Check:
                 pairs = zip(stretch.push_forward([tangent], [end]), outputs, strict=True)
             return [x or constant(0, output.dtype, output.shape) for x, output in pairs]
 
-        found = evaluated(pushed, tensor, tangents, self.batching)
+        found = evaluated(pushed, [(tensor, tangents)], self.batching)
         return dict(zip(self.outputs, found, strict=True))
 
-    def _slopes(self, source: int, directions: Array) -> tuple[dict[int, Array], Array]:
+    def _slopes(self, directions: Array) -> tuple[dict[int, Array], Array]:
         """Return each output's slope along each direction, and the directions after rounding."""
-        tensor, point = self.inputs[source], self.points[source]
+        point, tensors = self.point, list(self.inputs.values())
         steps = self.eps * directions * (np.maximum(abs(point), 1) if self.single else 1)
-        ends = np.concatenate([point + steps, point - steps]).astype(tensor.dtype.numpy)
-        spans = np.subtract(*np.split(ends.astype(np.float64), 2))
+        exact = np.concatenate([point + steps, point - steps])
+        ends = [exact[:, self.spans[at]].astype(x.dtype.numpy) for at, x in self.inputs.items()]
+        spans = np.subtract(*np.split(np.concatenate(ends, 1, dtype=float), 2))
 
-        def outputs_at(end: Value) -> list[Value]:
-            with _holding(tensor, end):
+        def outputs_at(*values: Value) -> list[Value]:
+            with holding(tensors, values):
                 return self._output_values()
 
         batching = Batching.NEVER if self.batching is Batching.NEVER else Batching.IF_POSSIBLE
-        found = evaluated(outputs_at, tensor, ends, batching)
+        found = evaluated(outputs_at, zip(tensors, ends, strict=True), batching)
         lengths = abs(spans).max(1, initial=0, keepdims=True)
         with np.errstate(invalid="ignore", divide="ignore"):
             slopes = [np.subtract(*np.split(values, 2)) / lengths for values in found]
@@ -265,20 +277,6 @@ class _Check:
     def _output_values(self) -> list[Value]:
         results = _as_tuple(self.function(*self.arguments))
         return [unwrap(results[at]) for at in self.outputs]
-
-
-@contextmanager
-def _holding(tensor: Tensor, value: Value) -> Iterator[None]:
-    """Change a tensor for a block: in place, so that a function that closes over it sees that."""
-    storage, original = tensor._storage, tensor._storage.value
-    if mode.batch is not None:
-        mode.batch.adopt(storage)
-    try:
-        with recording(False):
-            write(tensor, value)
-        yield
-    finally:
-        storage.replace(original)
 
 
 def _per_unit(products: dict[int, Array], units: Array) -> dict[int, Array]:

@@ -82,8 +82,9 @@ class Batch:
         data = _Examples(whole, self._start)
         value = Value(Op.BUFFER, (), whole.shape[1:], whole.dtype, None, whole.device, data)
         if mode.recording and whole.record is not None:
-            value.record = (None, Leaf())
-        return value
+            return Leaf().track(value)
+        # A read then goes through the executor, which is sure to look at the buffer.
+        return Value(Op.IDENTITY, (value,), value.shape, value.dtype, None, value.device)
 
     def unit_vectors(self, partners: Sequence[Value], first: int = 0) -> list[Value]:
         """Return values like some others. In example i, only their element `first + i` is one."""
@@ -111,7 +112,7 @@ class Batch:
         found = {at: spread(x.detached(), values[at], self.size) for at, x in wholes}
         if mode.recording and (tracked := [at for at in own if values[at].record]):
             stretch = Stretch([values[at] for at in tracked], records)
-            sources = map(self._whole_of, stretch.ends.values())
+            sources = map(self._source_of, stretch.ends.values())
             recorded = record_jointly(
                 [found[at] for at in tracked], _Gradient(self, stretch), *sources
             )
@@ -121,6 +122,11 @@ class Batch:
     def _whole_of(self, value: Value) -> Value:
         data = value.data
         return data.whole if type(data) is _Examples and data.start == self._start else value
+
+    def _source_of(self, end: Value) -> Value:
+        """Return the whole batch for a stand-in, and any other end of the tape as it is."""
+        inner = end.inputs[0] if end.op is Op.IDENTITY else end
+        return end if (whole := self._whole_of(inner)) is inner else whole
 
     def _own_records(self, values: Sequence[Value]) -> Records:
         """Return the part of the tape whose gradients differ between examples."""

@@ -84,6 +84,6 @@ def history(node, weight, *rest):
         after = run(loop.body, np.split(given, given.shape[1] // loop.width, 1), on_scalars=True)
         states = np.concatenate([np.broadcast_to(x, (rows, loop.width)) for x in after], 1)
         found.append(states)
-    whole = np.zeros(node.shape)
+    whole = np.zeros(node.shape, node.dtype.numpy)
     whole[..., : loop.width] = np.reshape(found, (slots, rows, -1, loop.width))
     return whole[::-1] if loop.reverse else whole
