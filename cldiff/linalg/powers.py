@@ -42,8 +42,10 @@ class _Exponential(Batched):
     def backward(ctx: Any, grad: Tensor) -> Tensor:
         # The derivative of exp at X along G is the upper right block of exp([[X, G], [0, X]]).
         matrix, order = ctx.saved_tensors[0].mT, grad._shape[-1]
-        blocks = cat([cat([matrix, grad], -1), cat([grad.new_zeros(grad.shape), matrix], -1)], -2)
-        return _Exponential.apply(blocks)[..., :order, order:]
+        # It is linear in G, and a large G would cost squarings, which lose digits.
+        size = grad.detach().abs().sum((-2, -1), keepdim=True).clamp_min(1)
+        above, below = cat([matrix, grad / size], -1), cat([grad.new_zeros(grad.shape), matrix], -1)
+        return _Exponential.apply(cat([above, below], -2))[..., :order, order:] * size
 
 
 def matrix_exp(A: Tensor) -> Tensor:
