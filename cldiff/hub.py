@@ -9,8 +9,7 @@ import urllib.parse
 from pathlib import Path
 from typing import Any
 
-from cldiff import paths
-from cldiff.checkpoints import load
+from cldiff import checkpoints, paths
 from cldiff.checkpoints.placing import MapLocation
 from cldiff.downloads import download
 
@@ -61,7 +60,7 @@ def load_state_dict_from_url(
     digits = HASH_REGEX.search(name) if check_hash else None
     if digits or not path.exists():
         download_url_to_file(url, path, digits[1] if digits else None, progress)
-    return load(path, map_location, weights_only=weights_only)
+    return checkpoints.load(path, map_location, weights_only=weights_only)
 
 
 HASH_REGEX = re.compile(r"-([a-f0-9]+)\.")

@@ -20,7 +20,7 @@ _COMPLETED = """
 """
 # The methods and properties of Tensor that `rare.methods` defines.
 _RARE_METHODS = """
-    as_strided layout resize resize_as retains_grad to_dense to_sparse
+    as_strided layout resize resize_as retains_grad to_dense to_sparse untyped_storage
     _version apply_ cholesky data_ptr det inverse is_meta is_mps
     is_nested is_pinned is_quantized is_signed is_sparse is_xpu log_normal_ logdet
     matrix_power record_stream resize_ resize_as_ set_ slogdet storage_offset

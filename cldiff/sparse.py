@@ -70,7 +70,7 @@ class SparseTensor(Tensor):
         values = self._values().to(*arguments, **keywords)
         return self._with(self._indices().to(values.device), values)
 
-    def cpu(self) -> SparseTensor:
+    def cpu(self, memory_format: Any = None) -> SparseTensor:
         """Move the tensor to the CPU."""
         return self.to("cpu")
 
@@ -116,7 +116,7 @@ class SparseTensor(Tensor):
         terms = other.index_select(0, columns) * values.view(-1, *[1] * (other.ndim - 1))
         return terms.new_zeros(self._shape[0], *other.shape[1:]).index_add(0, rows, terms)
 
-    mm = mv = __matmul__ = matmul
+    mm = mv = __matmul__ = matmul  # type: ignore[assignment]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return sparse_coo_tensor, (*self._current(), self._shape)

@@ -22,6 +22,7 @@ MODULES = """
     cldiff.amp cldiff.jit cldiff.nn.utils.parametrizations cldiff.nn.utils.parametrize
     cldiff.optim.swa_utils cldiff.special cldiff.func cldiff.autograd.forward_ad
     cldiff.profiler cldiff.serialization cldiff.utils.checkpoint cldiff.utils.dlpack
+    cldiff.nn.utils.prune
     cldiff.hub cldiff.vision.datasets cldiff.vision.io cldiff.vision.models cldiff.vision.transforms
     cldiff.vision.transforms.functional cldiff.vision.utils
 """

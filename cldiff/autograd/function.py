@@ -36,6 +36,8 @@ class FunctionCtx:
         """The tensors given to `save_for_backward`, as they were when the forward ended."""
         return self._saved
 
+    saved_variables = saved_tensors
+
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for the backward, with the history that higher derivatives need."""
         self._saved = _checked("save_for_backward", tensors)

@@ -20,7 +20,8 @@ _ConvTransposeNd = convolution._Transposed
 _NormBase = normalization._ChannelNorm
 _BatchNorm, _InstanceNorm = normalization._BatchNorm, normalization._InstanceNorm
 _IncompatibleKeys = IncompatibleKeys
-_Loss, RemovableHandle = losses._Loss, HookHandle
+_Loss = losses._Loss
+RemovableHandle = HookHandle
 
 complex64, complex128 = map(UnsupportedDType, ("complex64", "complex128"))
 Device, ParamsT, _dtype = DeviceLike, Parameters, DType

@@ -28,8 +28,9 @@ LATE_NAMES = {
         """,
         "linalg.triangular": "cholesky_inverse cholesky_solve",
         "nn.functional": """
-            conv3d cosine_similarity layer_norm max_pool1d max_pool2d pairwise_distance
-            pixel_shuffle
+            adaptive_avg_pool1d avg_pool1d bilinear celu conv3d conv_transpose3d cosine_similarity
+            group_norm layer_norm max_pool1d max_pool2d pairwise_distance pixel_shuffle
+            pixel_unshuffle prelu rms_norm selu
         """,
         "rare.operations": """
             asarray clamp_ detach dropout exp_ frombuffer ger memory_format
@@ -66,7 +67,8 @@ LATE_NAMES = {
         "rare.layers": """
             AdaptiveAvgPool3d AlphaDropout Bilinear Dropout3d EmbeddingBag GaussianNLLLoss
             InstanceNorm3d LocalResponseNorm MaxUnpool2d MultiLabelSoftMarginLoss Softmax2d
-            SyncBatchNorm
+            SyncBatchNorm CircularPad1d CircularPad2d CircularPad3d ConstantPad3d LPPool1d LPPool2d
+            AdaptiveMaxPool3d RReLU ReflectionPad3d ReplicationPad3d ZeroPad3d
         """,
         "nn.layers.lazy": """
             LazyBatchNorm1d LazyBatchNorm2d LazyBatchNorm3d LazyConv1d LazyConv2d LazyConv3d
@@ -82,6 +84,7 @@ LATE_NAMES = {
             adaptive_avg_pool3d affine_grid alpha_dropout bilinear dropout3d elu_ embedding_bag
             gaussian_nll_loss grid_sample leaky_relu_ local_response_norm max_unpool2d
             multilabel_soft_margin_loss relu_ upsample upsample_bilinear upsample_nearest
+            adaptive_max_pool3d lp_pool1d lp_pool2d rrelu
         """,
     },
     "nn.init": {

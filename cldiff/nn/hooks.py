@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Literal
 
 from cldiff.nn.members import Members
@@ -84,6 +85,13 @@ class Hooks(Members):
 
     def _hooks_at(self, moment: Moment) -> list[HookHandle]:
         return [x for x in (*Hooks._hooks, *vars(self).get("_hooks", ())) if x.moment == moment]
+
+    def _own_hooks(self, moment: Moment) -> Mapping[int, Hook]:
+        own = vars(self).get("_hooks", ())
+        return MappingProxyType({id(x): x.function for x in own if x.moment == moment})
+
+    _forward_hooks = property(lambda self: self._own_hooks("after"))
+    _forward_pre_hooks = property(lambda self: self._own_hooks("before"))
 
     def _call_with_hooks(self, arguments: Items, keywords: dict[str, Any]) -> Any:
         for hook in self._hooks_at("before"):

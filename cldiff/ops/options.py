@@ -65,6 +65,7 @@ class Options(TypedDict, total=False):
     device: DeviceLike
     requires_grad: bool
     pin_memory: bool
+    layout: str | None
 
 
 class LikeOptions(Options, total=False):
@@ -133,6 +134,8 @@ def new_tensor(
         return wrap(value, strides)
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"{operation}: unexpected keyword argument {unknown.pop()!r}")
+    if options.get("layout") not in (None, "strided"):
+        raise TypeError(f"{operation}: the layout must be `strided`, not {options['layout']!r}")
     if (device := options.get("device")) is not None:
         value.device = find_device(device)
     result = wrap(value, strides)

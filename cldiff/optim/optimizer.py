@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -31,6 +32,7 @@ class Optimizer(Hooks):
 
     # Its methods tell a capture what they read.
     _read_under_compile = ()
+    _counts_in_python = False
 
     def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
@@ -45,6 +47,7 @@ class Optimizer(Hooks):
             self.add_param_group(group)
 
     def __init_subclass__(cls, replayable: bool = False) -> None:
+        cls._counts_in_python |= cls.__module__.startswith("cldiff.")
         step = vars(cls).get("step")
         if step is None or replayable:
             return
@@ -55,6 +58,9 @@ class Optimizer(Hooks):
             return step(*arguments, **keywords)
 
         cls.step = plain_step  # type: ignore[method-assign]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters from their gradients. Return what `closure` does, if given."""
@@ -117,10 +123,17 @@ class Optimizer(Hooks):
             for number, parameter in zip(old["params"], group["params"], strict=True):
                 for name, value in state_dict["state"].get(number, {}).items():
                     self._check_state(name, value, number, parameter)
-                    state[parameter][name] = _restored(name, value, parameter)
+                    state[parameter][name] = self._restored(name, value, parameter)
         for old, group in zip(saved, self.param_groups, strict=True):
             group.update(old, params=group["params"])
         self.state = state
+
+    def _restored(self, name: str, value: Any, parameter: Tensor) -> Any:
+        if name == "step":  # Ours count in Python; a user's may count in a tensor.
+            return int(value) if self._counts_in_python else copy.deepcopy(value)
+        if not isinstance(value, Tensor):
+            return value
+        return wrap(beside(unwrap(value.detach()).cast(parameter.dtype), parameter).alias())
 
     def _check_state(self, name: str, value: Any, number: int, parameter: Tensor) -> None:
         """Refuse saved state that cannot be a parameter's. In general it may have any shape."""
@@ -150,11 +163,3 @@ class Optimizer(Hooks):
         stop_capture("it reads an optimizer's settings as text")
         settings = [{k: v for k, v in x.items() if k != "params"} for x in self.param_groups]
         return f"{type(self).__name__}({settings})"
-
-
-def _restored(name: str, value: Any, parameter: Tensor) -> Any:
-    if name == "step":
-        return int(value)
-    if not isinstance(value, Tensor):
-        return value
-    return wrap(beside(unwrap(value.detach()).cast(parameter.dtype), parameter).alias())

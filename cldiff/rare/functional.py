@@ -10,7 +10,7 @@ from typing import Any
 import cldiff
 from cldiff import Tensor
 from cldiff.nn import functional as F
-from cldiff.nn.functional.adaptive import _output_sizes, averaged
+from cldiff.nn.functional.adaptive import _largest, _output_sizes, averaged
 from cldiff.nn.functional.dropouts import _dropped, check_probability
 from cldiff.nn.functional.formulas import spread
 
@@ -21,6 +21,12 @@ relu_, upsample = Tensor.relu_, F.interpolate
 leaky_relu_, elu_ = (functools.partial(x, inplace=True) for x in (F.leaky_relu, F.elu))
 upsample_nearest = functools.partial(F.interpolate, mode="nearest")
 upsample_bilinear = functools.partial(F.interpolate, mode="bilinear", align_corners=True)
+
+
+def adaptive_max_pool3d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+    """Keep the largest of each window, so that a volume gets the size asked for."""
+    sizes = _output_sizes("adaptive_max_pool3d", input, output_size, 3)
+    return _largest(input, sizes, return_indices)
 
 
 def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
@@ -195,3 +201,34 @@ def _pixel_place(coordinate: Tensor, length: int, padding_mode: str, corners: bo
         unit = 1 - (unit % 2 - 1).abs()
     place = unit * (length - 1) if corners else unit * length - 0.5
     return place if padding_mode == "zeros" else place.clamp(0, length - 1)
+
+
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """Scale the negative elements by slopes from a range in training, and else by its middle."""
+    if not training:
+        return F.leaky_relu(input, (lower + upper) / 2, inplace)
+    result = input.where(input > 0, input * cldiff.empty_like(input).uniform_(lower, upper))
+    return input.copy_(result) if inplace else result
+
+
+def _lp_pool(
+    rank: int,
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Any,
+    stride: Any = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    window = spread("lp_pool", "kernel_size", kernel_size, rank)
+    means = getattr(F, f"avg_pool{rank}d")(input**norm_type, window, stride, 0, ceil_mode)
+    # ReLU keeps the root's infinite slope at zero from reaching the input.
+    return (means.sign() * means.abs().relu() * math.prod(window)) ** (1 / norm_type)
+
+
+lp_pool1d, lp_pool2d = (functools.partial(_lp_pool, rank) for rank in (1, 2))

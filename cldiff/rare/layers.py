@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cldiff import Tensor, distributed, nn
-from cldiff.nn.layers import dropouts, normalization
+from cldiff.nn.layers import dropouts, normalization, pooling, resizing
 from cldiff.nn.layers.function_layer import FunctionLayer
 from cldiff.nn.layers.linear import reset_uniformly
 from cldiff.nn.parameter import blank
@@ -21,6 +21,12 @@ class AdaptiveAvgPool3d(FunctionLayer):
         super().__init__(output_size=output_size)
 
 
+class AdaptiveMaxPool3d(pooling._AdaptiveMaxPool):
+    """Max-pools a volume to a given size."""
+
+    _function = staticmethod(functional.adaptive_max_pool3d)
+
+
 class AlphaDropout(dropouts._Dropout):
     """The dropout that keeps the mean and the variance of SELU's outputs."""
 
@@ -31,6 +37,80 @@ class Dropout3d(dropouts._Dropout):
     """Dropout of whole channels of volumes."""
 
     _function = staticmethod(functional.dropout3d)
+
+
+class RReLU(nn.Module):
+    """Leaky ReLU with random slopes in training, and otherwise their mean."""
+
+    _shown = ("lower", "upper", "inplace")
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__()
+        self.lower, self.upper, self.inplace = lower, upper, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Scale the negative elements."""
+        return functional.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+
+class LPPool1d(FunctionLayer):
+    """Takes the norm of each window of a signal."""
+
+    _function = staticmethod(functional.lp_pool1d)
+
+    def __init__(
+        self, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False
+    ) -> None:
+        window = {"kernel_size": kernel_size, "stride": stride, "ceil_mode": ceil_mode}
+        super().__init__(norm_type=norm_type, **window)
+
+
+class LPPool2d(LPPool1d):
+    """Takes the norm of each window of an image."""
+
+    _function = staticmethod(functional.lp_pool2d)
+
+
+class CircularPad1d(resizing._Pad):
+    """Pads a signal with its other side."""
+
+    _rank, _mode = 1, "circular"
+
+
+class CircularPad2d(resizing._Pad):
+    """Pads an image with its other side."""
+
+    _rank, _mode = 2, "circular"
+
+
+class CircularPad3d(resizing._Pad):
+    """Pads a volume with its other side."""
+
+    _rank, _mode = 3, "circular"
+
+
+class ConstantPad3d(resizing._ConstantPad):
+    """Pads a volume with a number."""
+
+    _rank = 3
+
+
+class ZeroPad3d(resizing._Pad):
+    """Pads a volume with zeros."""
+
+    _rank = 3
+
+
+class ReflectionPad3d(resizing._Pad):
+    """Pads a volume with its mirror image."""
+
+    _rank, _mode = 3, "reflect"
+
+
+class ReplicationPad3d(resizing._Pad):
+    """Pads a volume with copies of its edges."""
+
+    _rank, _mode = 3, "replicate"
 
 
 class Bilinear(nn.Module):

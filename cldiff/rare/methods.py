@@ -16,7 +16,7 @@ cholesky, matrix_power, matrix_exp = older.cholesky, older.matrix_power, older.m
 cholesky_inverse, cholesky_solve = triangular.cholesky_inverse, triangular.cholesky_solve
 lu, lu_solve, triangular_solve = older.lu, older.lu_solve, older.triangular_solve
 pinverse, qr, svd = older.pinverse, older.qr, older.svd
-as_strided, storage_offset = striding.as_strided, striding.storage_offset
+as_strided, storage_offset = striding.as_strided, striding.offset_of
 
 is_sparse = is_meta = is_quantized = is_nested = is_mps = is_xpu = property(
     lambda input: False, doc="False, for every tensor."
@@ -46,6 +46,23 @@ def is_signed(input: Tensor) -> bool:
 def data_ptr(input: Tensor) -> int:
     """Return a number that tensors share if they start at the same element. It is no address."""
     return (id(input._storage) << 64) + storage_offset(input) * input.itemsize
+
+
+class _Memory:
+    """The size of a storage. Its elements have no address on the host."""
+
+    def __init__(self, byte_count: int) -> None:
+        self._byte_count = byte_count
+
+    def nbytes(self) -> int:
+        return self._byte_count
+
+    size = __len__ = __sizeof__ = nbytes
+
+
+def untyped_storage(input: Tensor) -> _Memory:
+    """Return an object whose `nbytes()` counts all that the tensor and its aliases view."""
+    return _Memory(input._storage.value.size * input.itemsize)
 
 
 def resize_(input: Tensor, *sizes: Any) -> Tensor:

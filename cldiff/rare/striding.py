@@ -15,7 +15,7 @@ from cldiff.tensors.live import stop_capture
 from cldiff.tensors.viewing import strides_of, view
 
 
-def storage_offset(input: Tensor) -> int:
+def offset_of(input: Tensor) -> int:
     """Return how many elements into its storage the tensor starts."""
     if (layout := layout_in_storage(input, input._storage.strides)) is None:
         raise NotImplementedError("storage_offset: this view has no strides in its storage")
@@ -28,8 +28,8 @@ def as_strided(
     """Return a view of the tensor's storage, by default from the tensor's first element."""
     require_tensor("as_strided", input)
     whole = _widest_alias(input)
-    offset = input.storage_offset() if storage_offset is None else storage_offset
-    layout = Layout(int(offset) - whole.storage_offset(), integers([size]), integers([stride]))
+    offset = offset_of(input) if storage_offset is None else storage_offset
+    layout = Layout(int(offset) - offset_of(whole), integers([size]), integers([stride]))
     try:
         layout.check(whole.numel())
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""What PyTorch does for NumPy's keywords and functions, and for a device in a `with` block."""
+"""What PyTorch does with NumPy's keywords and functions, `with device` and `del x.grad`."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import cldiff
 from cldiff.graph.host import Array
 from cldiff.ops.tensor import Tensor
 from cldiff.runtime.devices import Device
+from cldiff.tensors.core import TensorCore
 
 # The reductions, `cat`, `stack` and a few more always take `axis`. `max` and `min` need `other`.
 _NAMES = """
@@ -58,5 +59,6 @@ def install() -> None:
         for name in _NAMES.split():
             if inspect.isfunction(function := inspect.getattr_static(owner, name, None)):
                 setattr(owner, name, _with_other_keywords(function))
-    Tensor.__array_wrap__ = _array_wrap  # type: ignore[attr-defined]
+    Tensor.grad = TensorCore.grad.deleter(lambda x: setattr(x, "grad", None))  # type: ignore[attr-defined]
+    Tensor.__array_wrap__ = _array_wrap
     Device.__enter__, Device.__exit__ = _enter, _exit  # type: ignore[attr-defined]

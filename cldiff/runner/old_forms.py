@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import cldiff
 from cldiff.ops.tensor import Tensor
 
 # For each method, how many tensors it takes, and the keywords of the numbers that may lead them.
@@ -30,7 +31,9 @@ def _with_old_form(method: Callable[..., Tensor], count: int, names: Any) -> Cal
 
 
 def install() -> None:
-    """Let the methods, and their in-place forms, take their old arguments too."""
+    """Let the functions, the methods and their in-place forms take their old arguments too."""
     for stem, form in _FORMS.items():
         for name in (stem, f"{stem}_"):
             setattr(Tensor, name, _with_old_form(getattr(Tensor, name), *form))
+        if stem != "addmm":  # As a function, it takes one of its factors before the input.
+            setattr(cldiff, stem, _with_old_form(getattr(cldiff, stem), *form))

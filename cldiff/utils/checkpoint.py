@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from cldiff import paths
+from cldiff.execution.context import context
 from cldiff.execution.pending import submit
 from cldiff.graph.node import next_serial
 from cldiff.ops.arguments import is_tracked
@@ -33,7 +34,7 @@ def checkpoint(
     **kwargs: Any,
 ) -> Any:
     """Return `function(*args, **kwargs)`, and call it again in `backward` for what it computed."""
-    if not mode.recording:
+    if context.tracing or not mode.recording:
         return function(*args, **kwargs)
     stop_capture("it calls `checkpoint`")
     segment = _Segment(function, (args, kwargs), preserve_rng_state)

@@ -1,5 +1,7 @@
 """Lines that public scripts rely on give what they give in PyTorch."""
 
+import importlib
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,11 @@ y = nn.Conv1d(3, 1, 3, [1], 1, padding_mode="circular")._conv_forward(v, v[None]
 y = nn.modules.conv._ConvNd(2, 4, (3,), (1,), (0,), (1,), True, (0,), 2, True, "zeros").weight.shape
 y = [x.numel() for group in nn.GRU(1, 2, 2, bidirectional=True).all_weights for x in group]
 m = nn.Sequential(nn.Tanh()) * 2; m.set_submodule("1", nn.Flatten(0), True); y = m(v)
+y = nn.LPPool2d(2, 2, 1)(x[None]) + nn.RReLU(0.5, 0.5)(x)[1:, 1:] + nn.RReLU().eval()(x)[1:, 1:]
+y = nn.CircularPad2d(1)(v[None]) + nn.ReplicationPad3d((1, 1, 1, 1, 0, 0))(v[None, None])
+y = T.zeros_like(v[1], layout=v.layout) + v[1].untyped_storage().nbytes()
+y = T.cat(nn.AdaptiveMaxPool3d((1, 2, 2), True)(v[None, None]))
+m = nn.Tanh(); m.register_forward_hook(print); y = len([*m._forward_hooks, *m._forward_pre_hooks])
 y = T.utils.data.StackDataset(a=v, b=v.T)[1]["b"]
 """
 VALUES = np.random.default_rng(3).uniform(-1.4, 1.4, (3, 3))
@@ -69,3 +76,31 @@ def test_sparse_tensors_cross_in_files(tmp_path):
     torch.save(torch.load(tmp_path / "ours").t(), tmp_path / "theirs")
     found = cldiff.load(tmp_path / "theirs")
     assert found.is_sparse and found.to_dense().tolist() == np.triu(VALUES).T.tolist()
+
+
+def test_pruning_adds_up_and_can_be_made_lasting():
+    def pruned(T):
+        prune = importlib.import_module(f"{T.__name__}.nn.utils.prune")
+        layer = T.nn.Linear(3, 3, dtype=T.float64)
+        layer.load_state_dict({"weight": T.tensor(VALUES), "bias": T.tensor(VALUES[0] / 2)})
+        prune.ln_structured(layer, "weight", 1, 2, 1)
+        both = [(layer, "weight"), (layer, "bias")]
+        prune.global_unstructured(both, prune.L1Unstructured, amount=0.4)
+        layer(T.tensor(VALUES)).sum().backward()
+        assert prune.is_pruned(layer)
+        prune.remove(layer, "weight")
+        return sorted(layer.state_dict()), [x.tolist() for x in (layer.weight, layer.weight.grad)]
+
+    (keys, found), (expected_keys, expected) = pruned(cldiff), pruned(torch)
+    assert keys == expected_keys
+    np.testing.assert_allclose(found, expected)
+
+
+def test_a_users_optimizer_gets_back_the_step_that_it_saved():
+    class Own(cldiff.optim.Optimizer):
+        pass
+
+    optimizer = Own([weight := cldiff.ones(1)], {})
+    optimizer.state[weight]["step"] = cldiff.tensor(2.0)
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert optimizer.state[weight]["step"].item() == 2

@@ -115,6 +115,10 @@ def test_old_forms_of_methods(run):
         import torch
         x, y = torch.tensor([1.0]), torch.tensor([3.0])
         assert x.add_(2, y).addcmul_(-1, y, y).sub(y, alpha=2).tolist() == [-8]
+        assert torch.add(y, 2, y).item() == 9 and isinstance(None, torch.LongTensor | None)
+        x.grad = y
+        del x.grad
+        assert x.grad is None
         assert x.unsqueeze(axis=1).squeeze(axis=0).shape == (1,) and not x.is_sparse
     """)
 

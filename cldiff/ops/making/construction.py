@@ -213,6 +213,12 @@ class TensorType:
     def __instancecheck__(self, instance: object) -> bool:
         return isinstance(instance, TensorCore) and instance.dtype is self.dtype
 
+    def __or__(self, other: Any) -> Any:
+        """Serve annotations such as `LongTensor | None`."""
+        return TensorCore._public_class | (TensorCore if isinstance(other, TensorType) else other)
+
+    __ror__ = __or__
+
     def __repr__(self) -> str:
         return self.name
 
