@@ -12,10 +12,17 @@ from cldiff.dtypes import DType
 from cldiff.ops.arguments import integers
 from cldiff.tape.value import recording
 from cldiff.tensors.core import TensorCore, attach, unwrap
+from cldiff.tensors.storage import Storage
 
 __all__ = ["FloatTensor", "mm"]
 
 _DENSE_STATE = {name for name in TensorCore.__slots__ if not name.startswith("__")}
+_STORAGE = vars(TensorCore)["_storage"]
+_State = tuple[Storage, int]
+
+
+def _state(storage: Storage) -> _State:
+    return storage, storage.version
 
 
 class SparseTensor(Tensor):
@@ -29,22 +36,36 @@ class SparseTensor(Tensor):
 
     def __init__(self, indices: Tensor, values: Tensor, shape: Sequence[int]) -> None:
         self._entries, self._shape = (indices, values), tuple(shape)
-        self._dense: tuple[Any, int] | None = None
+        # The states of the values and of the dense tensor when the two were last equal.
+        self._listed: _State | None = None
+        self._dense: _State | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name not in _DENSE_STATE:
             raise AttributeError(paths.absence(f"a sparse tensor's {name}"))
-        with recording(True):
-            attach(self, unwrap(self.to_dense()))
-        self._dense = self._storage, self._storage.version
-        return getattr(self, name)
+        self._make_dense()
+        return object.__getattribute__(self, name)
+
+    def _make_dense(self) -> Storage:
+        """Return the dense tensor's storage, made anew if the values were written to."""
+        if self._listed != _state(self._entries[1]._storage):
+            self._dense = None
+            with recording(True):
+                attach(self, unwrap(self.to_dense()))
+            self._note_equal()
+        return _STORAGE.__get__(self)
+
+    _storage = property(_make_dense, _STORAGE.__set__)
 
     def _current(self) -> tuple[Tensor, Tensor]:
         """Return the indices and the values, listed anew if the dense tensor was written to."""
-        if self._dense is not None and self._dense != (self._storage, self._storage.version):
+        if self._dense is not None and self._dense != _state(_STORAGE.__get__(self)):
             self._entries = _entries_of(self)
-            self._dense = self._storage, self._storage.version
+            self._note_equal()
         return self._entries
+
+    def _note_equal(self) -> None:
+        self._listed, self._dense = map(_state, (self._entries[1]._storage, _STORAGE.__get__(self)))
 
     def _with(self, indices: Tensor, values: Tensor) -> SparseTensor:
         return SparseTensor(indices, values, self._shape)
@@ -111,7 +132,7 @@ class SparseTensor(Tensor):
     def matmul(self, other: Tensor) -> Tensor:
         """Multiply. With a dense matrix or vector, only the listed values cost anything."""
         if self.ndim != 2 or other.ndim not in (1, 2) or len(other) != self._shape[1]:
-            return cldiff.matmul(self, other)
+            return Tensor.matmul(self, other)
         (rows, columns), values = self._current()
         terms = other.index_select(0, columns) * values.view(-1, *[1] * (other.ndim - 1))
         return terms.new_zeros(self._shape[0], *other.shape[1:]).index_add(0, rows, terms)

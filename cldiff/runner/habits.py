@@ -1,4 +1,4 @@
-"""What PyTorch does with NumPy's keywords and functions, `with device` and `del x.grad`."""
+"""What PyTorch allows, but cldiff's own functions and methods do not pay for."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import cldiff
 from cldiff.graph.host import Array
 from cldiff.ops.tensor import Tensor
 from cldiff.runtime.devices import Device
+from cldiff.sparse import SparseTensor
 from cldiff.tensors.core import TensorCore
 
 # The reductions, `cat`, `stack` and a few more always take `axis`. `max` and `min` need `other`.
@@ -34,6 +35,16 @@ def _with_other_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(*arguments, **keywords)
 
     either.__module__, either.__qualname__ = "cldiff", function.__name__  # for `pickle`
+    return either
+
+
+def _keeping_sparse(product: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @functools.wraps(product)
+    def either(*arguments: Any, **keywords: Any) -> Tensor:
+        if len(arguments) == 2 and type(arguments[0]) is SparseTensor and not keywords:
+            return arguments[0].matmul(arguments[1])
+        return product(*arguments, **keywords)
+
     return either
 
 
@@ -59,6 +70,7 @@ def install() -> None:
         for name in _NAMES.split():
             if inspect.isfunction(function := inspect.getattr_static(owner, name, None)):
                 setattr(owner, name, _with_other_keywords(function))
+    vars(cldiff).update({name: _keeping_sparse(getattr(cldiff, name)) for name in ("mm", "matmul")})
     Tensor.grad = TensorCore.grad.deleter(lambda x: setattr(x, "grad", None))  # type: ignore[attr-defined]
     Tensor.__array_wrap__ = _array_wrap
     Device.__enter__, Device.__exit__ = _enter, _exit  # type: ignore[attr-defined]

@@ -163,3 +163,11 @@ def test_trees_keep_their_containers():
     assert _pytree.tree_unflatten("xyz", outline) == {"a": ["x", ("y",)], "b": "z"}
     with pytest.raises(ValueError, match="2 leaves for a tree of 3"):
         _pytree.tree_unflatten("xy", outline)
+
+
+def test_a_product_never_makes_a_sparse_matrix_dense(run):
+    run("""
+        import torch
+        huge = torch.sparse_coo_tensor([[1], [2]], [3.0], (10**6, 10**6))
+        assert torch.mm(huge, torch.ones(10**6, 1))[:2].tolist() == [[0], [3]]
+    """)
