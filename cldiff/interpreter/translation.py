@@ -154,7 +154,8 @@ class _Translator:
 
     def _forever(self, function: _Function) -> None:
         body, self._newest = len(self._words), None
-        self._block(function, breaks := [])
+        breaks: list[int] = []
+        self._block(function, breaks)
         self._jump(Action.END, body)
         for jump in breaks:
             self._land(jump)

@@ -167,6 +167,7 @@ class Programs:
     def _load_stored(self, sources: Sequence[Source]) -> None:
         """Take kernels from whichever programs hold them: a worker's, or those on disk."""
         loaded: dict[bytes | None, Any] = {None: None}
+        key: bytes | None
         for source in sources:
             if (order := self._orders.get(source.name)) is not None and order.binary is not None:
                 key, binary = self.key(order.text).encode(), order.binary
