@@ -24,7 +24,8 @@ from cldiff.capture import compile as compile
 from cldiff.checkpoints import load, save
 from cldiff.compiler.target import get_float32_matmul_precision, set_float32_matmul_precision
 from cldiff.dtypes import (
-    DType as dtype, bool_ as _bool, float32, float64, int32, int64, promote_types, uint8,
+    DType as dtype, bfloat16, bool_ as _bool, float16, float32, float64, int8, int16, int32, int64,
+    promote_types, uint8,
 )
 from cldiff.execution.pending import synchronize
 from cldiff.ops.arguments import get_default_dtype, result_type, set_default_dtype
@@ -82,7 +83,7 @@ from cldiff.ops.making.random import (
 )
 from cldiff.ops.neural.convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
 from cldiff.ops.neural.network import log_softmax, relu, softmax
-from cldiff.ops.options import MemoryFormat as _MemoryFormat, bfloat16, float16, int16, int8
+from cldiff.ops.options import MemoryFormat as _MemoryFormat
 from cldiff.ops.products.einsum import einsum
 from cldiff.ops.products.matrix import matmul
 from cldiff.ops.products.ranked import (

@@ -28,7 +28,7 @@ _INFIX = {
     Op.NOT_EQUAL: "!=",
 }
 _INTEGER_SUFFIXES = {dtypes.int32: "", dtypes.int64: "L", dtypes.uint32: "U", dtypes.uint64: "UL"}
-_MASK_SYMBOLS = {1: "char", 8: "long"}
+_MASK_SYMBOLS = {1: "char", 2: "short", 8: "long"}
 
 
 def literal_text(number: Number, dtype: DType) -> str:
@@ -36,8 +36,8 @@ def literal_text(number: Number, dtype: DType) -> str:
     if dtype is dtypes.bool_:
         return "true" if number else "false"
     number = float(number) if dtype.is_floating_point else int(number)
-    if dtype is dtypes.uint8:
-        return f"((uchar){number})"
+    if dtype.itemsize < 4:
+        return f"(({dtype.symbol}){number})"
     if not dtype.is_floating_point:
         suffix = _INTEGER_SUFFIXES[dtype]
         lowest = number == dtype.lowest and number < 0

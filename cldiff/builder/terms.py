@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cldiff import dtypes
 from cldiff.builder.ops import BITWISE, COMPARISONS, FLOAT_ONLY, Op
 from cldiff.dtypes import DType, Number
@@ -72,6 +74,10 @@ class Term:
         """Convert the value to another dtype."""
         if dtype is self.dtype:
             return self
+        if self.dtype.is_narrow or dtype.is_narrow:
+            from cldiff.builder import narrow  # It is written in terms.
+
+            return narrow.cast(self, dtype)
         if dtype is dtypes.bool_:
             return self.differs(0)
         if self.dtype is dtypes.bool_:
@@ -103,6 +109,10 @@ class Term:
 
 def literal(number: Number, dtype: DType) -> Term:
     """Return a number that is written into the source."""
+    if dtype.is_narrow:
+        bits = dtypes.uint8 if dtype.itemsize == 1 else dtypes.uint16
+        stored = np.array(dtype.rounded(number), dtype.numpy).view(bits.numpy)
+        return literal(int(stored), bits).bitcast(dtype)
     return Term(Op.CONSTANT, Type(dtype), (), dtype.convert(number))
 
 
@@ -136,6 +146,8 @@ def apply(op: Op, *arguments: Term | Number) -> Term:
     """Apply an elementwise operation to terms of one dtype. Scalars spread to meet vectors."""
     operands = _unify(op, arguments)
     dtype = operands[0].dtype
+    if dtype.is_narrow:
+        raise TypeError(f"{op.name.lower()} needs {dtype.name} terms cast to {dtype.wide.name}")
     if op in FLOAT_ONLY and not dtype.is_floating_point:
         raise TypeError(f"{op.name.lower()} needs floating-point terms, not {dtype.name}")
     if op in BITWISE and dtype.is_floating_point:

@@ -81,7 +81,7 @@ class Draft:
         for known, term in self.arguments.items():
             if isinstance(term, Term) and known.arg == node.arg:
                 return term
-        term = self.arguments[node] = self.routine.scalar(node.dtype)
+        term = self.arguments[node] = self.routine.scalar(node.dtype.wide)
         return term
 
     def require_range(self, magnitude: int) -> None:
@@ -220,7 +220,13 @@ class Formula:
             case Op.SIZE:
                 return self.draft.routine.size(node.arg).cast(node.dtype)
             case Op.SCALAR:
-                return self.draft.scalar(node)
+                return self.draft.scalar(node).cast(node.dtype)
+            case Op.CAST if node.dtype is node.inputs[0].dtype.wide and not node.inputs[0].inputs:
+                # A number that meets a half tensor keeps float32's precision, as in PyTorch.
+                if (number := node.inputs[0]).op is Op.CONSTANT:
+                    return literal(number.arg, node.dtype)
+                if number.op is Op.SCALAR:
+                    return self.draft.scalar(number)
             case Op.IOTA:
                 return self._leaf(Op.INDEX, coordinates[node.arg]).cast(node.dtype)
             case Op.GATHER:

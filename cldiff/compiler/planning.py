@@ -147,7 +147,7 @@ def _step(
 
     def key(node: Node) -> Hashable:
         node = successors.get(node, node)
-        return Argument(node.arg, node.dtype) if node.op is Op.SCALAR else buffers[node]
+        return Argument(node.arg, node.dtype.wide) if node.op is Op.SCALAR else buffers[node]
 
     parts = [
         Part(x.code, x.sizes, x.work_groups, [*map(key, x.arguments)], bool(x.overwritable))

@@ -189,6 +189,13 @@ class Rewriter:
             case Op.PAD if source.op is Op.PAD and _only_widens(source, arg):
                 moved = arg._replace(start=arg.start + source.arg.start)
                 return self.add(op, source.inputs, shape, dtype, moved)
+            case Op.CAST if _undoes_widening(source, dtype):
+                return source.inputs[0]
+            case Op.GATHER if source.op is Op.CAST and source.inputs[0].dtype.is_narrow:
+                # Only what is picked need be widened, and not a whole table.
+                table = source.inputs[0]
+                picked = self.add(op, (table, inputs[1]), shape, table.dtype, arg)
+                return self.add(Op.CAST, (picked,), shape, dtype)
             case Op.MUL:
                 others = [node for node in inputs if node.op is not Op.CONSTANT or node.arg != 1]
                 return others[0] if len(others) == 1 else None
@@ -290,3 +297,9 @@ def _only_widens(pad: Node, outer: Steps) -> bool:
     axis, start, step, padding = pad.arg
     alike = (axis, step, repr(padding)) == (outer.axis, outer.step, repr(outer.padding))
     return alike and step == 1 and 0 <= start <= pad.shape[axis] - pad.inputs[0].shape[axis]
+
+
+def _undoes_widening(source: Node, dtype: DType) -> bool:
+    if source.op is not Op.CAST or source.dtype is not dtype.wide:
+        return False
+    return source.inputs[0].dtype is dtype and source.inputs[0].op not in UNIFORM

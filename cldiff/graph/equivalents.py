@@ -124,8 +124,11 @@ def _has_subnormals(x: Array) -> bool:
 
 def converted(x: Array, dtype: DType) -> Array:
     """Cast an array. NaN and floats out of range become the lowest integer."""
+    is_half = x.itemsize == 2 and x.dtype.kind in "fV"
+    if (is_half or dtype.is_half) and x.dtype != dtype.numpy:
+        x = x.astype(np.float32)
     if x.dtype.kind == "f" and dtype.category == dtypes.INTEGER:
-        signed = dtype if dtype.is_signed else dtypes.int64
+        signed = dtype if dtype.is_signed and not dtype.is_narrow else dtypes.int64
         lowest = float(signed.lowest)
         x = np.where(abs(x) < -lowest, x, lowest).astype(signed.numpy)
     return x.astype(dtype.numpy, order="C")

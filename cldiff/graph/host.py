@@ -78,7 +78,10 @@ def _moves(node: Node) -> list[Node] | None:
     while node.inputs and (node.op in VIEWS or node.op is Op.CAST):
         node = node.inputs[0]
         moves.append(node)
-    return moves if node.op in VIEWS and not callable(node.arg) else None
+    if node.op not in VIEWS or callable(node.arg):
+        return None
+    is_number = node.op is _SCALAR or node.op is Op.CONSTANT
+    return None if is_number and node.dtype.is_half and not _is_exact(node) else moves
 
 
 def evaluate(
@@ -106,6 +109,9 @@ def _in_order(roots: Sequence[Node], most: int, needed: bool) -> dict[Node, None
             # A number that is read anew for each replay has a function as its `arg`.
             if op not in EQUIVALENTS or (op is _SCALAR and node.arg is not None):
                 return None
+            # Kernels keep such a number in float32 until it is stored.
+            if node.dtype.is_half and (op is _SCALAR or op is Op.CONSTANT) and not _is_exact(node):
+                return None
             if op is _RANDOM and not (needed and node.size <= limits.random):
                 return None
             if math.prod(node.shape) > most and not (needed and _is_free(node)):
@@ -117,6 +123,11 @@ def _in_order(roots: Sequence[Node], most: int, needed: bool) -> dict[Node, None
             for source in node.inputs:
                 stack.append((source, False))
     return order
+
+
+def _is_exact(number: Node) -> bool:
+    given = number.arg if number.data is None else number.data
+    return bool(number.dtype.rounded(given) == given)
 
 
 def _is_free(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 An instruction is five integers: its number, and four fields that are mostly offsets of registers.
 A register has 16 lanes, through which a scalar or a shorter vector repeats, so one instruction
-serves every width. Booleans are masks, and bytes are held as 32-bit integers.
+serves every width. Booleans are masks, and small types are held as 32-bit integers.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ _DOUBLE_CASTS = (
     *((int32, float64), (uint32, float64), (int64, float64), (float64, int32), (float64, int64)),
     *((float32, float64), (float64, float32)),
 )
-_UNSIGNED = {1: "uchar", 4: "uint", 8: "ulong"}
+_UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 
 _CONTROL: dict[Hashable, str] = {
     Action.RETURN: "goto done;",
@@ -115,7 +115,7 @@ def common_count() -> int:
 def interpreter_source(attributes: str, local_bytes: int, *, complete: bool) -> KernelSource:
     """Return the interpreter of the common instructions, or of all."""
     cases = [*_common(), *_rare()] if complete else _common()
-    scalars = ["uchar", "int", "uint", "long", "ulong", "float", *["double"] * complete]
+    scalars = ["uchar", "ushort", "int", "uint", "long", "ulong", "float", *["double"] * complete]
     preamble = (
         "#pragma OPENCL FP_CONTRACT OFF",
         *["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * complete,
@@ -177,20 +177,20 @@ def _rare() -> Iterator[tuple[Hashable, str]]:
 
 def _moves(size: int, stored: str) -> Iterator[tuple[Hashable, str]]:
     """Instructions that only carry elements of one size about."""
-    held = "uint" if size == 1 else stored
+    held = "uint" if size < 4 else stored
     for lanes in (1, 2, 4, 8, 16):
         suffix = lanes if lanes > 1 else ""
         memory = f"*(global any_{stored}{suffix} *)ADDRESS({size})"
         repeated = "".join(f"{lane % lanes:x}" for lane in range(LANES))
         loaded = f"({memory}).s{repeated}" if lanes > 1 else f"({stored}16)({memory})"
         value = f"R({held}{suffix}, 1)"
-        if size == 1:
+        if size < 4:
             loaded = f"__builtin_convertvector({loaded}, uint16)"
-            value = f"__builtin_convertvector({value}, uchar{lanes})" if lanes > 1 else value
+            value = f"__builtin_convertvector({value}, {stored}{lanes})" if lanes > 1 else value
         yield (Op.LOAD, size, lanes), f"R({held}16, 1) = {loaded};"
         yield (Action.STORE, size, lanes), f"{memory} = {value};"
     yield (Op.SCALAR, size), f"R({held}16, 1) = ({stored})scalars[part[at[2]]];"
-    if size > 1:
+    if size >= 4:
         dtype = int32 if size == 4 else int64
         mask, first, second = _operands(bool_, dtype, dtype)
         picked = ", ".join(f"R({held}, {WORDS + lane})" for lane in range(LANES))

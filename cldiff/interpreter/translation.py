@@ -19,7 +19,6 @@ from cldiff.interpreter.instructions import LANES, REGISTER_BYTES, SIGNLESS
 RECORD_HEADER = 3
 _LINE = 64
 _ADDRESS, _INDEX = Type(int32), Type(int32)
-_HELD_AS = {bool_: int32, uint8: int32}
 _SIGNED = {uint32: int32, uint64: int64}
 _CAN_LEAVE_A_BYTE = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.NOT, Op.SHIFT_LEFT})
 
@@ -113,7 +112,7 @@ class _Translator:
                     self._assign(names[name], operands[0], is_last_use)
                 case Action.STORE:
                     array, index, value = operands
-                    if _HELD_AS.get(detail, detail) is not _held(value.type.dtype):
+                    if _held(detail) is not _held(value.type.dtype):
                         value = self._cast(value, Type(detail, value.type.lanes))
                     key = (what, detail.itemsize, value.type.lanes)
                     self._emit(key, value.offset, array.offset, index.offset)
@@ -219,7 +218,7 @@ class _Translator:
             value = self._same(value, type)
         else:
             value = self._compute((Op.CAST, source, result), type, value.offset)
-        return self._masked(value, 255) if type.dtype is uint8 else value
+        return self._masked(value, int(type.dtype.highest)) if type.dtype.itemsize < 4 else value
 
     def _raw(self, text: str, type: Type, operands: list[_Register]) -> _Register:
         if text == "{0}" and operands[0].type == type:
@@ -321,7 +320,7 @@ class _Translator:
 
 
 def _held(dtype: DType) -> DType:
-    return _HELD_AS.get(dtype, dtype)
+    return int32 if dtype.itemsize < 4 else dtype
 
 
 def _width(type: Type) -> int:

@@ -104,7 +104,7 @@ def _flattened(outputs: Sequence[Term | TupleTerm]) -> Iterator[Term]:
 
 
 def _check(term: Term, parameters: Sequence[Parameter]) -> None:
-    if term.dtype not in TENSOR_DTYPES:
+    if term.dtype not in TENSOR_DTYPES or term.dtype.is_narrow:
         raise TypeError(f"build: {term.dtype!r} is no dtype; convert with kernel.float32.cast(x)")
     if term.op not in _SUPPORTED:
         raise TypeError(f"build: a kernel on tensors cannot use {term.op.name.lower()} terms")

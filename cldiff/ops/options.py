@@ -55,9 +55,6 @@ class UnsupportedDType:
         refuse_dtype("dtype", self)
 
 
-int8, int16, float16, bfloat16 = map(UnsupportedDType, ("int8", "int16", "float16", "bfloat16"))
-
-
 class Options(TypedDict, total=False):
     """The keywords of the functions that make tensors. `pin_memory` is only a hint."""
 
@@ -112,11 +109,14 @@ def filled(operation: str, number: Any, dtype: DType, shape: Shape = ()) -> Valu
     if dtype.category == dtypes.INTEGER:
         fits = min(dtype.lowest, -dtype.highest) <= present <= dtype.highest
     else:
-        fits = math.isfinite(dtype.convert(present)) or not math.isfinite(present)
+        fits = math.isfinite(dtype.rounded(present)) or not math.isfinite(present)
     if not fits:
         raise RuntimeError(
             f"{operation}: {present} cannot be converted to {dtype.name} without overflow"
         )
+    if dtype.is_half:
+        # As a number that meets a half tensor, it would not be rounded.
+        return number_value(cast("Number", number), dtype.wide, shape).cast(dtype)
     return number_value(cast("Number", number), dtype, shape)
 
 

@@ -23,6 +23,12 @@ Rule = Callable[..., Sequence[Any]]
 
 RULES: dict[Op, Rule] = {}
 
+# These only move or convert elements, so they take narrow types as they are.
+_ON_STORED_BITS = frozenset(
+    {Op.IDENTITY, Op.CAST, Op.BITCAST, Op.SELECT, Op.GATHER, Op.BARRIER, Op.HOST_STEP}
+    | {Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SLICE, Op.PAD, Op.AFFINE, Op.SUBGRAPH, Op.RESULT}
+)
+
 
 class _Mode(threading.local):
     recording = True
@@ -133,12 +139,35 @@ def make(op: Op, inputs: tuple[Value, ...], shape: Shape, dtype: DType, arg: Any
             tracked = True
         if source.device is not device and source.device is not None:
             device = source.device if device is None else _common_device(op, inputs)
-    value = Value(op, inputs, shape, dtype, arg, device)
+    if inputs and inputs[0].dtype.is_narrow and _does_arithmetic(op, arg):
+        value = _through_wide(op, inputs, shape, dtype, arg, device)
+    else:
+        value = Value(op, inputs, shape, dtype, arg, device)
     if tracked and dtype.is_floating_point and mode.recording and op in RULES:
         value.record = (RULES[op], arg, *inputs)
     if mode.observer is not None:
         mode.observer(value)
     return value
+
+
+def _does_arithmetic(op: Op, arg: Any) -> bool:
+    return bool(arg.add) if op is Op.SCATTER else op not in _ON_STORED_BITS
+
+
+def _through_wide(
+    op: Op, inputs: tuple[Value, ...], shape: Shape, dtype: DType, arg: Any, device: Device | None
+) -> Value:
+    """Compute in the wide type, and round. Each result is rounded, so fusion changes no bits."""
+
+    def widened(x: Value) -> Value:
+        if op in COMPARISONS and x.op in (Op.CONSTANT, Op.SCALAR):
+            x = Value(Op.BITCAST, (x,), x.shape, x.dtype)  # A number is compared as it is stored.
+        return (
+            Value(Op.CAST, (x,), x.shape, x.dtype.wide, None, x.device) if x.dtype.is_narrow else x
+        )
+
+    wide = Value(op, tuple(map(widened, inputs)), shape, dtype.wide, arg, device)
+    return Value(Op.CAST, (wide,), shape, dtype, None, device) if dtype.is_narrow else wide
 
 
 def _common_device(op: Op, inputs: Sequence[Value]) -> Device | None:

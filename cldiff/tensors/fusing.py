@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from cldiff.dtypes import float32
 from cldiff.execution.context import context
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.core import TensorCore, unwrap, wrap
@@ -28,10 +29,10 @@ def one_node(function: Callable[..., Any]) -> Callable[..., Any]:
         outer = context.pending, context.capture, context.tracing
         context.pending, context.capture, context.tracing = [], None, True
         try:
-            results = function(*operands, **dict(settings))
+            results = in_float32(function, operands, dict(settings))
         finally:
             context.pending, context.capture, context.tracing = outer
-        return results if isinstance(results, tuple) else (results,)
+        return results
 
     @functools.wraps(function)
     def call(*operands: Any, **settings: Any) -> Any:
@@ -55,6 +56,27 @@ def one_node(function: Callable[..., Any]) -> Callable[..., Any]:
         return tuple(map(wrap, results) if on_tensors else results)
 
     return call
+
+
+def in_float32(
+    function: Callable[..., Any], operands: Sequence[Value | None], settings: dict[str, Any]
+) -> tuple[Value, ...]:
+    """Call a function with its half operands widened, so that only its results are rounded.
+
+    They take the first floating operand's type. Beside wider operands only the first does, since
+    the others are then such things as a norm's running statistics.
+    """
+    floats = [x.dtype for x in operands if x is not None and x.dtype.is_floating_point]
+    widened = [x.cast(float32) if x is not None and x.dtype.is_half else x for x in operands]
+    results = function(*widened, **settings)
+    results = results if isinstance(results, tuple) else (results,)
+    if not (floats and floats[0].is_half):
+        return results
+    rounded = 1 if float32 in floats else len(results)
+    return tuple(
+        x.cast(floats[0]) if at < rounded and x.dtype is float32 else x
+        for at, x in enumerate(results)
+    )
 
 
 def _not_a_tensor(function: Callable[..., Any], operands: Sequence[Any]) -> TypeError:

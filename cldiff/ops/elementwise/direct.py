@@ -45,6 +45,8 @@ def _operand(op: Op, tensor: Tensor, other: Any) -> Array | None:
     """Return the other operand, if it is the host's and needs no promotion and no new shape."""
     value = tensor._storage.value
     dtype = value.dtype
+    if dtype.is_narrow:
+        return None
     if not dtype.is_floating_point and (op is _DIV or dtype is dtypes.bool_):
         return None
     if type(other) is int or (type(other) is float and dtype.is_floating_point):

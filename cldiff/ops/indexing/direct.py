@@ -100,7 +100,8 @@ def put(input: Tensor, key: Any, value: Any) -> bool:
         return False
     source: Any
     if type(value) is int or type(value) is float:
-        source = filled("index", value, dtype).data
+        number = filled("index", value, dtype)
+        source = dtype.rounded(value) if dtype.is_half else number.data
     else:
         matches = isinstance(value, TensorCore) and value._storage.value.dtype is dtype
         if not matches or (source := hosting.elements(value)) is None:

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 _NESTING = (list, tuple, range)
 _PYTHON_NUMBERS = {bool, int, float}
 _HOST = Op.HOST
-_HELD = {dtype.numpy for dtype in dtypes.TENSOR_DTYPES}
+_HELD = {dtype.numpy for dtype in dtypes.TENSOR_DTYPES if dtype is not dtypes.bfloat16}
 _quiet_array = np.errstate(over="ignore", invalid="ignore")(np.array)
 
 
@@ -104,9 +104,8 @@ def value_of(data: Any, dtype: DType | None = None) -> Value:
 
 
 def _dtype_for(array: Array | np.generic) -> DType:
-    """Return an array's dtype, or int32 for the narrow integers that no tensor holds."""
-    is_narrow = array.dtype.char in "bhH"
-    return dtypes.int32 if is_narrow else dtypes.from_numpy_dtype(array.dtype)
+    """Return an array's dtype, or int32 for uint16, which no tensor holds."""
+    return dtypes.int32 if array.dtype.char == "H" else dtypes.from_numpy_dtype(array.dtype)
 
 
 def _of_plain_data(data: Any, dtype: Any) -> Value | None:

@@ -1,7 +1,6 @@
 """The methods of Tensor that make, convert or fill one."""
 
 from cldiff import dtypes
-from cldiff.ops import options
 from cldiff.ops.making import construction, conversion, creation, multinomial, random
 from cldiff.tensors.core import TensorCore
 
@@ -39,10 +38,10 @@ class MakingMethods(TensorCore):
     long = conversion.converter(dtypes.int64)
     float = conversion.converter(dtypes.float32)
     double = conversion.converter(dtypes.float64)
-    char = conversion.converter(options.int8)
-    short = conversion.converter(options.int16)
-    half = conversion.converter(options.float16)
-    bfloat16 = conversion.converter(options.bfloat16)
+    char = conversion.converter(dtypes.int8)
+    short = conversion.converter(dtypes.int16)
+    half = conversion.converter(dtypes.float16)
+    bfloat16 = conversion.converter(dtypes.bfloat16)
 
     bernoulli = random.bernoulli
     uniform_ = random.uniform_

@@ -49,6 +49,8 @@ declare(Op.REDUCE, Trait.COSTLY, make=reduce, gradient=_reduce_gradient, read_in
 
 def mean(x: Value, axes: Sequence[int]) -> Value:
     """Average along axes, which keep size 1."""
+    if x.dtype.is_narrow:
+        return mean(x.cast(x.dtype.wide), axes).cast(x.dtype)
     return reduce(Op.ADD, x, axes) / scalar(math.prod(x.shape[axis] for axis in axes), x.dtype)
 
 
@@ -90,6 +92,8 @@ def scan(op: Op, x: Value, axis: int) -> Value:
         return x
     if length <= _SCAN_CHUNK:
         return make(Op.SCAN, (x,), x.shape, x.dtype, Reduction(op, (axis,)))
+    if x.dtype.is_narrow:
+        return scan(op, x.cast(x.dtype.wide), axis).cast(x.dtype)
     chunks = -(-length // _SCAN_CHUNK)
     neutral = identity_of(op, x.dtype)
     padded = p.pad(x, axis, 0, chunks * _SCAN_CHUNK, padding=neutral)
