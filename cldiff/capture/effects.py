@@ -23,6 +23,7 @@ from cldiff.runtime.devices import get_default_device
 from cldiff.tape.backward import RELEASED, Joint
 from cldiff.tape.value import Value
 from cldiff.tensors.live import Live
+from cldiff.transforms.mapping import BatchedGradient
 
 # Gradient rules from these modules only build a graph, so they can be traced once.
 _FORMULAS = re.compile(r"cldiff\.(?!autograd|nn\.hooks|ops\.methods|utils)")
@@ -88,7 +89,6 @@ class Effects:
         for step in tape:
             assert step.record is not None
             rule, arg, *_ = step.record
-            rule = arg.gradient if isinstance(arg, Joint) else rule
             if step in ends:
                 self.ends[step] = ends[step]
             elif rule is None:
@@ -99,7 +99,7 @@ class Effects:
                 if owner is not None and not is_known:
                     raise Unvouched("its result's gradient reaches a new tensor")
                 self.ends[step] = owner
-            elif not _is_formula(rule) or _holds_live_number(arg):
+            elif not _can_be_traced(rule, arg):
                 raise Unvouched("its result's gradient passes through a hook or a `Function`")
         return False
 
@@ -150,6 +150,13 @@ def _check_arguments(recorder: Recorder) -> list[int]:
         if value.record and storage.version != recorder.used[storage].version:
             raise Unvouched("it writes into an argument that has a history")
     return list(thawed)
+
+
+def _can_be_traced(rule: Any, arg: Any) -> bool:
+    rule = arg.gradient if isinstance(arg, Joint) else rule
+    if isinstance(rule, BatchedGradient):
+        return all(_can_be_traced(*record[:2]) for record in rule.stretch.records.values())
+    return _is_formula(rule) and not _holds_live_number(arg)
 
 
 def _is_formula(rule: Any, depth: int = 4) -> bool:
