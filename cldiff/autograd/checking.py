@@ -187,6 +187,7 @@ class _Check:
         rows = {} if forward else {at: self._rows(at) for at in self.outputs}
         pushed = {source: self._columns(source) for source in self.inputs} if forward else {}
         columns = [self._slopes(x)[0] for x in self._units(np.ones(self.point.size))]
+        self.function(*self.arguments)  # What it keeps of its last call must have elements.
         for source, span in self.spans.items():
             for at, output in self.outputs.items():
                 if span.start == span.stop or not output.numel():

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from contextlib import ContextDecorator
 from typing import NamedTuple
 
 from cldiff import paths
 from cldiff.builder.ops import Op
+from cldiff.execution.context import context
 from cldiff.graph.node import next_serial
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import Value, constant, mode, recording
 from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.live import guard, stop_capture
+from cldiff.transforms import stretches
 from cldiff.transforms.stretches import Stretch, fresh_end, recent_records, without_tangent
 
 __all__ = [
@@ -37,6 +41,7 @@ class _Level:
 
     def __init__(self) -> None:
         self.start, self.was_recording = next_serial(), mode.recording
+        self.capture = context.capture
         self.tangents: dict[Value, Value] = {}
         # The duals through which no gradient flows, to the primal or to the tangent.
         self.private: set[Value] = set()
@@ -49,18 +54,23 @@ class _State(threading.local):
 _state = _State()
 
 
+def _is_outside() -> bool:
+    return _state.level is None
+
+
 def enter_dual_level() -> int:
     """Start a level in which tensors can carry tangents, and return its number."""
-    if _state.level is not None:
+    if not guard(_is_outside):
         raise RuntimeError("dual levels cannot be nested; nest func.jvp instead")
     _state.level, mode.recording = _Level(), True
+    stretches.state.dual_start = _state.level.start
     return 0
 
 
 def exit_dual_level(*, level: int | None = None) -> None:
     """End the level, and forget its tangents."""
     mode.recording = _current("exit_dual_level", level).was_recording
-    _state.level = None
+    _state.level, stretches.state.dual_start = None, math.inf
 
 
 class dual_level(ContextDecorator):
@@ -76,6 +86,8 @@ class dual_level(ContextDecorator):
 def _current(operation: str, number: int | None) -> _Level:
     if _state.level is None or number not in (None, 0):
         raise RuntimeError(f"{operation}: there is no such dual level; enter one with dual_level()")
+    if _state.level.capture is not context.capture:
+        stop_capture("it uses a dual level that was entered outside it")
     return _state.level
 
 
@@ -102,16 +114,16 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
 def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTensor:
     """Return a tensor without its tangent, and that tangent or None."""
     require_tensor("unpack_dual", tensor)
-    if _state.level is None:
+    if guard(_is_outside):
         return UnpackedDualTensor(tensor, None)
     current = _current("unpack_dual", level)
     with recording(True):
         value = unwrap(tensor)
     stretch = Stretch([value], recent_records([value], current.start, current.tangents))
-    duals = [x for x in stretch.ends.values() if x in current.tangents]
+    duals = [x for x in stretch.ends if x in current.tangents]
     if not stretch.carries_tangents(duals):
         return UnpackedDualTensor(tensor, None)
-    is_private = current.private.issuperset(stretch.ends.values())
+    is_private = current.private.issuperset(stretch.ends)
     with recording(mode.recording and current.was_recording and not is_private):
         (tangent,) = stretch.push_forward([current.tangents[x] for x in duals], duals)
         tangent = tangent or constant(0, value.dtype, value.shape)

@@ -43,7 +43,7 @@ class Linearized:
         return Stretch(values, recent_records(values, self._start))
 
     def _leads_outside(self, stretch: Stretch) -> bool:
-        return self._outside and not self._private.issuperset(stretch.ends.values())
+        return self._outside and not self._private.issuperset(stretch.ends)
 
     def depends_on_inputs(self, output: Value) -> bool:
         """Whether a gradient could flow from an output to any input."""

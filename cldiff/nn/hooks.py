@@ -11,6 +11,7 @@ from cldiff.ops.arguments import is_tracked
 from cldiff.tape.backward import record_jointly
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.core import unwrap, wrap
+from cldiff.transforms import stretches
 
 Hook = Callable[..., Any]
 Moment = Literal[
@@ -175,6 +176,8 @@ def _intercepted(items: Items, change: Callable[[Items], Items]) -> Items:
     places, count = [at for at, item in enumerate(items) if is_tracked(item)], len(items)
 
     def gradient(grads: Sequence[Value | None], *sources: Value) -> list[Value | None]:
+        if stretches.state.transposing:  # Tangents pass the hooks by.
+            return list(grads)
         found = {at: wrap(grad) for at, grad in zip(places, grads, strict=True) if grad is not None}
         changed = change(tuple(map(found.get, range(count))))
         return [None if changed[at] is None else unwrap(changed[at]) for at in places]

@@ -13,9 +13,10 @@ from itertools import accumulate
 from typing import Any, NoReturn
 
 from cldiff.builder.ops import Op
+from cldiff.execution.context import context
 from cldiff.graph.node import next_serial
 from cldiff.tape import primitives as p
-from cldiff.tape.backward import Leaf, Records, into_bundle, record_jointly
+from cldiff.tape.backward import Leaf, Records, into_bundle, record_jointly, target_behind
 from cldiff.tape.value import Value, mode, scalar
 from cldiff.transforms.batching import batched
 from cldiff.transforms.batching_rules import Unbatchable, spread
@@ -23,7 +24,7 @@ from cldiff.transforms.stretches import Stretch, is_wanted, recent_records
 from cldiff.transforms.summing import sums_over_batch
 from cldiff.transforms.tracing import observed_whole
 
-__all__ = ["RANDOMNESS", "Batch", "Unbatchable", "is_mapped"]
+__all__ = ["RANDOMNESS", "Batch", "BatchedGradient", "Unbatchable", "is_mapped"]
 
 RANDOMNESS = ("error", "same", "different")
 
@@ -112,10 +113,12 @@ class Batch:
         found = {at: spread(x.detached(), values[at], self.size) for at, x in wholes}
         if mode.recording and (tracked := [at for at in own if values[at].record]):
             stretch = Stretch([values[at] for at in tracked], records)
-            sources = map(self._source_of, stretch.ends.values())
-            recorded = record_jointly(
-                [found[at] for at in tracked], _Gradient(self, stretch), *sources
-            )
+            operands = [*map(self._source_of, stretch.ends)]
+            if context.capture is not None:
+                # A replay keeps for the gradient only what it can find from the tape.
+                operands += [x.detached() for x in self.replacements(_read_by(records))]
+            rule = BatchedGradient(self, stretch)
+            recorded = record_jointly([found[at] for at in tracked], rule, *operands)
             found.update(zip(tracked, recorded, strict=True))
         return [found.get(at) or spread(x, x, self.size) for at, x in enumerate(values)]
 
@@ -131,9 +134,7 @@ class Batch:
     def _own_records(self, values: Sequence[Value]) -> Records:
         """Return the part of the tape whose gradients differ between examples."""
         records = recent_records(values, self._start)
-        self.replacements(
-            [*values, *records, *(x for record in records.values() for x in record[2:])]
-        )
+        self.replacements([*values, *_read_by(records)])
         known, own = self._known, set()
         for value, (rule, _, *sources) in records.items():
             if any(x in own or known.get(x, x) is not x for x in (value, *sources)):
@@ -183,24 +184,31 @@ class Batch:
         return batch
 
 
-class _Gradient:
-    """The rule that the results of one `vmap` share."""
+class BatchedGradient:
+    """The rule that the results of one `vmap` share. `stretch` is one example's tape."""
 
     def __init__(self, batch: Batch, stretch: Stretch) -> None:
-        self._batch, self._stretch = batch, stretch
-        self._ends = list(stretch.ends.values())
+        self._batch, self.stretch = batch, stretch
 
     def __call__(self, grads: Sequence[Value | None], *sources: Value) -> list[Value | None]:
-        batch, hub = self._batch.resumed(), mode.differentiating
-        wanted = [at for at, source in enumerate(sources) if is_wanted(hub, source)]
+        """Return the gradient of each source. Those that the examples share get their sum."""
+        batch, hub, ends = self._batch.resumed(), mode.differentiating, self.stretch.ends
+        # Several ends may stand for one leaf.
+        places = {target_behind(x): at for at, x in enumerate(ends) if is_wanted(hub, sources[at])}
+        wanted = list(places.values())
         with batch.entered():
             seeds = [grad and batch.example_of(grad) for grad in grads]
-            parts = self._stretch.pull_back(seeds, [self._ends[at] for at in wanted])
+            parts = self.stretch.pull_back(seeds, [ends[at] for at in wanted])
         reached = {at: x for at, x in zip(wanted, parts, strict=True) if x is not None}
         found = dict(zip(reached, batch.results([*reached.values()]), strict=True))
-        shared = [at for at in found if sources[at] is self._ends[at]]
+        shared = [at for at in found if sources[at] is ends[at]]
         found.update(zip(shared, sums_over_batch([found[at] for at in shared]), strict=True))
         return [*map(found.get, range(len(sources)))]
+
+
+def _read_by(records: Records) -> list[Value]:
+    """Return the values that the rules of some records are given."""
+    return [*records, *(x for record in records.values() for x in record[2:])]
 
 
 def is_mapped(value: Value) -> bool:

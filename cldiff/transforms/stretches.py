@@ -6,6 +6,7 @@ so the gradient of that by the seed is the tangent. The seed's value drops out o
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,8 @@ class _State(threading.local):
     # Whether the rules that run now are only there to be transposed.
     transposing = False
     walk: Walk | None = None
+    # The serial at which the present dual level began, if there is one.
+    dual_start: float = math.inf
 
 
 state = _State()
@@ -61,7 +64,7 @@ def fresh_end(value: Value) -> Value:
 
 
 def without_tangent(value: Value) -> Value:
-    """Return the same data, which gradients pass through and tangents do not."""
+    """Return the same data, which the tangents of the present dual level do not pass through."""
     return with_rule(value.alias(), _gradient_only, value)
 
 
@@ -72,13 +75,13 @@ def _gradient_only(grad: Value, result: Value, x: Value) -> tuple[Value]:
 class Stretch:
     """The `records` that lead to some `outputs`. Crossing them releases nothing.
 
-    `ends` has a value for each place where they meet the rest of the tape.
+    `ends` has the values at which they meet the rest of the tape.
     """
 
     def __init__(self, outputs: Sequence[Value], records: Records) -> None:
         self.outputs, self.records = outputs, records
         met = (*outputs, *(x for record in records.values() for x in record[2:]))
-        self.ends = {target_behind(x): x for x in met if x.record and x not in records}
+        self.ends = [*dict.fromkeys(x for x in met if x.record and x not in records)]
 
     def pull_back(self, seeds: Sequence[Value | None], ends: Sequence[Value]) -> list[Any]:
         """Return the gradient at each of some ends, or None, given one or None for each output."""
@@ -130,7 +133,7 @@ def _for_tangents(records: Records) -> Records:
     return {
         x: RELEASED if rule is RELEASED[0] else (rule, *rest)
         for x, rule, rest in bare
-        if rule is not _gradient_only
+        if rule is not _gradient_only or x.serial < state.dual_start
     }
 
 

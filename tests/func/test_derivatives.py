@@ -222,15 +222,15 @@ def test_gradcheck_finds_the_rule_that_is_wrong(x):
     assert passes(WrongBatch) and not passes(WrongBatch, check_batched_grad=True)
 
 
-def test_gradcheck_calls_a_function_that_can_be_batched_twice():
+def test_gradcheck_calls_a_function_that_can_be_batched_three_times():
     w, calls = cldiff.tensor(W, requires_grad=True), []
 
     def closing_over(_):
-        calls.append(None)
-        return w * w
+        calls.append(w * w)
+        return calls[-1]
 
     assert autograd.gradcheck(closing_over, w)
-    assert len(calls) == 2 and w.tolist() == W.tolist()
+    assert len(calls) == 3 and (w.tolist(), calls[-1].tolist()) == (W.tolist(), (W * W).tolist())
 
 
 def test_linear_algebra_transforms():
@@ -257,3 +257,22 @@ def test_functional_call_replaces_tied_tensors_and_puts_them_back(x):
         func.functional_call(model, {"0.weight": twice, "0.gain": x}, x[1:])
     assert model[0].weight is model[1].weight is original and not hasattr(model[0], "gain")
     assert [*map(id, model.parameters())] == [id(original)]
+
+
+def test_tangents_pass_a_modules_backward_hooks_by(x):
+    layer = nn.Tanh()
+    layer.register_full_backward_hook(lambda module, inputs, outputs: (inputs[0] * 0,))
+    assert_equal(func.grad(lambda a: layer(a).sum())(x), 0 * X)
+    assert_equal(func.jvp(layer, (x,), (x,))[1], X / np.cosh(X) ** 2)
+
+
+def test_a_dual_levels_results_can_be_transformed(x):
+    def slope(a):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(forward_ad.make_dual(a, a) ** 2).tangent
+
+    assert_equal(func.jvp(slope, (x,), (x,))[1], 4 * X**2)
+
+
+def test_gradcheck_of_inputs_that_are_one_tensor(x):
+    assert autograd.gradcheck(lambda a, b: a * b * b, (x.requires_grad_(), x))
