@@ -24,13 +24,14 @@ def by_own_rule(function: Any, arguments: Sequence[Any], keywords: dict[str, Any
     """Return one example's output, from `function.vmap` for the innermost batch that needs it."""
     if (batch := mode.batch) is None:
         return function.forward(*arguments, **keywords)
-    wholes, in_dims = list(arguments), [None] * len(arguments)
+    wholes = list(arguments)
+    in_dims: list[int | None] = [None] * len(arguments)
     for at, item in enumerate(arguments):
         if isinstance(item, Tensor) and batch.reaches(example := unwrap(item)):
             (whole,) = batch.replacements([example])
             with batch.left():
                 wholes[at] = wrap(whole)
-            in_dims[at] = 0 if is_batched(whole, example) else None  # type: ignore[call-overload]
+            in_dims[at] = 0 if is_batched(whole, example) else None
     with batch.left():
         if 0 not in in_dims:
             return by_own_rule(function, wholes, keywords)

@@ -32,7 +32,7 @@ def functional_call(
     names must be exactly the module's.
     """
     given = _merged(parameter_and_buffer_dicts)
-    members = dict(module.named_parameters(remove_duplicate=False))
+    members: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
     members.update(module.named_buffers(remove_duplicate=False))
     tensors = _with_ties(given, members) if tie_weights else given
     if strict and tensors.keys() != members.keys():
@@ -85,11 +85,9 @@ def _merged(dicts: Tensors | Sequence[Tensors]) -> Tensors:
 
 def _with_ties(given: Tensors, members: Tensors) -> Tensors:
     first: dict[Tensor, str] = {}
-    for name in given:
-        if (
-            name in members
-            and given[other := first.setdefault(members[name], name)] is not given[name]
-        ):
+    for name in filter(members.__contains__, given):
+        other = first.setdefault(members[name], name)
+        if given[other] is not given[name]:
             raise ValueError(
                 f"functional_call: {other!r} and {name!r} are tied, but were given different "
                 "tensors; pass tie_weights=False to untie them"

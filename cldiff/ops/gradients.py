@@ -130,7 +130,7 @@ def _differentiate(
 def _differentiate_batch(
     outputs: Any, seeds: Any, targets: Any, retain_graph: bool | None, create_graph: bool
 ) -> dict[Target, Value]:
-    given = [None] if seeds is None else as_list(seeds)
+    given: list[Any] = [None] if seeds is None else as_list(seeds)
     sizes = {x._shape[0] if x is not None and x._shape else None for x in given}
     if len(sizes) != 1 or None in sizes:
         raise RuntimeError("grad: with is_grads_batched, all grad_outputs need the same first size")

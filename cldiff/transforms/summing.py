@@ -35,7 +35,8 @@ def _summed(x: Value, calls: dict[Value, Value], depth: int) -> Value:
 
     match x.op:
         case Op.CONTRACT:
-            return p.contract(*x.inputs, [0, *x.arg.axes])
+            left, right = x.inputs
+            return p.contract(left, right, [0, *x.arg.axes])
         case Op.RESHAPE | Op.IDENTITY if keeps_batch:
             return p.reshape(inner(x.inputs[0]), shape)
         case Op.PERMUTE if x.arg[0] == 0:
