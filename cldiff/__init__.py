@@ -65,8 +65,8 @@ from cldiff.ops.inspection import (
 from cldiff.ops.interop import from_pyopencl, fusion_barrier
 from cldiff.ops.limits import finfo, iinfo
 from cldiff.ops.making.construction import (
-    BoolTensor, ByteTensor, DoubleTensor, FloatTensor, IntTensor, LongTensor, as_tensor, from_numpy,
-    tensor,
+    BFloat16Tensor, BoolTensor, ByteTensor, CharTensor, DoubleTensor, FloatTensor, HalfTensor,
+    IntTensor, LongTensor, ShortTensor, as_tensor, from_numpy, tensor,
 )
 from cldiff.ops.making.conversion import clone, fill
 from cldiff.ops.making.creation import (
@@ -193,8 +193,9 @@ __version__ = "0.1.0"
 # A star import must not hide Python's own names, so `sum`, `float` and the like are left out.
 # Type checkers take those as exported from `sum as sum` above.
 __all__ = [
-    "BoolTensor", "ByteTensor", "CompileWarning", "DeviceBuffer", "DoubleTensor", "FloatTensor",
-    "Generator", "GradScaler", "IntTensor", "LongTensor", "Size", "Tensor", "absolute",
+    "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "CompileWarning", "DeviceBuffer",
+    "DoubleTensor", "FloatTensor", "Generator", "GradScaler", "HalfTensor", "IntTensor",
+    "LongTensor", "ShortTensor", "Size", "Tensor", "absolute",
     "accelerator", "acos", "acosh", "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr",
     "adjoint", "affine_view", "allclose", "amax", "amin", "aminmax", "angle", "arange", "arccos",
     "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",

@@ -16,6 +16,7 @@ from cldiff.ops.making.creation import arange, empty
 from cldiff.ops.making.generators import host_generator
 from cldiff.ops.making.random import rand, randn
 from cldiff.ops.tensor import Tensor
+from cldiff.ops.widening import rounds_once
 from cldiff.tape.value import Value, with_rule
 from cldiff.tensors.core import unwrap, wrap
 
@@ -52,11 +53,12 @@ def inside_unit_interval(samples: Tensor) -> Tensor:
 
 def on_host(family: str, shape: Sequence[int], like: Tensor, *parameters: Tensor) -> Tensor:
     """Draw with one of NumPy's samplers, from a stream that follows the seed."""
-    arrays = (x.numpy(force=True) for x in parameters)
+    arrays = (x.to(x.dtype.wide).numpy(force=True) for x in parameters)
     drawn = getattr(host_generator(None), family)(*arrays, size=tuple(shape))
     return like.new_tensor(np.asarray(drawn))
 
 
+@rounds_once
 def log_gamma(concentration: Tensor, shape: Sequence[int]) -> Tensor:
     """Draw the logarithms of standard gamma samples, which do not underflow as the samples do.
 

@@ -54,6 +54,7 @@ LATE_NAMES = {
     },
     "cuda": {
         "everyday.gpus": """
+            BFloat16Tensor CharTensor HalfTensor ShortTensor
             BoolTensor ByteTensor DoubleTensor FloatTensor IntTensor LongTensor OutOfMemoryError
             device get_device_capability get_rng_state get_rng_state_all initial_seed
             is_initialized max_memory_cached max_memory_reserved mem_get_info memory_cached

@@ -20,13 +20,17 @@ class LinAlgError(RuntimeError):
 
 
 def require_matrices(operation: str, *tensors: Tensor) -> None:
-    """Refuse anything but matrices of one floating-point dtype."""
+    """Refuse anything but matrices that are all float32, or all float64."""
     require_tensor(operation, *tensors)
     for x in tensors:
         if x.ndim < 2:
             raise RuntimeError(f"{operation}: expected at least 2 dimensions, not shape {x._shape}")
         if not x.dtype.is_floating_point:
             raise RuntimeError(f"{operation}: expected floating-point matrices, not {x.dtype.name}")
+        if x.dtype.is_half:
+            raise NotImplementedError(
+                f"{operation}: not implemented for {x.dtype.name}; convert with .float()"
+            )
         if x.dtype is not tensors[0].dtype:
             raise RuntimeError(
                 f"{operation}: expected one dtype, not {tensors[0].dtype.name} and {x.dtype.name}"

@@ -13,11 +13,13 @@ from cldiff.ops.arguments import normalize_dims
 from cldiff.ops.reducing import extremes, statistics
 from cldiff.ops.reducing.reductions import Dims, along_dims, finish
 from cldiff.ops.tensor import Tensor
+from cldiff.ops.widening import rounds_once
 from cldiff.tensors.core import unwrap
 
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
+@rounds_once
 def vector_norm(
     x: Tensor,
     ord: float = 2,
@@ -38,6 +40,7 @@ def _require_order(operation: str, order: float | str) -> None:
 
 
 @along_dims
+@rounds_once
 def matrix_norm(
     input: Tensor,
     ord: float | str = "fro",

@@ -12,6 +12,7 @@ from cldiff.linalg.systems import invert
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.shaping.joining import cat
 from cldiff.ops.tensor import Tensor
+from cldiff.ops.widening import rounds_once
 
 
 def matrix_power(A: Tensor, n: int) -> Tensor:
@@ -48,6 +49,7 @@ class _Exponential(Batched):
         return _Exponential.apply(cat([above, below], -2))[..., :order, order:] * size
 
 
+@rounds_once
 def matrix_exp(A: Tensor) -> Tensor:
     """Return the exponential of each matrix."""
     require_square("matrix_exp", A)

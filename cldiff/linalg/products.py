@@ -11,6 +11,7 @@ from cldiff.ops.arguments import require_tensor
 from cldiff.ops.making.creation import arange
 from cldiff.ops.products import ranked
 from cldiff.ops.tensor import Tensor
+from cldiff.ops.widening import rounds_once
 
 
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
@@ -18,6 +19,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     return ranked.cross(input, other, dim)
 
 
+@rounds_once
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """Return dot products along `dim`."""
     require_tensor("vecdot", x, y)

@@ -163,7 +163,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     with no_grad():
         sizes = len(tensor), tensor.numel() // len(tensor)
         wide = tensor.new_empty(sorted(sizes)).normal_(generator=generator)
-        basis = _orthonormalized(wide)
+        basis = _orthonormalized(wide.to(wide.dtype.wide))
         return tensor.copy_(
             (basis.t() if sizes[0] > sizes[1] else basis).reshape(tensor.shape) * gain
         )

@@ -153,3 +153,11 @@ class Module(State):
     def double(self: _Self) -> _Self:
         """Cast the floating tensors to float64."""
         return self.to(dtypes.float64)
+
+    def half(self: _Self) -> _Self:
+        """Cast the floating tensors to float16."""
+        return self.to(dtypes.float16)
+
+    def bfloat16(self: _Self) -> _Self:
+        """Cast the floating tensors to bfloat16."""
+        return self.to(dtypes.bfloat16)

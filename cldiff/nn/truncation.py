@@ -13,10 +13,10 @@ _FRACTION_TERMS = 16
 
 
 def truncated_normal(like: Tensor, low: float, high: float, generator: Any) -> Tensor:
-    """Return draws between two bounds, with a tensor's shape, dtype and device."""
+    """Return draws between two bounds, with a tensor's shape, wide dtype and device."""
     if high <= -_TAIL:
         return -truncated_normal(like, -high, -low, generator)
-    blank = like.new_empty(like.shape)
+    blank = like.new_empty(like.shape, dtype=like.dtype.wide)
     if low >= _TAIL:
         return _in_tail(blank.uniform_(generator=generator), low, high)
     # The ends stay inside (-1, 1), where the inverse of erf is finite.

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import importlib
+from typing import Any
+
 import numpy as np
 
-from cldiff.dtypes import INTEGER, DType
+from cldiff.dtypes import INTEGER, DType, bfloat16
 from cldiff.ops.arguments import get_default_dtype
+
+
+def _limits_of(dtype: DType) -> Any:
+    library = importlib.import_module("ml_dtypes") if dtype is bfloat16 else np
+    return library.finfo(dtype.numpy)
 
 
 class finfo:
@@ -15,7 +23,7 @@ class finfo:
         dtype = type or get_default_dtype()
         if not dtype.is_floating_point:
             raise TypeError(f"finfo: expected a floating point dtype; use iinfo for {dtype}")
-        limits = np.finfo(dtype.numpy)
+        limits = _limits_of(dtype)
         self.dtype, self.bits = dtype.name, limits.bits
         self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
         self.tiny = self.smallest_normal = float(limits.smallest_normal)

@@ -13,6 +13,7 @@ from cldiff.nn import functional as F
 from cldiff.nn.functional.adaptive import _largest, _output_sizes, averaged
 from cldiff.nn.functional.dropouts import _dropped, check_probability
 from cldiff.nn.functional.formulas import spread
+from cldiff.ops.widening import rounds_once
 
 # What SELU tends to far below zero.
 _SELU_FLOOR = -1.7580993408473766
@@ -29,6 +30,7 @@ def adaptive_max_pool3d(input: Tensor, output_size: Any, return_indices: bool = 
     return _largest(input, sizes, return_indices)
 
 
+@rounds_once
 def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
     """Average windows of the last three dimensions, so that they get the sizes asked for."""
     return averaged(input, sizes=_output_sizes("adaptive_avg_pool3d", input, output_size, 3))
@@ -53,12 +55,14 @@ def alpha_dropout(
     return input.copy_(result) if inplace else result
 
 
+@rounds_once
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
     result = cldiff.einsum("...i,kij,...j->...k", input1, weight, input2)
     return result if bias is None else result + bias
 
 
+@rounds_once
 def local_response_norm(
     input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
@@ -130,6 +134,7 @@ def _reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses if reduction == "none" else getattr(losses, reduction)()
 
 
+@rounds_once
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -146,6 +151,7 @@ def gaussian_nll_loss(
     return _reduced(losses, reduction)
 
 
+@rounds_once
 def multilabel_soft_margin_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -154,6 +160,7 @@ def multilabel_soft_margin_loss(
     return _reduced((losses if weight is None else losses * weight).mean(-1), reduction)
 
 
+@rounds_once
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """Return where affine maps take each pixel of images of a size, for `grid_sample`."""
     axes = [
@@ -165,6 +172,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     return (points.flatten(0, -2) @ theta.mT).unflatten(1, size[2:])
 
 
+@rounds_once
 def grid_sample(
     input: Tensor,
     grid: Tensor,

@@ -50,11 +50,9 @@ def test_numpy_input_and_output_are_copies():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: tensor(np.zeros(2, np.float16)),
+        lambda: tensor(np.zeros(2, np.complex64)),
         lambda: cldiff.from_numpy(np.zeros(2, np.uint64)),
-        lambda: cldiff.zeros(2, dtype=cldiff.int16),
-        lambda: tensor([1.0]).half(),
-        lambda: tensor([1.0]).to(cldiff.bfloat16),
+        lambda: cldiff.zeros(2, dtype=np.float32),
     ],
 )
 def test_unsupported_dtypes_are_refused_with_the_supported_ones(call):

@@ -16,6 +16,7 @@ RELATIVE_TOLERANCE = 1e-4
 # A sum that cancels keeps the rounding of its terms, and the samples' elements reach 9.
 ABSOLUTE_TOLERANCE = 1e-5
 SMALLEST_SCALE = 10
+HALVES = (torch.float16, torch.bfloat16)
 # A part is computed in one program, which is much quicker to build than many.
 SAMPLES_PER_PART = 64
 
@@ -28,7 +29,7 @@ UNDETERMINED = {
 }
 
 # cldiff has these names, but not what the entries are for: other dtypes.
-LEFT_OUT = {"bfloat16", "half", "char", "short", "nn.functional.silu.complex"}
+LEFT_OUT = {"nn.functional.silu.complex"}
 # These take or give sparse tensors, which the judge cannot carry across.
 LEFT_OUT |= {"sparse.mm.reduce", "to_sparse"}
 
@@ -124,12 +125,30 @@ def is_rare(function):
     return module.startswith("cldiff.rare") or isinstance(function, functools.partial)
 
 
+def elements(tensor):
+    """Return either library's tensor as an array, with half types in float32."""
+    is_half = tensor.is_floating_point() and tensor.element_size() == 2
+    return (tensor.float() if is_half else tensor).detach().clone().cpu().numpy()
+
+
+def widened(item, tensors):
+    """Return PyTorch's arguments with float32 for half types. `tensors` collects the pairs."""
+    if isinstance(item, torch.Tensor):
+        wide = item.detach().to(widened(item.dtype, {}), copy=True)
+        return tensors.setdefault(item, wide.requires_grad_(item.requires_grad))
+    if isinstance(item, dict):
+        return {key: widened(value, tensors) for key, value in item.items()}
+    if isinstance(item, (list, tuple)):
+        return (list if isinstance(item, list) else tuple)(widened(x, tensors) for x in item)
+    return torch.float32 if isinstance(item, torch.dtype) and item in HALVES else item
+
+
 def translate(item, tensors):
     """Return arguments with cldiff's objects for PyTorch's. `tensors` collects the pairs."""
     if isinstance(item, torch.Tensor):
         if item not in tensors:
-            array = item.detach().cpu().numpy()
-            tensors[item] = cldiff.tensor(array, requires_grad=item.requires_grad)
+            options = {"dtype": translate(item.dtype, {}), "requires_grad": item.requires_grad}
+            tensors[item] = cldiff.tensor(elements(item), **options)
         return tensors[item]
     if isinstance(item, (torch.dtype, torch.memory_format, torch.layout)):
         return getattr(cldiff, str(item).removeprefix("torch."), str(item))
@@ -154,45 +173,70 @@ def gradients(library, outputs, inputs, incoming):
 
 
 def run_both(entry, sample):
-    """Return (label, cldiff's, PyTorch's) for each result, changed argument and gradient."""
+    """Return (label, cldiff's, PyTorch's) for each result, changed argument and gradient.
+
+    For half samples, PyTorch's result in float32 follows.
+    """
     tensors = {}
     arguments, keywords = translate(((sample.input, *sample.args), sample.kwargs), tensors)
     function = VARIANTS.get(entry.full_name) or counterpart(entry.name)
     ours = leaves(function(*arguments, **keywords))
+    wide, exact = {}, []
+    if any(x.dtype in HALVES for x in tensors) or sample.kwargs.get("dtype") in HALVES:
+        arguments, keywords = widened(((sample.input, *sample.args), sample.kwargs), wide)
+        exact = leaves(entry(*arguments, **keywords))
     theirs = leaves(entry(sample.input, *sample.args, **sample.kwargs))
     pairs = [("number of results", len(ours), len(theirs))]
     if invariants := INVARIANTS.get(entry.name):
         pairs.append(("shapes", *([tuple(x.shape) for x in side] for side in (ours, theirs))))
         ours, theirs = invariants(*ours), invariants(*theirs)
-    pairs += [("result", *pair) for pair in zip(ours, theirs, strict=False)]
+    results = list(zip(ours, theirs, exact or theirs, strict=False))
+    pairs += [("result", *result) for result in results]
     # Samples share tensors, so a later one may change these before they are compared.
     pairs += [("argument afterwards", mine, other.clone()) for other, mine in tensors.items()]
     tracked = [
-        (mine, other)
-        for mine, other in zip(ours, theirs, strict=False)
+        (mine, other, reference)
+        for mine, other, reference in results
         if getattr(other, "requires_grad", False) and getattr(mine, "shape", None) == other.shape
     ]
     inputs = [x for x in tensors if x.requires_grad]
     if tracked and inputs:
-        ours, theirs = zip(*tracked, strict=True)
+        ours, theirs, references = zip(*tracked, strict=True)
         incoming = [torch.randn(x.shape, dtype=x.dtype) for x in theirs]
         expected = gradients(torch, [x.cpu() for x in theirs], inputs, incoming)
         found = gradients(cldiff, ours, *translate((inputs, incoming), tensors))
-        pairs += [("gradient", *pair) for pair in zip(found, expected, strict=True)]
+        if exact:
+            exact = gradients(torch, references, *widened((inputs, incoming), wide))
+        pairs += [("gradient", *x) for x in zip(found, expected, exact or expected, strict=True)]
     return pairs
 
 
-def difference(ours, theirs):
+def close_in_half(found, expected, exact, limits):
+    """Allow twice PyTorch's own error, and two last places of an element and of a typical one."""
+    finite = np.abs(exact[np.isfinite(exact)], dtype=np.float64)
+    typical = max(limits.tiny, np.median(finite) if finite.size else 0)
+    with np.errstate(all="ignore"):
+        allowed = np.nan_to_num(abs(expected - exact), posinf=0) + limits.eps * (
+            abs(exact) + typical
+        )
+        is_near = np.isfinite(exact) & (abs(found - exact) <= 2 * allowed + ABSOLUTE_TOLERANCE)
+    return is_near | np.isclose(found, expected, 0, 0, True) | np.isclose(found, exact, 0, 0, True)
+
+
+def difference(ours, theirs, exact=None):
     """Return how two results differ, or None if they agree."""
     if not isinstance(theirs, torch.Tensor):
         return None if type(ours) is type(theirs) and ours == theirs else f"{ours!r} != {theirs!r}"
     if not isinstance(ours, cldiff.Tensor):
         return f"{ours!r} is not a tensor"
-    found, expected = ours.detach().cpu().numpy(), theirs.detach().clone().cpu().numpy()
-    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
-        return f"{found.dtype}{found.shape} != {expected.dtype}{expected.shape}"
+    found, expected = elements(ours), elements(theirs)
+    if (found.shape, ours.dtype) != (expected.shape, translate(theirs.dtype, {})):
+        return f"{ours.dtype}{found.shape} != {theirs.dtype}{expected.shape}"
     close = found == expected
-    if theirs.is_floating_point():
+    if theirs.dtype in HALVES:
+        exact = exact if getattr(exact, "shape", None) == theirs.shape else theirs
+        close = close_in_half(found, expected, elements(exact), torch.finfo(theirs.dtype))
+    elif theirs.is_floating_point():
         finite = np.abs(expected[np.isfinite(expected)], dtype=np.float64)
         scale = max(SMALLEST_SCALE, np.median(finite) if finite.size else 0)
         close = np.isclose(found, expected, RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE * scale, True)
@@ -221,6 +265,9 @@ def samples_of(name, dtype, most=None, seed=0):
     tracked = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
     samples = entry.sample_inputs("cpu", dtype, requires_grad=tracked and dtype.is_floating_point)
     samples = [sample for sample in samples if not sample.kwargs.get("dropout_p")]
+    if name == "msort" and dtype in HALVES:
+        # Long lines have ties, whose gradients PyTorch's unstable sort deals out in any order.
+        samples = [sample for sample in samples if sample.input.numel() < 1000]
     if most is None or most >= len(samples):
         return samples
     return random.Random(f"{name} {seed}").sample(samples, most)

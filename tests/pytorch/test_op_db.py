@@ -13,7 +13,7 @@ pytest.importorskip("torch")
 pytest.importorskip("expecttest")
 
 import torch
-from op_db_judge import conclude, difference, judge, offered, start
+from op_db_judge import HALVES, conclude, difference, judge, offered, start
 
 import cldiff
 
@@ -36,6 +36,21 @@ def verdict_on(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_entry_agrees_with_pytorch(name):
     assert verdict_on(name).wrong == []
+
+
+@pytest.mark.parametrize("dtype", [*HALVES, torch.int8, torch.int16], ids=str)
+def test_narrow_types_agree_with_pytorch(dtype):
+    names = random.Random(f"{SEED} {dtype}").sample(list(offered()), ENTRIES_PER_BUILD)
+    started = [start(name, dtype, most=1, seed=SEED) for name in names]
+    found = [conclude(*work) for work in started]
+    assert {x.name: x.wrong for x in found if x.wrong} == {}
+    assert sum(x.agreed for x in found) > len(names) // 3
+
+
+def test_the_judge_notices_a_wrong_half_result():
+    exact = torch.tensor([1.0, 2.0])
+    assert difference(cldiff.tensor([1.0, 2.01]).half(), exact.half(), exact)
+    assert difference(cldiff.tensor([1.0, 2.0]), exact.bfloat16(), exact)
 
 
 def test_enough_is_offered_and_little_is_refused():

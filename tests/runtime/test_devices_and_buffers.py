@@ -196,7 +196,7 @@ def test_arrays_that_cannot_be_shared_are_refused():
         (elsewhere, ValueError, "another OpenCL context"),
         (array[::2], ValueError, "gapless"),
         (array[1:], errors.MisalignedSubBufferOffset, "MISALIGNED"),
-        (array.view(np.int16), TypeError, "int16"),
+        (array.view(np.uint32), TypeError, "uint32"),
         (DATA, TypeError, "ndarray"),
     ]:
         with pytest.raises(kind, match=message):

@@ -13,6 +13,7 @@ from cldiff.ops.arguments import as_value, assign, normalize_dim, require_tensor
 from cldiff.ops.elementwise.unary import logistic
 from cldiff.ops.neural import network
 from cldiff.ops.tensor import Tensor
+from cldiff.ops.widening import rounds_once
 from cldiff.tape import primitives
 from cldiff.tape.primitives import flat
 from cldiff.tape.value import Value, select, with_rule
@@ -45,11 +46,13 @@ def tanh(input: Tensor) -> Tensor:
     return input.tanh()
 
 
+@rounds_once
 def tanhshrink(input: Tensor) -> Tensor:
     """Return `x - tanh(x)`."""
     return input - input.tanh()
 
 
+@rounds_once
 def softsign(input: Tensor) -> Tensor:
     """Return `x / (1 + |x|)`."""
     return input / (input.abs() + 1)
@@ -76,6 +79,7 @@ def _implied_dim(input: Tensor) -> int:
     return dim
 
 
+@rounds_once
 def gumbel_softmax(
     logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:
@@ -252,7 +256,12 @@ def _hardsigmoid(x: Value) -> Value:
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """Return `x * hardsigmoid(x)`."""
-    return delivered("hardswish", input, input * _hardsigmoid(input), inplace)
+    return delivered("hardswish", input, _hardswish(input), inplace)
+
+
+@rounds_once
+def _hardswish(input: Tensor) -> Tensor:
+    return input * _hardsigmoid(input)
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:

@@ -11,6 +11,7 @@ from cldiff.ops.making.creation import arange
 from cldiff.ops.reducing.scans import add_logarithms
 from cldiff.ops.shaping.padding import pad
 from cldiff.ops.tensor import Tensor
+from cldiff.ops.widening import rounds_once
 from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, scalar, select
@@ -20,6 +21,7 @@ from cldiff.tensors.fusing import one_node
 Lengths = Tensor | Sequence[int]
 
 
+@rounds_once
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,

@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from cldiff.nn.functional.formulas import reduced, reduction_of
 from cldiff.ops.arguments import wrap_like
 from cldiff.ops.tensor import Tensor
+from cldiff.ops.widening import rounds_once
 from cldiff.tape.value import broadcast_shapes
 from cldiff.tensors.core import unwrap
 
 
+@rounds_once
 def normalize(
     input: Tensor, p: float = 2.0, dim: int | Sequence[int] = 1, eps: float = 1e-12
 ) -> Tensor:
@@ -18,6 +20,7 @@ def normalize(
     return input / input.norm(p, dim, keepdim=True).clamp(min=eps)
 
 
+@rounds_once
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """Return the cosine of the angle between vectors along a dimension."""
     shape = broadcast_shapes("cosine_similarity", x1._shape, x2._shape)
@@ -30,6 +33,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return (direction(x1.expand(shape)) * direction(x2.expand(shape))).sum(dim)
 
 
+@rounds_once
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
@@ -37,6 +41,7 @@ def pairwise_distance(
     return (x1 - x2 + eps).norm(p, -1, keepdim=keepdim)
 
 
+@rounds_once
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -52,6 +57,7 @@ def margin_ranking_loss(
     return reduced_losses("margin_ranking_loss", losses, size_average, reduce, reduction)
 
 
+@rounds_once
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -66,6 +72,7 @@ def hinge_embedding_loss(
     return reduced_losses("hinge_embedding_loss", losses, size_average, reduce, reduction)
 
 
+@rounds_once
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -88,6 +95,7 @@ def cosine_embedding_loss(
     return reduced_losses("cosine_embedding_loss", losses, size_average, reduce, reduction)
 
 
+@rounds_once
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -55,9 +55,10 @@ def _dropped(
         return input
     require_floating(operation, input)
     x = unwrap(input)
-    scale = as_value(1 / (1 - p) if p < 1 else 0, x.dtype)
+    scale = as_value(1 / (1 - p) if p < 1 else 0, x.dtype.wide)
     mask = _mask(draw_key(None), as_value(p, float32), scale, shape=draws)
-    return delivered(operation, input, wrap_like(x * mask, input), inplace)
+    result = (x.cast(mask.dtype) * mask).cast(x.dtype)
+    return delivered(operation, input, wrap_like(result, input), inplace)
 
 
 @one_node

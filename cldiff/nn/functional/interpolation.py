@@ -13,6 +13,7 @@ from cldiff.nn.functional.formulas import require_floating, spread, take
 from cldiff.ops.arguments import integers, require_tensor
 from cldiff.ops.ordering import like_images
 from cldiff.ops.tensor import Tensor
+from cldiff.ops.widening import rounds_once
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, scalar, select
 from cldiff.tensors.core import unwrap, wrap
@@ -21,6 +22,7 @@ _SMOOTH_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _CUBIC_SHARPNESS = -0.75
 
 
+@rounds_once
 def interpolate(
     input: Tensor,
     size: int | Sequence[int] | None = None,

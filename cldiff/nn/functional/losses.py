@@ -18,6 +18,7 @@ from cldiff.nn.functional.formulas import (
 )
 from cldiff.ops.arguments import promote, require_tensor, wrap_like
 from cldiff.ops.tensor import Tensor
+from cldiff.ops.widening import rounds_once
 from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, broadcast_shapes, scalar, select, with_rule
@@ -33,7 +34,7 @@ def _difference(operation: str, input: Tensor, target: Tensor) -> Value:
         warnings.warn(
             f"{operation}: the target's shape {target._shape} differs from the input's "
             f"{input._shape}, so they are broadcast, which is likely a mistake",
-            stacklevel=3,
+            stacklevel=4,
         )
     x, y = promote(input, target)
     if not x.dtype.is_floating_point:
@@ -52,6 +53,7 @@ def _weighted(operation: str, losses: Value, weight: Tensor | None, reduction: s
     return reduced(operation, losses * shares, reduction)
 
 
+@rounds_once
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -66,6 +68,7 @@ def mse_loss(
     return wrap_like(_weighted("mse_loss", error * error, weight, reduction), input, target)
 
 
+@rounds_once
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -80,6 +83,7 @@ def l1_loss(
     return wrap_like(_weighted("l1_loss", abs(error), weight, reduction), input, target)
 
 
+@rounds_once
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -97,6 +101,7 @@ def smooth_l1_loss(
     return wrap_like(reduced("smooth_l1_loss", unwrap(losses), reduction), input, target)
 
 
+@rounds_once
 def huber_loss(
     input: Tensor,
     target: Tensor,
@@ -119,6 +124,7 @@ def _huber(error: Value, delta: Value) -> Value:
     return select(near, small * small * 0.5, delta * (abs(error) - delta * 0.5))
 
 
+@rounds_once
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -153,6 +159,7 @@ def _binary_cross_entropy_rule(grad: Value, result: Value, x: Value, y: Value) -
     return [grad * (x - y) / ((1 - x) * x).maximum(1e-12), grad * (log_no - log_yes)]
 
 
+@rounds_once
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -188,6 +195,7 @@ def _same_shape(operation: str, x: Value, target: Value) -> Value:
     return target.cast(x.dtype)
 
 
+@rounds_once
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -210,6 +218,7 @@ def kl_div(
     return wrap_like(reduced("kl_div", losses, reduction), target, input)
 
 
+@rounds_once
 def soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -223,6 +232,7 @@ def soft_margin_loss(
     return wrap_like(reduced("soft_margin_loss", -log_logistic(x * y), reduction), input, target)
 
 
+@rounds_once
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,

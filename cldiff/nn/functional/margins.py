@@ -6,8 +6,10 @@ from cldiff.nn.functional.distances import reduced_losses
 from cldiff.nn.functional.formulas import require_floating
 from cldiff.ops.making.creation import arange
 from cldiff.ops.tensor import Tensor
+from cldiff.ops.widening import rounds_once
 
 
+@rounds_once
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -38,6 +40,7 @@ def multi_margin_loss(
     return reduced_losses("multi_margin_loss", losses, size_average, reduce, reduction)
 
 
+@rounds_once
 def multilabel_margin_loss(
     input: Tensor,
     target: Tensor,

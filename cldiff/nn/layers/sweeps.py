@@ -67,8 +67,11 @@ def sweep(
     matrix, initial = unwrap(weight), [*map(unwrap, state)]
     require_same_dtype(name, matrix, *sequences, *initial)
     body = _body(mode, bias is not None, present is not None)
-    results = loop(body, matrix, sequences, initial, width, reverse=reverse)
-    output, state = wrap(results[0][0]), tuple(wrap(last) for _, last in results)
+    dtype = matrix.dtype
+    sequences, initial = ([x.cast(dtype.wide) for x in part] for part in (sequences, initial))
+    results = loop(body, matrix.cast(dtype.wide), sequences, initial, width, reverse=reverse)
+    output = wrap(results[0][0].cast(dtype))
+    state = tuple(wrap(last.cast(dtype)) for _, last in results)
     if projection is not None:
         return F.linear(output, projection), (F.linear(state[0], projection), state[1])
     return output, state

@@ -72,6 +72,10 @@ class PackedSequence(_Fields):
         """Cast the data to float32."""
         return self.to(dtypes.float32)
 
+    def half(self) -> PackedSequence:
+        """Cast the data to float16."""
+        return self.to(dtypes.float16)
+
     def double(self) -> PackedSequence:
         """Cast the data to float64."""
         return self.to(dtypes.float64)

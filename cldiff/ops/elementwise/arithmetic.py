@@ -11,6 +11,7 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import Number
 from cldiff.ops.arguments import Operand, as_value, dtype_of_number, promote, wrap_like
 from cldiff.ops.elementwise.unary import flat_gradient, logistic, refuse_bool
+from cldiff.ops.widening import rounds_once
 from cldiff.runtime.faults import Fault
 from cldiff.tape.primitives import require
 from cldiff.tape.value import Value, binary, constant, select, with_rule
@@ -38,11 +39,18 @@ def scaled(operation: str, x: Value, factor: Number) -> Value:
     return _times(x, as_value(factor, x.dtype))
 
 
+def _with_scaled(operation: str, op: Op, left: Value, right: Value, factor: Number) -> Value:
+    if type(factor) is int and factor == 1:
+        return binary(op, left, right)
+    wide = left.dtype.wide
+    return binary(op, left.cast(wide), scaled(operation, right.cast(wide), factor)).cast(left.dtype)
+
+
 def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     """Return `input + alpha * other`."""
     left, right = promote(input, other)
     op = Op.OR if left.dtype is dtypes.bool_ else Op.ADD
-    return wrap_like(binary(op, left, scaled("add", right, alpha)), input, other)
+    return wrap_like(_with_scaled("add", op, left, right, alpha), input, other)
 
 
 def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
@@ -53,7 +61,7 @@ def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
             raise NotImplementedError(
                 "sub: subtraction with a bool operand is not supported; to invert a mask use `~`"
             )
-    return wrap_like(binary(Op.SUB, left, scaled("sub", right, alpha)), input, other)
+    return wrap_like(_with_scaled("sub", Op.SUB, left, right, alpha), input, other)
 
 
 def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
@@ -97,6 +105,7 @@ def fmod(input: Operand, other: Operand) -> Tensor:
     return wrap_like(_divide_toward_zero("fmod", *promote(input, other))[1], input, other)
 
 
+@rounds_once
 def remainder(input: Operand, other: Operand) -> Tensor:
     """Return the remainder that has the sign of `other`, as Python's `%` does."""
     left, right = promote(input, other)
@@ -112,6 +121,10 @@ def _remainder_gradient(
 
 
 def _divide_downward(left: Value, right: Value) -> Value:
+    if left.dtype.is_half:
+        return _divide_downward(left.cast(dtypes.float32), right.cast(dtypes.float32)).cast(
+            left.dtype
+        )
     quotient, rest = _divide_toward_zero("div", left, right)
     if left.dtype.is_floating_point:
         # The rounded quotient can reach a whole number that the exact one falls short of.
@@ -178,6 +191,7 @@ def _integer_power(base: Value, exponent: Value) -> Value:
     return select((exponent < 0) & abs(base).differs(1), 0, result)
 
 
+@rounds_once
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """Return `input` to the power of `exponent`."""
     base, times = promote(input, exponent)
@@ -199,6 +213,7 @@ def float_power(input: Operand, exponent: Operand) -> Tensor:
     return wrap_like(base.power(times), input, exponent)
 
 
+@rounds_once
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """Return `input + value * tensor1 * tensor2`."""
     base, left, right = promote(input, tensor1, tensor2)
@@ -207,6 +222,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
     )
 
 
+@rounds_once
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """Return `input + value * tensor1 / tensor2`."""
     base, left, right = promote(input, tensor1, tensor2)
@@ -215,6 +231,7 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
     return wrap_like(base + scaled("addcdiv", left, value) / right, input)
 
 
+@rounds_once
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """Return `input + weight * (end - input)`, exactly `end` where the weight is 1."""
     if end.dtype is not input.dtype or not input.dtype.is_floating_point:
@@ -237,6 +254,7 @@ def copysign(input: Tensor, other: Operand) -> Tensor:
     return wrap_like(binary(Op.COPYSIGN, *promote(input, other, to_float=True)), input, other)
 
 
+@rounds_once
 def hypot(input: Tensor, other: Tensor) -> Tensor:
     """Return `sqrt(input**2 + other**2)`, without overflow on the way."""
     left, right = promote(input, other, to_float=True)
@@ -251,6 +269,7 @@ def _hypot_gradient(grad: Value, result: Value, left: Value, right: Value) -> tu
     return grad * (left / result), grad * (right / result)
 
 
+@rounds_once
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """Return `log(exp(input) + exp(other))`, without overflow on the way."""
     left, right = promote(input, other, to_float=True)
@@ -271,6 +290,7 @@ def _logaddexp_gradient(
     return grad * logistic(left - right), grad * logistic(right - left)
 
 
+@rounds_once
 def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     """Return `log2(2 ** input + 2 ** other)`, without overflow on the way."""
     left, right = promote(input, other, to_float=True)
@@ -285,6 +305,7 @@ def _logaddexp2_gradient(
     return _logaddexp_gradient(grad, result, left * math.log(2), right * math.log(2))
 
 
+@rounds_once
 def xlogy(input: Operand, other: Operand) -> Tensor:
     """Return `input * log(other)`, and zero where `input` is zero."""
     x, y = promote(input, other, to_float=True)

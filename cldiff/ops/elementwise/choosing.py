@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, overload
 
-import numpy as np
-
 from cldiff import dtypes
-from cldiff.dtypes import Number
+from cldiff.dtypes import DType, Number
 from cldiff.ops.arguments import Operand, as_value, promote, require_tensor, wrap_like
+from cldiff.ops.limits import finfo
 from cldiff.tape.primitives import flat
 from cldiff.tape.value import Value, select, with_rule
 from cldiff.tensors.core import TensorCore, unwrap
@@ -47,14 +47,18 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
             raise RuntimeError(
                 f"masked_fill: a value tensor must have no dimensions, but has {value.ndim}"
             )
-    elif input.dtype.category == dtypes.INTEGER and not (
-        -input.dtype.highest - 1 <= value <= input.dtype.highest
-    ):
+    elif _overflows(value, input.dtype):
         raise RuntimeError(
             f"masked_fill: {value} cannot be converted to {input.dtype.name} without overflow"
         )
     filled = select(_mask("masked_fill", mask), as_value(value, input.dtype), unwrap(input))
     return wrap_like(filled)
+
+
+def _overflows(number: Number, dtype: DType) -> bool:
+    if dtype.is_half:
+        return finfo(dtype).max < abs(number) < math.inf
+    return dtype.category == dtypes.INTEGER and not -dtype.highest - 1 <= number <= dtype.highest
 
 
 def maximum(input: Tensor, other: Tensor) -> Tensor:
@@ -136,7 +140,7 @@ def nan_to_num(
     require_tensor("nan_to_num", input)
     result = x = unwrap(input)
     if x.dtype.is_floating_point:
-        largest = float(np.finfo(x.dtype.numpy).max)
+        largest = finfo(x.dtype).max
         for found, given, default in (
             (x.differs(x), nan, 0.0),
             (x.equals(x.dtype.highest), posinf, largest),

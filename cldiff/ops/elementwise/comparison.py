@@ -58,7 +58,7 @@ def isclose(
     if rtol < 0 or atol < 0:
         raise RuntimeError(f"isclose: tolerances cannot be negative, but got {rtol} and {atol}")
     close = unwrap(input).equals(unwrap(other))
-    dtype = floating(input.dtype)
+    dtype = floating(input.dtype).wide
     left, right, relative, absolute = (as_value(x, dtype) for x in (input, other, rtol, atol))
     error = abs(left - right)
     close = close | ((error < math.inf) & (error <= absolute + abs(relative * right)))

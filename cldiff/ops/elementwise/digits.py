@@ -12,6 +12,7 @@ from cldiff.builder.ops import Op
 from cldiff.execution.pending import read
 from cldiff.ops.arguments import as_value, floating, promote, require_tensor, result_type, wrap_like
 from cldiff.ops.reducing.reductions import floats_only
+from cldiff.ops.widening import rounds_once
 from cldiff.tape.primitives import expand, reduce
 from cldiff.tape.value import Value, binary, broadcast_shapes, make, select, with_rule
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
 _DIVISIONS_PER_READ = 8
+_INTEGERS = {2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
 
 
 class Decomposed(NamedTuple):
@@ -29,7 +31,7 @@ class Decomposed(NamedTuple):
 
 
 def _bits(x: Value) -> Value:
-    return make(Op.BITCAST, (x,), x.shape, dtypes.int64 if x.dtype.itemsize == 8 else dtypes.int32)
+    return make(Op.BITCAST, (x,), x.shape, _INTEGERS[x.dtype.itemsize])
 
 
 def _times_power_of_two(x: Value, exponent: Value) -> Value:
@@ -41,12 +43,14 @@ def _times_power_of_two(x: Value, exponent: Value) -> Value:
     return x * factor * factor * (bounded - 2 * third).apply(Op.EXP2)
 
 
+@rounds_once
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """Return `input * 2 ** other`."""
     require_tensor("ldexp", input, other)
     return wrap_like(_times_power_of_two(*promote(input, other, to_float=True)), input, other)
 
 
+@rounds_once
 def frexp(input: Tensor) -> Decomposed:
     """Return mantissas of a magnitude in [0.5, 1), and the exponents that `ldexp` needs."""
     require_tensor("frexp", input)

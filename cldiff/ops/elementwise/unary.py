@@ -11,6 +11,7 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.ops.arguments import floating, require_tensor, wrap_like
 from cldiff.ops.special.formulas import sine_over_angle
+from cldiff.ops.widening import rounds_once
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, binary, constant, select, with_rule
 from cldiff.tensors.core import unwrap
@@ -79,6 +80,7 @@ erf = _primitive(Op.ERF, "the error function of")
 erfc = _primitive(Op.ERFC, "the complementary error function of")
 
 
+@rounds_once
 @_in_floats
 def rsqrt(x: Value) -> Value:
     """Return one over the square root of each element."""
@@ -100,12 +102,14 @@ def _logistic_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
     return (grad * (1 - result) * result,)
 
 
+@rounds_once
 @_in_floats
 def sigmoid(x: Value) -> Value:
     """Return `1 / (1 + exp(-x))` for each element."""
     return logistic(x)
 
 
+@rounds_once
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """Return the inverse of `sigmoid`, after clamping to `[eps, 1 - eps]` if `eps` is given."""
     require_tensor("logit", input)
@@ -120,6 +124,7 @@ def _logit_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
     return (select((x < 0) | (x > 1), math.nan, grad / (x * (1 - x))),)
 
 
+@rounds_once
 @_in_floats
 def sinc(x: Value) -> Value:
     """Return `sin(pi x) / (pi x)` for each element, and 1 at zero."""
@@ -215,6 +220,7 @@ def frac(x: Value) -> Value:
     return x - x.apply(Op.TRUNC)
 
 
+@rounds_once
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Round each element to a number of decimal places; halves go to the even neighbour."""
     require_tensor("round", input)

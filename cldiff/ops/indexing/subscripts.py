@@ -111,6 +111,7 @@ def _item(input: Tensor, item: Any) -> int | Value:
         raise IndexError(
             f"index: tensors used as indices must be integer or bool, not {index.dtype}"
         )
+    index = index.cast(index.dtype.wide)
     if index.dtype.itemsize == 1:
         return beside(index.cast(dtypes.bool_), input)
     if not index.shape and not context.tracing and not is_mapped(index):

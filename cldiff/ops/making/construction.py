@@ -228,7 +228,14 @@ IntTensor = TensorType("IntTensor", dtypes.int32)
 LongTensor = TensorType("LongTensor", dtypes.int64)
 FloatTensor = TensorType("FloatTensor", dtypes.float32)
 DoubleTensor = TensorType("DoubleTensor", dtypes.float64)
-_TYPES = (BoolTensor, ByteTensor, IntTensor, LongTensor, FloatTensor, DoubleTensor)
+CharTensor = TensorType("CharTensor", dtypes.int8)
+ShortTensor = TensorType("ShortTensor", dtypes.int16)
+HalfTensor = TensorType("HalfTensor", dtypes.float16)
+BFloat16Tensor = TensorType("BFloat16Tensor", dtypes.bfloat16)
+_TYPES = (
+    *(BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor),
+    *(HalfTensor, BFloat16Tensor, FloatTensor, DoubleTensor),
+)
 
 
 def type_(

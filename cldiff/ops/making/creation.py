@@ -168,7 +168,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Opt
     if (start, step) == (0, 1):
         value = iota((count,), 0).cast(dtype)
     elif dtype.is_floating_point:
-        value = _progression(iota((count,), 0).cast(dtype), start, step)
+        value = _progression(iota((count,), 0).cast(dtype.wide), start, step).cast(dtype)
     else:
         value = iota((count,), 0).cast(dtype) * scalar(step, dtype) + scalar(start, dtype)
     return new_tensor("arange", value, options)
@@ -177,7 +177,9 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Opt
 def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Tensor:
     """Return `steps` evenly spaced numbers from `start` to `end`, both included."""
     dtype = chosen_dtype("linspace", options.get("dtype"), get_default_dtype())
-    return new_tensor("linspace", _spaced("linspace", start, end, steps, dtype), options)
+    return new_tensor(
+        "linspace", _spaced("linspace", start, end, steps, dtype.wide).cast(dtype), options
+    )
 
 
 def logspace(
@@ -185,7 +187,7 @@ def logspace(
 ) -> Tensor:
     """Return `base` to the power of each number of `linspace(start, end, steps)`."""
     dtype = chosen_dtype("logspace", options.get("dtype"), get_default_dtype())
-    working = dtype if dtype.is_floating_point else dtypes.float64
+    working = dtype.wide if dtype.is_floating_point else dtypes.float64
     powers = scalar(base, working).power(_spaced("logspace", start, end, steps, working))
     return new_tensor("logspace", powers.cast(dtype), options)
 

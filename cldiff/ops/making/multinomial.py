@@ -49,7 +49,8 @@ def multinomial(
 def _checked_rows(weights: Value) -> Value:
     """Return weights as a float32 matrix, in which each row's largest is 1."""
     *batch, categories = weights.shape
-    weights = primitives.reshape(weights.detached(), (math.prod(batch), categories))
+    weights = weights.detached().cast(weights.dtype.wide)
+    weights = primitives.reshape(weights, (math.prod(batch), categories))
     largest = primitives.reduce(Op.MAX, select(weights >= 0, weights, math.inf), [1])
     valid = primitives.require((largest > 0) & (largest < math.inf), Fault.DISTRIBUTION)
     return select(valid, weights / largest, 1).cast(dtypes.float32)

@@ -11,6 +11,7 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Shape
 from cldiff.ops.arguments import as_value
+from cldiff.ops.limits import finfo
 from cldiff.ops.making.creation import Maker, create, create_like, given_size
 from cldiff.ops.making.generators import Generator, draw_bits, draw_key
 from cldiff.ops.options import LikeOptions, Options, Sizes
@@ -38,12 +39,21 @@ def wide_bits(shape: Shape, generator: Generator | None) -> Value:
 
 
 def uniform(dtype: DType, shape: Shape, generator: Generator | None = None) -> Value:
-    """Return values from 0 up to but without 1."""
+    """Return values from 0 up to but without 1. For a half type they are still float32."""
     if not dtype.is_floating_point:
         raise NotImplementedError(f"random floats cannot be drawn as {dtype}; use randint()")
     if dtype is dtypes.float64:
         return (wide_bits(shape, generator) >> 10).cast(dtype) * 2.0**-53
     return uniform_from(draw_key(generator), shape)
+
+
+def _fractions(dtype: DType, shape: Shape, generator: Generator | None) -> Value:
+    """Return `uniform` in the dtype itself. A half type is cut off, since rounding can give 1."""
+    drawn = uniform(dtype, shape, generator)
+    if not dtype.is_half:
+        return drawn
+    steps = _largest_exact(dtype)
+    return ((drawn * steps).apply(Op.FLOOR) * (1 / steps)).cast(dtype)
 
 
 def uniform_from(key: Value, shape: Shape) -> Value:
@@ -101,7 +111,7 @@ def _below(span: int, shape: Shape, generator: Generator | None) -> Value:
 
 
 def _using(sampler: Any, generator: Generator | None) -> Maker:
-    return lambda dtype, shape: sampler(dtype, shape, generator)
+    return lambda dtype, shape: sampler(dtype, shape, generator).cast(dtype)
 
 
 def rand(
@@ -111,7 +121,7 @@ def rand(
     **options: Unpack[Options],
 ) -> Tensor:
     """Return numbers drawn evenly from 0 up to but without 1."""
-    return create("rand", _using(uniform, generator), given_size("rand", sizes, size), options)
+    return create("rand", _using(_fractions, generator), given_size("rand", sizes, size), options)
 
 
 def randn(
@@ -128,7 +138,7 @@ def rand_like(
     input: Tensor, *, generator: Generator | None = None, **options: Unpack[LikeOptions]
 ) -> Tensor:
     """Return `rand` with a tensor's shape, dtype and device."""
-    return create_like("rand_like", _using(uniform, generator), input, options)
+    return create_like("rand_like", _using(_fractions, generator), input, options)
 
 
 def randn_like(
@@ -193,7 +203,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
 
 def _largest_exact(dtype: DType) -> int:
     """Return the integer up to which a dtype holds them all."""
-    return int({dtypes.float32: 2**24, dtypes.float64: 2**53}.get(dtype, dtype.highest))
+    return int(2 / finfo(dtype).eps if dtype.is_floating_point else dtype.highest)
 
 
 def _check_deviation(std: Any) -> Any:
@@ -205,8 +215,8 @@ def _check_deviation(std: Any) -> Any:
 def _normal(mean: Any, std: Any, generator: Generator | None) -> Maker:
     def draw(dtype: DType, shape: Shape) -> Value:
         spread: Any = std if isinstance(std, TensorCore) else derive(_check_deviation, std)
-        scale, shift = (as_value(x, dtype).detached() for x in (spread, mean))
-        return _gaussian(dtype, shape, generator) * scale + shift
+        scale, shift = (as_value(x, dtype.wide).detached() for x in (spread, mean))
+        return (_gaussian(dtype, shape, generator) * scale + shift).cast(dtype)
 
     return draw
 
@@ -240,7 +250,7 @@ def _coins(p: Tensor | float, generator: Generator | None) -> Maker:
         if not isinstance(p, TensorCore):
             chance = number_value(derive(_check_probability, p), dtypes.float32)
             return (uniform(chance.dtype, shape, generator) < chance).cast(dtype)
-        chance = unwrap(p.expand(shape))
+        chance = unwrap(p.expand(shape)).cast(p.dtype.wide)
         valid = primitives.require((chance >= 0) & (chance <= 1), Fault.PROBABILITY)
         return ((uniform(chance.dtype, shape, generator) < chance) & valid).cast(dtype)
 
@@ -266,10 +276,10 @@ def uniform_(
     if low > to:
         raise RuntimeError(f"uniform_: expects a range from low to high, not {low} to {to}")
     drawn = uniform(input.dtype, input._shape, generator)
-    if not math.isfinite(input.dtype.convert(float(to) - float(low))):
+    if not math.isfinite(input.dtype.rounded(float(to) - float(low))):
         raise RuntimeError(f"uniform_: the range from {low} to {to} is too wide for {input.dtype}")
-    start, end = as_value(low, input.dtype), as_value(to, input.dtype)
-    drawn = drawn * (end - start) + start
+    start, end = as_value(low, drawn.dtype), as_value(to, drawn.dtype)
+    drawn, start, end = (x.cast(input.dtype) for x in (drawn * (end - start) + start, start, end))
     # Rounding can reach the end, which is left out.
     write(input, select(drawn < end, drawn, start))
     return input
@@ -295,7 +305,10 @@ def exponential_(
     """Fill with numbers drawn from the exponential distribution of rate `lambd`."""
     if not lambd > 0:
         raise RuntimeError(f"exponential_: expects lambd > 0, but found {lambd}")
-    write(input, exponential(input.dtype, input._shape, generator) / as_value(lambd, input.dtype))
+    drawn = exponential(input.dtype, input._shape, generator) / as_value(lambd, input.dtype.wide)
+    if input.dtype is dtypes.float16:
+        drawn = drawn.maximum(2.0**-24)  # Anything less could round to zero.
+    write(input, drawn.cast(input.dtype))
     return input
 
 

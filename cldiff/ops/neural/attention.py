@@ -52,6 +52,8 @@ def scaled_dot_product_attention(
     require_tensor("scaled_dot_product_attention", query, key, value)
     queries, keys, values = unwrap(query), unwrap(key), unwrap(value)
     _check(queries, keys, values, dropout_p)
+    dtype = queries.dtype
+    queries, keys, values = (x.cast(dtype.wide) for x in (queries, keys, values))
     if enable_gqa:
         keys, values = (_repeat_heads(x, queries.shape[-3]) for x in (keys, values))
     factor = 1 / math.sqrt(max(queries.shape[-1], 1)) if scale is None else scale
@@ -61,13 +63,14 @@ def scaled_dot_product_attention(
     if dropout_p:
         share = number_value(1 - dropout_p, dtypes.float32)
         gain = number_value(1 / (1 - dropout_p) if dropout_p < 1 else 0, queries.dtype)
-        return wrap(_with_dropout(draw_key(None), share, gain, *inputs, is_causal=bool(is_causal)))
+        dropped = _with_dropout(draw_key(None), share, gain, *inputs, is_causal=bool(is_causal))
+        return wrap(dropped.cast(dtype))
     if mode.observer is not None or any(x.record is not None for x in inputs[3:]):
-        return wrap(_spelled_out(inputs, (AttentionPart.RESULT, is_causal))[0])
+        return wrap(_spelled_out(inputs, (AttentionPart.RESULT, is_causal))[0].cast(dtype))
     inputs = _with_one_batch(inputs)
     result = _attend(AttentionPart.RESULT, inputs, bool(is_causal))
     statistics = _attend(AttentionPart.STATISTICS, inputs, bool(is_causal))
-    return wrap(with_rule(result, _gradient, statistics, *inputs, arg=bool(is_causal)))
+    return wrap(with_rule(result, _gradient, statistics, *inputs, arg=bool(is_causal)).cast(dtype))
 
 
 @one_node

@@ -131,13 +131,15 @@ def _logits(
 
 
 def _softmax_gradient(grad: Value, result: Value, x: Value, axes: Sequence[int]) -> tuple[Value]:
-    return (result * (grad - reduce(Op.ADD, grad * result, axes)),)
+    grad, result = grad.cast(x.dtype.wide), result.cast(x.dtype.wide)
+    return ((result * (grad - reduce(Op.ADD, grad * result, axes))).cast(x.dtype),)
 
 
 def _log_softmax_gradient(
     grad: Value, result: Value, x: Value, axes: Sequence[int]
 ) -> tuple[Value]:
-    return (grad - result.apply(Op.EXP) * reduce(Op.ADD, grad, axes),)
+    grad, result = grad.cast(x.dtype.wide), result.cast(x.dtype.wide)
+    return ((grad - result.apply(Op.EXP) * reduce(Op.ADD, grad, axes)).cast(x.dtype),)
 
 
 def layer_norm(

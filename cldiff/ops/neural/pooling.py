@@ -143,6 +143,7 @@ def _average_pool(axes: int) -> Callable[..., Tensor]:
         x = unwrap(input)
         if not x.dtype.is_floating_point:
             raise RuntimeError(f"{name} is not implemented for {x.dtype.name}")
+        x = x.cast(x.dtype.wide)
         if (divisor_override := hashable(divisor_override)) == 0:
             raise RuntimeError(f"{name}: the divisor must not be zero")
         elements = windows(x, slidings)
@@ -152,7 +153,7 @@ def _average_pool(axes: int) -> Callable[..., Tensor]:
             divisor = _window_sizes(x, slidings, count_include_pad).cast(x.dtype)
         else:
             divisor = scalar(divisor_override, x.dtype)
-        result = wrap(total / divisor)
+        result = wrap((total / divisor).cast(input.dtype))
         return like_images(result, input) if axes == 2 else result
 
     pool.__name__ = pool.__qualname__ = name

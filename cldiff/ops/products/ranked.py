@@ -23,6 +23,7 @@ from cldiff.ops.products.matrix import matmul
 from cldiff.ops.reducing.reductions import finish, floats_only, widened
 from cldiff.ops.reducing.statistics import p_norm
 from cldiff.ops.shaping.diagonals import triu_indices
+from cldiff.ops.widening import rounds_once
 from cldiff.tape.primitives import concatenate, reshape, take_slice
 from cldiff.tape.value import broadcast_shapes, select
 from cldiff.tensors.core import unwrap, wrap
@@ -96,6 +97,7 @@ def _add_product(
     return wrap(start + (result if alpha == 1 else result * as_value(alpha, dtype)))
 
 
+@rounds_once
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -103,6 +105,7 @@ def addmm(
     return _add_product("addmm", input, _product("addmm", mat1, mat2, (2, 2)), beta, alpha)
 
 
+@rounds_once
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -110,6 +113,7 @@ def addmv(
     return _add_product("addmv", input, _product("addmv", mat, vec, (2, 1)), beta, alpha)
 
 
+@rounds_once
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -117,6 +121,7 @@ def baddbmm(
     return _add_product("baddbmm", input, _product("baddbmm", batch1, batch2, (3, 3)), beta, alpha)
 
 
+@rounds_once
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -125,6 +130,7 @@ def addbmm(
     return _add_product("addbmm", input, products.sum(0, dtype=products.dtype), beta, alpha)
 
 
+@rounds_once
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -175,6 +181,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     return wrap(reshape(product, tuple(map(math.prod, pairs))))
 
 
+@rounds_once
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """Return cross products along `dim`, by default the first dimension of size 3."""
     require_tensor("cross", input, other)
@@ -202,6 +209,7 @@ def trace(input: Tensor) -> Tensor:
     )
 
 
+@rounds_once
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
     """Return the `p`-norm distance from each row of `x1` to each row of `x2`.
 
@@ -223,6 +231,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = Non
     )
 
 
+@rounds_once
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """Return the `p`-norm distance between each row and each later row."""
     require_tensor("pdist", input)

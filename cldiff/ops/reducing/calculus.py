@@ -9,18 +9,21 @@ from cldiff import dtypes
 from cldiff.ops.arguments import floating, normalize_dim, normalize_dims, require_tensor
 from cldiff.ops.reducing.reductions import Dims
 from cldiff.ops.shaping.joining import cat
+from cldiff.ops.widening import rounds_once
 from cldiff.tensors.core import TensorCore
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
 
+@rounds_once
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1, dim: int = -1) -> Tensor:
     """Integrate along `dim` by the trapezoidal rule, between the points `x` or at steps of `dx`."""
     areas, axis = _trapezoids("trapezoid", y, x, dx, dim)
     return areas.sum(axis)
 
 
+@rounds_once
 def cumulative_trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: float = 1, dim: int = -1
 ) -> Tensor:
@@ -55,6 +58,7 @@ def _lined_up(operation: str, points: Tensor, samples: Tensor, axis: int) -> Ten
     return points.reshape([-1 if at == axis else 1 for at in range(samples.ndim)])
 
 
+@rounds_once
 def gradient(
     input: Tensor, *, spacing: Any = 1, dim: Dims = None, edge_order: int = 1
 ) -> tuple[Tensor, ...]:

@@ -14,6 +14,7 @@ from cldiff.ops.arguments import Operand, as_value, normalize_dim, promote, requ
 from cldiff.ops.reducing.reductions import along_dims, axes_of, count_of, finish, floats_only
 from cldiff.ops.reducing.sorting import ranked, searchsorted
 from cldiff.ops.shaping.joining import cat
+from cldiff.ops.widening import rounds_once
 from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives as p
 from cldiff.tape.value import Value, constant, scalar, select
@@ -158,6 +159,7 @@ _ROUNDINGS = {
 
 
 @along_dims
+@rounds_once
 def quantile(
     input: Tensor,
     q: Operand,
@@ -171,6 +173,7 @@ def quantile(
 
 
 @along_dims
+@rounds_once
 def nanquantile(
     input: Tensor,
     q: Operand,

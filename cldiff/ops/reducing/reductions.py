@@ -14,6 +14,7 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.ops.arguments import floating, integers, normalize_dims, require_tensor
 from cldiff.ops.options import wrap_copy
+from cldiff.ops.widening import rounds_once
 from cldiff.tape import primitives
 from cldiff.tape.primitives import reduce, reshape
 from cldiff.tape.value import Value, select, with_rule
@@ -126,6 +127,7 @@ def mean(
 
 
 @along_dims
+@rounds_once
 def nanmean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -147,6 +149,7 @@ def prod(
 
 
 @along_dims
+@rounds_once
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """Return `log(sum(exp(input)))` along `dim`, without overflow on the way."""
     x = unwrap(input).cast(floating(input.dtype))

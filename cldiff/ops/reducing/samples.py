@@ -13,6 +13,7 @@ from cldiff.ops.making.creation import linspace
 from cldiff.ops.reducing.reductions import floats_only
 from cldiff.ops.reducing.sorting import searchsorted
 from cldiff.ops.shaping.views import atleast_2d
+from cldiff.ops.widening import rounds_once
 from cldiff.tensors.core import TensorCore
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Histogram(NamedTuple):
     bin_edges: Tensor
 
 
+@rounds_once
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """Count the elements in bins of equal width. Equal bounds stand for those of the data."""
     require_tensor("histc", input)
@@ -37,6 +39,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     return counts.to(values.dtype)
 
 
+@rounds_once
 def histogram(
     input: Tensor,
     bins: int | Tensor = 100,
@@ -85,6 +88,7 @@ def _span(
     return (low, high) if low < high else (low - margin, high + margin)
 
 
+@rounds_once
 def cov(
     input: Tensor,
     *,
@@ -120,6 +124,7 @@ def cov(
     return (centered @ (centered * weights).T / (total - lost).clamp(min=0)).squeeze()
 
 
+@rounds_once
 def corrcoef(input: Tensor) -> Tensor:
     """Return the correlations of the rows."""
     covariances = cov(input)

@@ -16,6 +16,7 @@ from cldiff.ops.options import wrap_copy
 from cldiff.ops.ordering import like_operands
 from cldiff.ops.reducing.extremes import Selected
 from cldiff.ops.reducing.reductions import along_dims, floats_only, widened
+from cldiff.ops.widening import rounds_once
 from cldiff.tape.primitives import concatenate, iota, pad, reshape, resized, scan, take_slice
 from cldiff.tape.value import Value, select, with_rule
 from cldiff.tensors.core import unwrap
@@ -44,6 +45,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 
 
 @along_dims
+@rounds_once
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """Return `log(cumsum(exp(input)))` along `dim`, without overflow or underflow on the way."""
     x, axis = floats_only("logcumsumexp", input), normalize_dim("logcumsumexp", dim, input.ndim)

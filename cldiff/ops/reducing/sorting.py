@@ -30,6 +30,7 @@ def _integer_keys(x: Value) -> Value:
     dtype = int64 if x.dtype.itemsize == 8 else int32
     if not x.dtype.is_floating_point:
         return x.cast(dtype)
+    x = x.cast(x.dtype.wide)
     bits = make(Op.BITCAST, (x,), x.shape, dtype)
     return select(x.differs(x), dtype.highest, select(bits < 0, -(bits & dtype.highest), bits))
 

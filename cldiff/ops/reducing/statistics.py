@@ -19,6 +19,7 @@ from cldiff.ops.reducing.reductions import (
     floats_only,
     total,
 )
+from cldiff.ops.widening import rounds_once
 from cldiff.tape import primitives
 from cldiff.tape.primitives import reduce, sign
 from cldiff.tape.value import Value, recording, scalar, select, with_rule
@@ -69,6 +70,7 @@ def _variance_and_mean(
 
 
 @along_dims
+@rounds_once
 def var(
     input: Tensor,
     dim: Dims = None,
@@ -83,6 +85,7 @@ def var(
 
 
 @along_dims
+@rounds_once
 def std(
     input: Tensor,
     dim: Dims = None,
@@ -97,6 +100,7 @@ def std(
 
 
 @along_dims
+@rounds_once
 def var_mean(
     input: Tensor,
     dim: Dims = None,
@@ -111,6 +115,7 @@ def var_mean(
 
 
 @along_dims
+@rounds_once
 def std_mean(
     input: Tensor,
     dim: Dims = None,
@@ -148,6 +153,7 @@ def _p_norm_gradient(grad: Value, result: Value, x: Value, order: float) -> tupl
 
 
 @along_dims
+@rounds_once
 def norm(
     input: Tensor,
     p: float | str | None = "fro",
@@ -176,11 +182,13 @@ def _nuclear_norm(input: Any, axes: Axes, keepdim: bool) -> Tensor:
     return result[..., None, None].movedim((-2, -1), axes) if keepdim else result
 
 
+@rounds_once
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """Return the `p`-norm of `input - other`."""
     return norm(sub(input, other), p)
 
 
+@rounds_once
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Shorten each slice along `dim` whose norm is above `maxnorm`."""
     require_tensor("renorm", input)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.ops.arguments import Operand, promote, wrap_like
+from cldiff.ops.widening import rounds_once
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, constant, with_rule
 from cldiff.tensors.core import TensorCore
@@ -25,6 +26,7 @@ EULER = 0.5772156649015329
 _Choice = TypeVar("_Choice")
 
 
+@rounds_once
 def evaluate(name: str, formula: Callable[..., Value], *operands: Operand, **fixed: Any) -> Tensor:
     """Apply a formula to operands in their common floating dtype. One must be a tensor."""
     if not any(isinstance(operand, TensorCore) for operand in operands):
