@@ -17,7 +17,7 @@ import safetensors.numpy
 
 from cldiff.checkpoints import outline
 from cldiff.checkpoints.placing import MapLocation, placer
-from cldiff.checkpoints.widening import from_bfloat16, widened
+from cldiff.checkpoints.widening import decoded, widened
 from cldiff.execution import pending
 from cldiff.graph.host import Array
 from cldiff.ops.options import hosted
@@ -31,12 +31,14 @@ _LENGTH_BYTES = 8
 # Some releases of safetensors write a longer header, and none reads it.
 _LONGEST_HEADER = 100_000_000
 _ENTRY_BYTES = 80  # The most that the header says of an array, beside its name and shape.
-_STORED = {"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
-_STORED |= {f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)}
+_STORED = {"BOOL": "bool", "BF16": "bfloat16", "F16": "float16", "F32": "float32", "F64": "float64"}
+_STORED |= {f"{x[0].upper()}{n}": f"{x}{n}" for x in ("int", "uint") for n in (8, 16, 32, 64)}
 _TAR_MARK = slice(257, 262)
 _PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 default_format: Literal["safetensors", "torch"] = "safetensors"
+# Programs that were written before tensors had narrow types count on this.
+widens_by_default = True
 
 
 def save(
@@ -75,11 +77,15 @@ def load(
     weights_only: bool | None = True,
     mmap: bool | None = False,
     encoding: str = "utf-8",
+    widen: bool | None = None,
 ) -> Any:
     """Return what `save` or `torch.save` wrote, or the tensors of any safetensors file by name.
 
     The tensors name no device unless `map_location` does. No code from a file is run unless
     `weights_only` is False. `encoding` is for Python 2's strings, and `mmap` is only a hint.
+
+    `widen` says whether float16 and bfloat16 become float32, and int8 and int16 become int32. By
+    default they do only in another library's safetensors file, outside `python -m cldiff run`.
     """
     place = placer(map_location)
     if isinstance(f, (str, os.PathLike)):
@@ -89,35 +95,38 @@ def load(
     if content.startswith(_PICKLE_STARTS) and not _starts_as_safetensors(content):
         from cldiff.checkpoints import torch_reading
 
-        return torch_reading.read(name, content, place, weights_only is False, encoding)
+        trusting = weights_only is False
+        return torch_reading.read(name, content, place, trusting, encoding, bool(widen))
     arrays, metadata = _parse(name, content)
 
-    def to_tensor(key: str) -> Tensor:
+    def to_tensor(key: str, version: int = outline.FIRST_VERSION) -> Tensor:
         array = arrays[key]
         if array.dtype == np.uint64:
             raise RuntimeError(f"load: {name} holds {key!r} as uint64, which no tensor can hold")
-        array = widened(array)
+        by_default = widens_by_default and version == outline.FIRST_VERSION
+        array = widened(array, narrow_too=by_default if widen is None else widen)
         return wrap(hosted(array, place(array, "cpu")))
 
     if _METADATA_KEY not in metadata:
         return {key: to_tensor(key) for key in sorted(arrays)}
     try:
         description = json.loads(metadata[_METADATA_KEY])
-        if description["version"] != outline.VERSION:
+        if (version := description["version"]) not in range(1, outline.VERSION + 1):
             raise RuntimeError(
-                f"load: {name} has format version {description['version']}, but this cldiff "
-                f"reads version {outline.VERSION}; upgrade cldiff"
+                f"load: {name} has format version {version}, but this cldiff "
+                f"reads up to version {outline.VERSION}; upgrade cldiff"
             )
-        return outline.rebuild(description["outline"], arrays, to_tensor)
+        return outline.rebuild(description["outline"], arrays, lambda key: to_tensor(key, version))
     except (KeyError, RecursionError, TypeError, ValueError) as error:
         raise RuntimeError(f"load: {name} has a damaged outline ({error!r})") from None
 
 
 def _as_safetensors(obj: Any) -> bytes:
-    leaves: dict[str, Tensor | Array] = {}
-    description = {"version": outline.VERSION, "outline": outline.flatten(obj, leaves)}
+    parts = outline.Parts()
+    flat = outline.flatten(obj, parts)
+    description = {"version": parts.version, "outline": flat}
     pending.submit()
-    arrays = {name: _array_of(leaf) for name, leaf in leaves.items()}
+    arrays = {name: _array_of(leaf) for name, leaf in parts.leaves.items()}
     # PyTorch's users have tools that insist on the entry "format".
     metadata = {"format": "pt", _METADATA_KEY: json.dumps(description)}
     _check_header(arrays, metadata)
@@ -185,15 +194,11 @@ def _parse(name: str, content: bytes) -> tuple[dict[str, Array], dict[str, str]]
 
 
 def _decode(name: str, key: str, entry: dict[str, Any]) -> Array:
-    if entry["dtype"] == "BF16":
-        array = from_bfloat16(np.frombuffer(entry["data"], "<u2"))
-    elif entry["dtype"] in _STORED:
-        array = np.frombuffer(entry["data"], _STORED[entry["dtype"]])
-    else:
+    if entry["dtype"] not in _STORED:
         raise RuntimeError(
             f"load: {name} holds {key!r} as {entry['dtype']}, which no tensor can hold"
         )
-    return array.reshape(entry["shape"])
+    return decoded(entry["data"], _STORED[entry["dtype"]]).reshape(entry["shape"])
 
 
 def _starts_as_safetensors(content: bytes) -> bool:

@@ -15,23 +15,42 @@ import numpy as np
 
 from cldiff import dtypes
 from cldiff.graph.host import Array
+from cldiff.ops.making.construction import holds_numbers
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.size import Size
 
-VERSION = 1
+FIRST_VERSION, VERSION = 1, 2
 
 _COLLECTIONS: dict[str, type] = {"size": Size, "tuple": tuple, "set": set}
 _MAPPINGS: dict[str, Any] = {"counter": Counter, "dict": dict}
 _DTYPES = {dtype.name: dtype for dtype in dtypes.TENSOR_DTYPES}
 
 
-def flatten(item: Any, leaves: dict[str, Tensor | Array], path: tuple[Any, ...] = ()) -> Any:
-    """Return the outline of `item`, and add its tensors and arrays to `leaves`."""
+class Parts:
+    """What an outline refers to, and the oldest version of the format that can hold it all."""
+
+    def __init__(self) -> None:
+        self.leaves: dict[str, Tensor | Array] = {}
+        self.version = FIRST_VERSION
+
+    def add(self, leaf: Tensor | Array, path: tuple[Any, ...]) -> str:
+        """Keep a tensor or an array, and return the name that it gets."""
+        name = ".".join(map(str, path))
+        while name in self.leaves or name == "__metadata__":
+            name += "_"
+        self.leaves[name] = leaf
+        return name
+
+
+def flatten(item: Any, found: Parts, path: tuple[Any, ...] = ()) -> Any:
+    """Return the outline of `item`, and add its tensors and arrays to `found`."""
+    if _needs_narrow_types(item):
+        found.version = VERSION
     if isinstance(item, Tensor):
-        return {"trainable" if item.requires_grad else "tensor": _add(item, leaves, path)}
-    if isinstance(item, np.ndarray) and item.dtype.kind in "biuf":
-        return {"array": _add(item, leaves, path)}
-    if isinstance(item, (np.bool_, np.integer, np.floating)):
+        return {"trainable" if item.requires_grad else "tensor": found.add(item, path)}
+    if isinstance(item, np.ndarray) and holds_numbers(item):
+        return {"array": found.add(item, path)}
+    if isinstance(item, np.integer) or (isinstance(item, np.generic) and holds_numbers(item)):
         item = item.item()
     if isinstance(item, float) and not math.isfinite(item):
         return {"float": repr(item)}
@@ -43,12 +62,12 @@ def flatten(item: Any, leaves: dict[str, Tensor | Array], path: tuple[Any, ...] 
         return {"dtype": item.name}
     if isinstance(item, Mapping):
         pairs = [
-            [flatten(key, leaves, path), flatten(value, leaves, (*path, key))]
+            [flatten(key, found, path), flatten(value, found, (*path, key))]
             for key, value in item.items()
         ]
         return {"counter" if isinstance(item, Counter) else "dict": pairs}
     if isinstance(item, (list, tuple, set)):
-        parts = [flatten(part, leaves, (*path, at)) for at, part in enumerate(item)]
+        parts = [flatten(part, found, (*path, at)) for at, part in enumerate(item)]
         kinds = (kind for kind, known in _COLLECTIONS.items() if isinstance(item, known))
         return parts if isinstance(item, list) else {next(kinds): parts}
     place = "".join(f"[{key!r}]" for key in path)
@@ -59,12 +78,12 @@ def flatten(item: Any, leaves: dict[str, Tensor | Array], path: tuple[Any, ...] 
     )
 
 
-def _add(leaf: Tensor | Array, leaves: dict[str, Tensor | Array], path: tuple[Any, ...]) -> str:
-    name = ".".join(map(str, path))
-    while name in leaves or name == "__metadata__":
-        name += "_"
-    leaves[name] = leaf
-    return name
+def _needs_narrow_types(item: Any) -> bool:
+    """Whether a reader of the first version would give this back as another type, or not at all."""
+    if isinstance(item, np.ndarray):
+        return item.dtype.name == dtypes.bfloat16.name
+    dtype = item.dtype if isinstance(item, Tensor) else item
+    return isinstance(dtype, dtypes.DType) and dtype.is_narrow
 
 
 def rebuild(outline: Any, arrays: Mapping[str, Array], to_tensor: Callable[[str], Tensor]) -> Any:

@@ -16,7 +16,8 @@ from cldiff.checkpoints.placing import Placer
 from cldiff.checkpoints.strided import FlatStorage
 from cldiff.checkpoints.torch_names import DTYPES, LEGACY_MAGIC
 from cldiff.checkpoints.unpickling import Refusal, Skimmer, Unpickler
-from cldiff.checkpoints.widening import from_bfloat16, widened
+from cldiff.checkpoints.widening import decoded, widened
+from cldiff.graph.host import Array
 
 _DAMAGE = (
     *(EOFError, IndexError, KeyError, OverflowError, TypeError, ValueError, NotImplementedError),
@@ -24,11 +25,18 @@ _DAMAGE = (
 )
 
 
-def read(name: str, content: bytes, place: Placer, trusting: bool, encoding: str) -> Any:
+def read(
+    name: str, content: bytes, place: Placer, trusting: bool, encoding: str, widen: bool
+) -> Any:
     """Return the object in a file."""
     try:
         archive = _Zip(content) if content.startswith(b"PK") else _Legacy(content)
         storages: dict[str, _Storage] = {}
+
+        def opened(elements: Array, location: str) -> FlatStorage:
+            elements = widened(elements, narrow_too=widen)
+            elements = np.require(elements, requirements=["ALIGNED", "WRITEABLE"])
+            return FlatStorage(elements, place(elements, location))
 
         def stored(reference: Any) -> Any:
             if reference[0] == "module":  # An old file keeps a class's source beside it.
@@ -38,7 +46,7 @@ def read(name: str, content: bytes, place: Placer, trusting: bool, encoding: str
                 raise Refusal("holds a view of a storage, as PyTorch wrote before 0.4")
             if key not in storages:
                 raw = archive.elements(key, count * _itemsize(dtype))
-                storages[key] = _Storage(raw, dtype, archive.order, lambda x: place(x, location))
+                storages[key] = _Storage(raw, dtype, archive.order, lambda x: opened(x, location))
             return storages[key]
 
         return Unpickler(io.BytesIO(archive.pickled), stored, trusting, encoding).load()
@@ -60,19 +68,16 @@ def _itemsize(dtype: Any) -> int:
 class _Storage:
     """Bytes from the file. They are decoded for the first tensor, which may name their dtype."""
 
-    def __init__(self, raw: Any, dtype: str, order: Any, place: Callable[[Any], Any]) -> None:
-        self.raw, self.dtype, self.order, self.place = raw, dtype, order, place
+    def __init__(
+        self, raw: Any, dtype: str, order: Any, open: Callable[[Array], FlatStorage]
+    ) -> None:
+        self.raw, self.dtype, self.order, self.open = raw, dtype, order, open
         self.decoded: FlatStorage | None = None
 
     def flat(self) -> FlatStorage:
         if self.decoded is None:
             _itemsize(self.dtype)
-            is_bfloat16 = self.dtype == "bfloat16"
-            stored = np.dtype("u2" if is_bfloat16 else self.dtype).newbyteorder(self.order)
-            array = np.frombuffer(self.raw, stored)
-            array = from_bfloat16(array) if is_bfloat16 else widened(array)
-            array = np.require(array, requirements=["ALIGNED", "WRITEABLE"])
-            self.raw, self.decoded = None, FlatStorage(array, self.place(array))
+            self.raw, self.decoded = None, self.open(decoded(self.raw, self.dtype, self.order))
         return self.decoded
 
 

@@ -33,7 +33,7 @@ def stand_in_for_torch() -> None:
     sys.meta_path.insert(0, _Aliases())
     sys.modules["torch"] = cldiff
     cldiff.__version__ = _Version(f"{PYTORCH_VERSION}+cldiff.{cldiff.__version__}")
-    files.default_format = "torch"
+    files.default_format, files.widens_by_default = "torch", False
     for part in (appearance, habits, old_forms, registries, sharing):
         part.install()
     _reach_spawned_processes()

@@ -17,6 +17,7 @@ import cldiff
 from cldiff import nn, optim
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "checkpoint-version-1.safetensors"
+NARROW = [cldiff.float16, cldiff.bfloat16, cldiff.int8, cldiff.int16]
 
 
 def everything():
@@ -93,7 +94,7 @@ def test_a_flat_state_dict_is_a_plain_safetensors_file(path):
     assert found == {"a.weight": [[1, 2]], "b.weight": [[1], [2]]}
 
 
-def test_narrow_dtypes_widen(path):
+def test_another_librarys_narrow_dtypes_widen_unless_asked_not_to(path):
     entries = {
         "half": ("F16", [2], np.array([1.5, -np.inf], "<f2").tobytes()),
         "brain": ("BF16", [2], bytes.fromhex("c03f49c0")),
@@ -105,6 +106,40 @@ def test_narrow_dtypes_widen(path):
         "brain": (cldiff.float32, [1.5, -3.140625]),
         "byte": (cldiff.int32, -2),
     }
+    kept = cldiff.load(path, widen=False)
+    assert [x.dtype for x in kept.values()] == [cldiff.bfloat16, cldiff.int8, cldiff.float16]
+    assert all(kept[name].tolist() == loaded[name].tolist() for name in entries)
+
+
+@pytest.mark.parametrize("format", ["safetensors", "torch"])
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
+def test_narrow_dtypes_come_back_with_their_bits(path, dtype, format):
+    bits = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").reshape(16, -1)
+    x = cldiff.tensor(bits.view(dtype.numpy))
+    cldiff.save([x, x.T, x[1, 1], x[:0], dtype], path, format=format)
+    *tensors, named = cldiff.load(path)
+    assert named is dtype and all(each.dtype is dtype for each in tensors)
+    for found, expected in zip(tensors, (bits, bits.T, bits[1, 1], bits[:0]), strict=True):
+        np.testing.assert_array_equal(found.numpy().view(bits.dtype), expected, strict=True)
+    wide = cldiff.load(path, widen=True)[2]
+    assert (wide.dtype, wide.item()) == (dtype.wide, x[1, 1].item())
+
+
+@pytest.mark.parametrize(
+    ("content", "version"),
+    [
+        (everything(), 1),
+        ([np.ones(2, kind) for kind in ("f2", "i1", "i2")], 1),
+        ({"deep": [cldiff.tensor([1], dtype=cldiff.int8)]}, 2),
+        ({cldiff.float16: 1}, 2),
+        (np.ones(2, cldiff.bfloat16.numpy), 2),
+    ],
+)
+def test_a_file_has_the_oldest_version_that_can_hold_it(path, content, version):
+    cldiff.save(content, path)
+    with safetensors.safe_open(path, "numpy") as file:
+        assert json.loads(file.metadata()["cldiff"])["version"] == version
+    assert described(cldiff.load(path)) == described(content)
 
 
 def test_training_goes_on_with_the_same_bits(path):
@@ -164,7 +199,7 @@ def test_a_truncated_file_is_named(path, kept):
 @pytest.mark.parametrize(
     ("entries", "description", "cause"),
     [
-        ({}, '{"version": 2, "outline": null}', "format version 2.*upgrade"),
+        ({}, '{"version": 3, "outline": null}', "format version 3.*upgrade"),
         ({}, '{"version": 1, "outline": {"tensor": "gone"}}', "damaged outline.*gone"),
         ({}, '{"version": 1, "outline": {"eval": "1"}}', "damaged outline.*eval"),
         ({}, "{", "damaged outline"),

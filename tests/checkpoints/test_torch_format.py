@@ -101,10 +101,11 @@ def test_a_safetensors_file_that_starts_like_a_pickle_is_none():
 
 
 @pytest.mark.parametrize("dtype", ["i1", "i2", ">i2", "u2"])
-def test_narrow_integer_arrays_widen(dtype):
+def test_small_integer_arrays_widen_only_if_no_tensor_holds_them(dtype):
     array = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
     for tensor in (cldiff.from_numpy(array), cldiff.tensor(list(array))):
-        assert (tensor.dtype, tensor.tolist()) == (cldiff.int32, array.tolist())
+        held = array.dtype.name.replace("uint16", "int32")
+        assert (tensor.dtype.name, tensor.tolist()) == (held, array.tolist())
 
 
 def test_dlpack_goes_both_ways():

@@ -93,14 +93,21 @@ def value_of(data: Any, dtype: DType | None = None) -> Value:
             data = _as_list(data)
             return value_of(data, dtype)
         data = np.asarray(data)
-        if dtype is None or data.dtype.kind not in "biuf":
+        if dtype is None or not holds_numbers(data):
             dtype = _dtype_for(data)
     try:
+        if dtype.is_half and getattr(data, "dtype", None) is not dtype.numpy:
+            data = _quiet_array(data, np.float32)  # As a cast does, and so it rounds alike.
         return hosted(_quiet_array(data, dtype.numpy, order="C"))
     except OverflowError as error:
         raise RuntimeError(f"tensor: a value would overflow {dtype.name}: {error}") from None
     except ValueError as error:
         raise ValueError(f"tensor: the data is not a regular array of numbers: {error}") from None
+
+
+def holds_numbers(array: Array | np.generic) -> bool:
+    """Whether an array's elements are real numbers or booleans."""
+    return array.dtype.kind in "biuf" or array.dtype.name == dtypes.bfloat16.name
 
 
 def _dtype_for(array: Array | np.generic) -> DType:
@@ -120,6 +127,8 @@ def _of_plain_data(data: Any, dtype: Any) -> Value | None:
     if dtype is None:
         whole = dtypes.int64 if int in kinds else dtypes.bool_
         dtype = get_default_dtype() if float in kinds else whole
+    if dtype.is_half:
+        return None
     try:
         make = _quiet_array if dtype.is_floating_point or float in kinds else np.array
         array = make(data, dtype.numpy)
@@ -143,7 +152,7 @@ def _survey(data: Any, found: set[DType], *, infer: bool) -> bool:
     if isinstance(data, TensorCore):
         found.add(data.dtype)
     elif isinstance(data, (np.ndarray, np.generic)):
-        if infer or data.dtype.kind not in "biuf":
+        if infer or not holds_numbers(data):
             found.add(_dtype_for(data))
     elif isinstance(number := current(data), float):
         found.add(get_default_dtype())
