@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
@@ -59,7 +59,7 @@ class Exchange:
     def _send(self, data: Array) -> None:
         mpi, communicator = self.group.mpi, self.group.communicator
         if not isinstance(self.how, ReduceOp):
-            communicator.Bcast(data, self.how)
+            communicator.Bcast(data.view(np.uint8), self.how)
             return
         names = _BOOLEAN_MPI_NAMES if data.dtype == bool else _MPI_NAMES
         operation = getattr(mpi, names[self.how.value])
@@ -78,37 +78,44 @@ class Exchange:
         """Replace each tensor's elements by the exchange's result, lazily."""
         if self.group.size > 1:
             with recording(False):
-                for bucket in _buckets(tensors, self.message_bytes):
+                for bucket in self._buckets(tensors):
                     self._overwrite_bucket(bucket)
 
     def _overwrite_bucket(self, bucket: Sequence[Tensor]) -> None:
-        dtype, token = bucket[0].dtype, self.group.token
-        pieces = [primitives.reshape(value, (value.size,)) for value in map(unwrap, bucket)]
+        stored, token = bucket[0].dtype, self.group.token
+        dtype = self._sent_as(stored)
+        pieces = [primitives.reshape(x, (x.size,)).cast(dtype) for x in map(unwrap, bucket)]
+        step = (
+            self if dtype is stored else replace(self, subject=f"{self.subject} in {stored.name}")
+        )
         link = unwrap(token).cast(dtype).alias()
         link.device = None  # The last message may have been on another device.
-        message = host_step(self, primitives.concatenate([*pieces, link], 0))
+        message = host_step(step, primitives.concatenate([*pieces, link], 0))
         start = 0
         for tensor, piece in zip(bucket, pieces, strict=True):
             result = primitives.take_slice(message, 0, start, piece.size)
             if self.how is ReduceOp.AVG:
                 result = result / number_value(self.group.size, dtype)
-            write(tensor, primitives.reshape(result, tensor._shape))
+            write(tensor, primitives.reshape(result.cast(stored), tensor._shape))
             start += piece.size
         token._storage.replace(primitives.take_slice(message, 0, start, 1).cast(dtypes.float32))
 
+    def _sent_as(self, dtype: dtypes.DType) -> dtypes.DType:
+        """A narrow type is reduced in 32 bits, so it rounds once for any number of processes."""
+        return dtype.wide if isinstance(self.how, ReduceOp) else dtype
 
-def _buckets(tensors: Sequence[Tensor], message_bytes: int) -> Iterator[list[Tensor]]:
-    kinds: dict[object, list[Tensor]] = {}
-    for tensor in tensors:
-        kinds.setdefault((tensor.dtype, tensor.device), []).append(tensor)
-    for alike in kinds.values():
-        bucket: list[Tensor] = []
-        filled = 0
-        for tensor in alike:
-            size = tensor.numel() * tensor.dtype.itemsize
-            if bucket and filled + size > message_bytes:
-                yield bucket
-                bucket, filled = [], 0
-            bucket.append(tensor)
-            filled += size
-        yield bucket
+    def _buckets(self, tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+        kinds: dict[object, list[Tensor]] = {}
+        for tensor in tensors:
+            kinds.setdefault((tensor.dtype, tensor.device), []).append(tensor)
+        for alike in kinds.values():
+            bucket: list[Tensor] = []
+            filled = 0
+            for tensor in alike:
+                size = tensor.numel() * self._sent_as(tensor.dtype).itemsize
+                if bucket and filled + size > self.message_bytes:
+                    yield bucket
+                    bucket, filled = [], 0
+                bucket.append(tensor)
+                filled += size
+            yield bucket

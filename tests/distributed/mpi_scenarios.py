@@ -38,6 +38,32 @@ def collectives(rank):
     return results | {"large": large.item(), "flags": flags.tolist(), "view": matrix.tolist()}
 
 
+def narrow(rank):
+    results = {}
+    for dtype in (cldiff.float16, cldiff.bfloat16):
+        large = cldiff.tensor(60000, dtype=dtype)
+        dist.all_reduce(mean := large.clone(), dist.ReduceOp.AVG)
+        dist.all_reduce(
+            most := cldiff.tensor([-1 - rank, math.nan if rank else 1], dtype=dtype),
+            dist.ReduceOp.MAX,
+        )
+        model = DistributedDataParallel(Affine(1.5 + rank).to(dtype))
+        model(cldiff.tensor([rank, 3], dtype=dtype)).backward()
+        weight = model.module.weight
+        assert mean.dtype is most.dtype is weight.grad.dtype is dtype
+        results[dtype.name] = [
+            mean.item() / large.item(),
+            str(most.tolist()),
+            weight.tolist(),
+            weight.grad.tolist(),
+        ]
+    for dtype in (cldiff.int8, cldiff.int16):
+        dist.all_reduce(total := cldiff.tensor([dtype.highest, -rank], dtype=dtype))
+        dist.broadcast(copy := cldiff.tensor([-rank], dtype=dtype), 1)
+        results[dtype.name] = total.tolist() + copy.tolist()
+    return results
+
+
 def extremes(rank):
     results = []
     for op in (dist.ReduceOp.MAX, dist.ReduceOp.MIN):
@@ -124,7 +150,7 @@ if __name__ == "__main__":
     rank = dist.get_rank()
     results = {
         each.__name__: each(rank)
-        for each in (collectives, accumulation, unused, buffers, order, extremes, parts)
+        for each in (collectives, accumulation, unused, buffers, order, extremes, parts, narrow)
     }
     results["plain"] = training(rank)
     results["compiled"] = training(rank, cldiff.compile)

@@ -29,6 +29,13 @@ def test_collectives(results):
 
 
 @needs_mpi
+def test_narrow_types_are_reduced_in_32_bits(results):
+    halves, integers = [1, "[-1.0, nan]", [1.5, 3], [0.5, 3]], [-2, -1, -1]
+    expected = {"float16": halves, "bfloat16": halves, "int8": integers, "int16": integers}
+    assert [found["narrow"] for found in results] == [expected, expected]
+
+
+@needs_mpi
 @pytest.mark.parametrize(
     ("how", "messages"), [("plain", 3), ("compiled", 3), ("small messages", 6)]
 )
