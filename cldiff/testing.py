@@ -7,12 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from cldiff.ops.inspection import without_halves
 from cldiff.ops.tensor import Tensor
 
 __all__ = ["assert_close"]
 
 # PyTorch's relative and absolute tolerances. Other dtypes must match exactly.
-_TOLERANCES = {"float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}
+_TOLERANCES = {
+    "float16": (1e-3, 1e-5),
+    "bfloat16": (1.6e-2, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+}
 
 
 def assert_close(
@@ -40,6 +46,7 @@ def assert_close(
                 )
             usual = [_TOLERANCES.get(x.dtype.name, (0.0, 0.0)) for x in (found, wanted)]
             relative, absolute = max(usual) if rtol is None or atol is None else (rtol, atol)
+            found, wanted = without_halves(found), without_halves(wanted)
             if relative or absolute or found.dtype.kind == "f":
                 np.testing.assert_allclose(found, wanted, relative, absolute, equal_nan, path)
             else:

@@ -109,6 +109,11 @@ def numpy(input: Tensor, *, force: bool = False) -> Array:
     return read(unwrap(input)) if array is None else array.copy()
 
 
+def without_halves(array: Array) -> Array:
+    """Return float32 for an array of a half type, which little host code takes. Others pass."""
+    return array.astype(np.float32) if array.dtype.name in ("float16", "bfloat16") else array
+
+
 def _is_spent(input: Tensor) -> bool:
     return unwrap(input).record is RELEASED
 
@@ -227,7 +232,7 @@ def describe(input: Tensor) -> str:
     """Serve `repr`: the elements, and whatever else is not the default."""
     if context.tracing or (mode.batch is not None and is_mapped(unwrap(input))):
         return f"tensor(..., size={input._shape}, dtype={input.dtype})"
-    array = read(unwrap(input))
+    array = without_halves(read(unwrap(input)))
     parts = [
         np.array2string(
             array, separator=", ", prefix="tensor(", floatmode="maxprec_equal", **_print_options

@@ -57,7 +57,7 @@ class _Twin:
     def has_changed(self) -> bool:
         if self.sample is None:
             return self.array.tobytes("A") != self.snapshot
-        return not self.snapshot.startswith(self.array.ravel("A").data)
+        return not self.snapshot.startswith(self.array.ravel("A").view(np.uint8).data)
 
     def unchanged(self) -> Array:
         order: Any = "F" if self.array.flags.fnc else "C"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cldiff import paths
-from cldiff.ops.inspection import numpy
+from cldiff.ops.inspection import numpy, without_halves
 from cldiff.ops.tensor import Tensor
 
 try:
@@ -25,7 +25,7 @@ __all__ = ["SummaryWriter"]
 def _with_arrays(item: Any) -> Any:
     """Return an argument with NumPy's arrays in place of its tensors."""
     if isinstance(item, Tensor):
-        return numpy(item, force=True) if item.ndim else item.item()
+        return without_halves(numpy(item, force=True)) if item.ndim else item.item()
     if isinstance(item, dict):
         return {key: _with_arrays(value) for key, value in item.items()}
     return type(item)(map(_with_arrays, item)) if type(item) in (list, tuple) else item

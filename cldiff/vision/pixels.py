@@ -9,7 +9,7 @@ from PIL import Image
 
 from cldiff.execution.context import context
 from cldiff.graph.host import Array, host_array
-from cldiff.ops.inspection import numpy
+from cldiff.ops.inspection import numpy, without_halves
 from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.core import unwrap, wrap
@@ -48,11 +48,19 @@ def operand(image: Tensor) -> Any:
     return image if array is None else array
 
 
+def floats(image: Tensor) -> Any:
+    """Return `operand` as floats of at least 32 bits."""
+    values = operand(image)
+    if image.dtype.is_floating_point and not image.dtype.is_half:
+        return values
+    return image.float() if values is image else values.astype(np.float32)
+
+
 def fetched(operation: str, image: Tensor) -> Array:
-    """Return the elements of a tensor, for work that no gradient can pass through."""
+    """Return the elements of a tensor, with halves widened, for work that has no gradient."""
     if image.requires_grad:
         raise RuntimeError(f"{operation}: has no gradient; detach() the image first")
-    return numpy(image)
+    return without_halves(numpy(image))
 
 
 def as_tensor(result: Any, like: Tensor | None = None) -> Tensor:
@@ -67,6 +75,8 @@ def in_dtype_of(result: Any, like: Tensor) -> Tensor:
     """Return a result as a tensor with the dtype and the device of the image that it came from."""
     if isinstance(result, Tensor):
         return result.to(like.dtype)
+    if like.dtype.is_half:  # A cast goes by way of float32.
+        result = result.astype(np.float32, copy=False)
     return as_tensor(result.astype(like.dtype.numpy, copy=False), like)
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from cldiff import paths
 from cldiff.graph.host import Array
-from cldiff.ops.inspection import numpy
+from cldiff.ops.inspection import numpy, without_halves
 from cldiff.ops.tensor import Tensor
 from cldiff.vision import pixels
 
@@ -31,7 +31,7 @@ def make_grid(
     parts: Any = [tensor] if isinstance(tensor, Tensor) else tensor
     if not isinstance(parts, (list, tuple)) or not all(isinstance(x, Tensor) for x in parts):
         raise TypeError(f"make_grid: expected a tensor or a list of them, not {type(tensor)}")
-    arrays = [numpy(part, force=True) for part in parts]
+    arrays = [without_halves(numpy(part, force=True)) for part in parts]
     images = arrays[0] if isinstance(tensor, Tensor) else np.stack(arrays)
     if not 2 <= images.ndim <= 4 or not images.size or nrow < 1:
         raise ValueError(f"make_grid: cannot lay out shape {images.shape}, {nrow} to a row")
@@ -41,6 +41,8 @@ def make_grid(
     if normalize:
         groups = images[:, None] if scale_each else [images]
         images = np.concatenate([_stretched(group, value_range) for group in groups])
+    if parts[0].dtype.is_half:
+        images = images.astype(parts[0].dtype.numpy)
     if len(images) == 1:
         return pixels.as_tensor(images[0], parts[0])
     count, channels, height, width = images.shape
@@ -63,7 +65,7 @@ def save_image(
     tensor: Tensor | Sequence[Tensor], fp: Any, format: str | None = None, **kwargs: Any
 ) -> None:
     """Save images whose values lie from 0 to 1, laid out by `make_grid`, to a path or a file."""
-    grid = numpy(make_grid(tensor, **kwargs))
+    grid = without_halves(numpy(make_grid(tensor, **kwargs)))
     levels = np.nan_to_num(grid * 255.0 + 0.5).clip(0, 255).astype(np.uint8)
     Image.fromarray(levels.transpose(1, 2, 0)).save(fp, format=format)
 

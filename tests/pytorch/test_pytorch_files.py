@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import cldiff
+from cldiff.utils.dlpack import to_dlpack
 
 torch = pytest.importorskip("torch")
 
@@ -74,6 +75,23 @@ def test_narrow_dtypes_keep_their_values(name, zipped):
         pytest.skip("PyTorch itself cannot read that")
     tensor = torch.tensor([0.1, 3.7, 100]).to(getattr(torch, name))
     assert cldiff.load(written_by_pytorch(tensor, zipped)).tolist() == tensor.tolist()
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "int8", "int16"])
+def test_narrow_dtypes_cross_as_they_are(name, tmp_path):
+    from safetensors.torch import load_file
+
+    numbers = [[0.1, -3.7, 100], [1 + 2**-11 + 2**-30, 1 + 2**-8 + 2**-30, 0]]
+    ours, theirs = (x.tensor(numbers, dtype=getattr(x, name)) for x in (cldiff, torch))
+    cldiff.save({"x": ours}, tmp_path / "flat")
+    crossed = [
+        *(cldiff.load(written_by_pytorch(theirs, zipped)) for zipped in (True, False)),
+        *(cldiff.from_dlpack(x) for x in (theirs, torch.to_dlpack(theirs))),
+        *(torch.from_dlpack(x) for x in (ours, to_dlpack(ours))),
+        read_by_pytorch(ours, tmp_path),
+        load_file(tmp_path / "flat")["x"],
+    ]
+    assert_alike(crossed, [theirs] * len(crossed))
 
 
 def test_every_truncation_of_the_old_format_is_named():

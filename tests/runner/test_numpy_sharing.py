@@ -32,6 +32,19 @@ def test_writes_reach_the_other_side(run):
     """)
 
 
+def test_halves_are_shared_and_loaded_as_they_are(run):
+    run("""
+        import numpy as np, safetensors.numpy, torch
+        x = torch.zeros(20_000, dtype=torch.bfloat16)
+        array = x.numpy()
+        array[7] = 3
+        assert x[7].item() == 3
+        safetensors.numpy.save_file({"x": array[7:9]}, "file")
+        found = torch.load("file")["x"]
+        assert found.dtype is torch.bfloat16 and found.tolist() == [3, 0]
+    """)
+
+
 def test_training_reaches_an_array_and_sees_its_changes(run):
     run("""
         import numpy as np, torch

@@ -37,6 +37,17 @@ def test_tensors_are_logged(tmp_path):
     assert logged(tmp_path / "both" / "first")["both"][1].simple_value == 1
 
 
+@pytest.mark.parametrize("dtype", [cldiff.float16, cldiff.bfloat16], ids=str)
+def test_halves_are_logged_as_their_numbers(tmp_path, dtype):
+    picture = cldiff.tensor([[[0.25, 1], [0.5, 0.75]]] * 3)
+    for name, x in (("half", picture.to(dtype)), ("single", picture)):
+        with SummaryWriter(log_dir=tmp_path / name) as writer:
+            writer.add_scalar("scalar", x[0, 0, :1])
+            writer.add_histogram("histogram", x)
+            writer.add_image("image", x)
+    assert logged(tmp_path / "half") == logged(tmp_path / "single")
+
+
 def test_a_missing_package_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
     monkeypatch.delitem(sys.modules, "cldiff.utils.tensorboard")

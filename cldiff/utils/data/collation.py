@@ -10,7 +10,7 @@ import numpy as np
 
 from cldiff import dtypes
 from cldiff.graph.host import Array, host_array
-from cldiff.ops.making.construction import tensor
+from cldiff.ops.making.construction import holds_numbers, tensor
 from cldiff.ops.options import hosted
 from cldiff.ops.shaping.joining import stack
 from cldiff.ops.tensor import Tensor
@@ -46,7 +46,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
 def default_convert(data: Any) -> Any:
     """Turn the NumPy arrays of one sample into tensors."""
-    if isinstance(data, (np.ndarray, np.generic)) and data.dtype.kind in "biuf":
+    if isinstance(data, (np.ndarray, np.generic)) and holds_numbers(data):
         return tensor(data)
     if isinstance(data, Mapping):
         return _like(data, {key: default_convert(item) for key, item in data.items()})

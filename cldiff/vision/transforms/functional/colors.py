@@ -15,13 +15,6 @@ from cldiff.vision.transforms.functional.conversions import pil_to_tensor, to_pi
 from cldiff.vision.transforms.functional.framing import pad, pair
 
 
-def _floats(img: Tensor) -> Any:
-    values = pixels.operand(img)
-    if img.dtype.is_floating_point:
-        return values
-    return img.float() if values is img else values.astype(np.float32)
-
-
 def _clipped(values: Any, like: Tensor) -> Tensor:
     return pixels.in_dtype_of(values.clip(0, pixels.brightest(like)), like)
 
@@ -29,13 +22,13 @@ def _clipped(values: Any, like: Tensor) -> Tensor:
 def _blended(img: Tensor, other: Any, factor: float) -> Tensor:
     if factor < 0:
         raise ValueError(f"the factor must not be negative, but is {factor}")
-    return _clipped(float(factor) * _floats(img) + (1 - float(factor)) * other, img)
+    return _clipped(float(factor) * pixels.floats(img) + (1 - float(factor)) * other, img)
 
 
 def _gray(img: Tensor) -> Any:
     if img.ndim < 3 or img.shape[-3] not in (1, 3):
         raise TypeError(f"expected an image of 1 or 3 channels, not shape {img._shape}")
-    values = _floats(img)
+    values = pixels.floats(img)
     if img.shape[-3] == 1:
         return values
     red, green, blue = (values[..., at : at + 1, :, :] for at in range(3))
@@ -107,7 +100,7 @@ def adjust_gamma(img: Any, gamma: float, gain: float = 1) -> Any:
         return _as_tensor_of_bytes(img, lambda x: adjust_gamma(x, gamma, gain))
     white = pixels.brightest(img)
     top = white if img.dtype.is_floating_point else white + 1 - 1e-3
-    return _clipped(top * gain * (_floats(img) / white) ** gamma, img)
+    return _clipped(top * gain * (pixels.floats(img) / white) ** gamma, img)
 
 
 def _as_tensor_of_bytes(img: Image.Image, work: Callable[[Tensor], Tensor]) -> Image.Image:
@@ -118,7 +111,7 @@ def invert(img: Any) -> Any:
     """Return the negative."""
     if pixels.is_pillow(img):
         return ImageOps.invert(img)
-    return pixels.as_tensor(pixels.brightest(img) - pixels.operand(img), img)
+    return pixels.in_dtype_of(pixels.brightest(img) - pixels.operand(img), img)
 
 
 def solarize(img: Any, threshold: float) -> Any:
@@ -173,7 +166,7 @@ def adjust_sharpness(img: Any, sharpness_factor: float) -> Any:
         return ImageEnhance.Sharpness(img).enhance(sharpness_factor)
     if min(pixels.size_of(img)) <= 2:
         return img
-    values = _floats(img)
+    values = pixels.floats(img)
     blurred = values * 1
     inner = (_smoothed(values, [1] * 3, [1] * 3) + 4 * values[..., 1:-1, 1:-1]) / 13
     blurred[..., 1:-1, 1:-1] = inner if img.dtype.is_floating_point else inner.round()
@@ -197,5 +190,5 @@ def gaussian_blur(
         for n, x in zip(sizes, sigmas, strict=True)
     ]
     padded = pad(img, [size // 2 for size in sizes], padding_mode="reflect")
-    result = _smoothed(_floats(padded), *((bell / bell.sum()).tolist() for bell in bells))
+    result = _smoothed(pixels.floats(padded), *((bell / bell.sum()).tolist() for bell in bells))
     return pixels.in_dtype_of(result if img.dtype.is_floating_point else result.round(), img)

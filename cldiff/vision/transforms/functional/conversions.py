@@ -12,7 +12,7 @@ from cldiff import dtypes
 from cldiff.dtypes import DType
 from cldiff.graph.host import Array
 from cldiff.ops.arguments import get_default_dtype
-from cldiff.ops.inspection import numpy
+from cldiff.ops.inspection import numpy, without_halves
 from cldiff.ops.making.construction import tensor
 from cldiff.ops.options import chosen_dtype
 from cldiff.ops.tensor import Tensor
@@ -70,14 +70,15 @@ def to_tensor(pic: Any) -> Tensor:
     planes = _planes("to_tensor", pic)
     if planes.dtype != np.uint8:
         return tensor(planes)
-    return pixels.as_tensor(np.divide(planes, 255, dtype=get_default_dtype().numpy))
+    dtype = get_default_dtype()
+    return pixels.as_tensor(_cast(np.divide(planes, 255, dtype=dtype.wide.numpy), dtype))
 
 
 def to_pil_image(pic: Any, mode: str | None = None) -> Image.Image:
     """Return Pillow's image of a tensor, or of an array whose channels come last."""
     if not isinstance(pic, (Tensor, np.ndarray)):
         raise TypeError(f"to_pil_image: expected a tensor or an array, not {type(pic).__name__}")
-    array = numpy(pic, force=True) if isinstance(pic, Tensor) else pic
+    array = without_halves(numpy(pic, force=True) if isinstance(pic, Tensor) else pic)
     if array.ndim == 3 and isinstance(pic, Tensor):
         array = array.transpose(1, 2, 0)
     if array.ndim not in (2, 3) or array.shape[2:] > (4,):
@@ -103,11 +104,11 @@ def convert_image_dtype(image: Tensor, dtype: DType = dtypes.float32) -> Tensor:
         return image.to(dtype)
     values = pixels.operand(image)
     if dtype.is_floating_point:
-        result = _cast(values, dtype) / dtype.convert(image.dtype.highest)
+        result = _cast(_cast(values, dtype.wide) / dtype.convert(image.dtype.highest), dtype)
     elif image.dtype.is_floating_point:
-        if dtype.itemsize >= image.dtype.itemsize:
+        if dtype.itemsize >= image.dtype.wide.itemsize:
             raise RuntimeError(f"convert_image_dtype: {image.dtype} cannot safely become {dtype}")
-        result = _cast(values * (dtype.highest + 1 - 1e-3), dtype)
+        result = _cast(pixels.floats(image) * (dtype.highest + 1 - 1e-3), dtype)
     elif image.dtype.highest > dtype.highest:
         result = _cast(values // ((image.dtype.highest + 1) // (dtype.highest + 1)), dtype)
     else:
@@ -116,7 +117,9 @@ def convert_image_dtype(image: Tensor, dtype: DType = dtypes.float32) -> Tensor:
 
 
 def _cast(values: Any, dtype: DType) -> Any:
-    return values.to(dtype) if isinstance(values, Tensor) else values.astype(dtype.numpy)
+    return (
+        values.to(dtype) if isinstance(values, Tensor) else values.astype(dtype.numpy, copy=False)
+    )
 
 
 def to_dtype(inpt: Tensor, dtype: DType = dtypes.float32, scale: bool = False) -> Tensor:
