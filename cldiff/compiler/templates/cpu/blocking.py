@@ -112,7 +112,7 @@ def cpu_blocking(
     target: Target, extents: Extents, dtype: DType, parts: int, reach: Reach, scatters: bool = False
 ) -> CpuBlocking:
     """Return the blocks that fit local memory and finish soonest on the device's cores."""
-    tile = (8, 32) if target.native_lanes >= 16 else (6, 16)
+    tile = _tile(target, extents)
     per_part = round_up(-(-extents.depth // parts), LANES)
 
     def sizes(total: int, multiple: int, most: int) -> list[int]:
@@ -138,6 +138,14 @@ def cpu_blocking(
     # Fewer steps along the depth are quicker, so the others matter only if memory is short.
     best = ranked([min(depths, key=lambda depth: -(-per_part // depth))])[0]
     return best if fits(best) else next(filter(fits, ranked(depths)))
+
+
+def _tile(target: Target, extents: Extents) -> tuple[int, int]:
+    """Return the rows and columns of the sums that registers hold."""
+    if target.native_lanes < LANES:
+        return 6, 16
+    # Of one vector or of three, a wide tile would waste too much.
+    return (12, 16) if -(-extents.columns // LANES) in (1, 3) else (8, 32)
 
 
 def _time(target: Target, extents: Extents, parts: int, blocking: CpuBlocking) -> float:
