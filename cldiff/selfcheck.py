@@ -28,6 +28,7 @@ from cldiff.runtime.programs import build_problem
 _TOLERANCE = 1e-5
 # On a processor, attention has its own kernel only with a head for each core.
 _HEADS = max(len(allowed_cores()), 2)
+_NARROW = (cldiff.float16, cldiff.bfloat16, cldiff.int8, cldiff.int16)
 _SETTINGS = ("CLDIFF_", "POCL_", "OCL_ICD_", "RUSTICL_")
 
 
@@ -62,6 +63,10 @@ def _add_at(base: Array, keys: Array, source: Array) -> Array:
 def _replayed(x: Any) -> Any:
     function = cldiff.compile(lambda x, scale: x * scale + 1)
     return function(function(x, 2.0), 3.0)
+
+
+def _stored_narrow(x: Any) -> Any:
+    return sum(cldiff.fusion_barrier((x * 16).to(dtype)).float() for dtype in _NARROW)
 
 
 CASES = (
@@ -100,6 +105,12 @@ CASES = (
         [(6, 19), (23,), (23, 19)],
         lambda base, keys, source: base.index_add(0, _rows_of(keys), source),
         _add_at,
+    ),
+    Case(
+        "narrow types",
+        [(7, 37)],
+        _stored_narrow,
+        lambda x: sum((x * 16).astype(dtype.numpy).astype(x.dtype) for dtype in _NARROW),
     ),
     Case("replay", [(35,)], _replayed, lambda x: (x * 2 + 1) * 3 + 1),
 )

@@ -44,6 +44,24 @@ def recur():
     assert np.isfinite(grad.numpy()).all()
 
 
+@np.errstate(all="ignore")
+def convert():
+    """Narrow elements, in rows that end inside a vector and a word, across and down."""
+    edges = [0, -0.0, 6e-8, 3e-8, 1 + 2**-11, 1 + 2**-8, 65519, 65520, 3.4e38, np.inf, np.nan]
+    for dtypes, numbers in (
+        ((cldiff.float16, cldiff.bfloat16), edges),
+        ((cldiff.int8, cldiff.int16), [-128, -1.5, 0, 0.9, 127]),
+    ):
+        singles = np.resize(np.float32(numbers), (3, 19))
+        for dtype in dtypes:
+            narrow, expected = (
+                cldiff.tensor(singles).to(dtype).compute(),
+                singles.astype(dtype.numpy),
+            )
+            found = cldiff.cat([narrow.T[1:], narrow.T[cldiff.tensor([0])]]).compute().float()
+            np.testing.assert_array_equal(found, np.roll(expected.astype(np.float32).T, -1, 0))
+
+
 def index_out_of_bounds():
     table, index = cldiff.randn(6, 5), cldiff.tensor([1, 10**6, -(10**6)]) * 1
     for attempt in (lambda: table[index], lambda: table.index_add(0, index, table[:3])):
@@ -58,4 +76,5 @@ if __name__ == "__main__":
     with limits.zeroed():
         train()
         recur()
+        convert()
         index_out_of_bounds()
