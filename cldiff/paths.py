@@ -20,11 +20,10 @@ _COMPLETED = """
 """
 # The methods and properties of Tensor that `rare.methods` defines.
 _RARE_METHODS = """
-    as_strided layout resize resize_as retains_grad to_dense to_sparse untyped_storage
-    _version apply_ cholesky data_ptr det inverse is_meta is_mps
-    is_nested is_pinned is_quantized is_signed is_sparse is_xpu log_normal_ logdet
-    matrix_power record_stream resize_ resize_as_ set_ slogdet storage_offset
-    cholesky_inverse cholesky_solve lu lu_solve matrix_exp pinverse qr svd triangular_solve
+    _version apply_ as_strided cholesky cholesky_inverse cholesky_solve data_ptr det inverse is_meta
+    is_mps is_nested is_pinned is_quantized is_signed is_sparse is_xpu layout log_normal_ logdet lu
+    lu_solve matrix_exp matrix_power pinverse qr record_stream resize resize_ resize_as resize_as_
+    retains_grad set_ slogdet storage_offset svd to_dense to_sparse triangular_solve untyped_storage
 """
 
 

@@ -66,10 +66,10 @@ LATE_NAMES = {
     "hub": {"everyday.internals": "urlparse"},
     "nn": {
         "rare.layers": """
-            AdaptiveAvgPool3d AlphaDropout Bilinear Dropout3d EmbeddingBag GaussianNLLLoss
-            InstanceNorm3d LocalResponseNorm MaxUnpool2d MultiLabelSoftMarginLoss Softmax2d
-            SyncBatchNorm CircularPad1d CircularPad2d CircularPad3d ConstantPad3d LPPool1d LPPool2d
-            AdaptiveMaxPool3d RReLU ReflectionPad3d ReplicationPad3d ZeroPad3d
+            AdaptiveAvgPool3d AdaptiveMaxPool3d AlphaDropout Bilinear CircularPad1d CircularPad2d
+            CircularPad3d ConstantPad3d Dropout3d EmbeddingBag GaussianNLLLoss InstanceNorm3d
+            LPPool1d LPPool2d LocalResponseNorm MaxUnpool2d MultiLabelSoftMarginLoss RReLU
+            ReflectionPad3d ReplicationPad3d Softmax2d SyncBatchNorm ZeroPad3d
         """,
         "nn.layers.lazy": """
             LazyBatchNorm1d LazyBatchNorm2d LazyBatchNorm3d LazyConv1d LazyConv2d LazyConv3d
@@ -82,10 +82,10 @@ LATE_NAMES = {
         "ops.tensor": "Tensor",
         "rare.attention": "multi_head_attention_forward",
         "rare.functional": """
-            adaptive_avg_pool3d affine_grid alpha_dropout bilinear dropout3d elu_ embedding_bag
-            gaussian_nll_loss grid_sample leaky_relu_ local_response_norm max_unpool2d
-            multilabel_soft_margin_loss relu_ upsample upsample_bilinear upsample_nearest
-            adaptive_max_pool3d lp_pool1d lp_pool2d rrelu
+            adaptive_avg_pool3d adaptive_max_pool3d affine_grid alpha_dropout bilinear dropout3d
+            elu_ embedding_bag gaussian_nll_loss grid_sample leaky_relu_ local_response_norm
+            lp_pool1d lp_pool2d max_unpool2d multilabel_soft_margin_loss relu_ rrelu upsample
+            upsample_bilinear upsample_nearest
         """,
     },
     "nn.init": {
