@@ -65,9 +65,9 @@ def is_available() -> bool:
     return device_count() > 0 and get_default_device().device_type == "gpu"
 
 
-def is_bf16_supported() -> bool:
-    """Return False: there is no bfloat16."""
-    return False
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Whether there is a GPU: bfloat16 works on every one, by computing in float32."""
+    return including_emulation and is_available()
 
 
 def current_device() -> int:

@@ -27,7 +27,7 @@ _MOST_ITEMS = 10_000
 
 def settings() -> tuple[Any, ...]:
     """Return this package's settings that change what a function computes."""
-    return mode.recording, get_default_device(), get_default_dtype()
+    return mode.recording, mode.autocast, mode.low_types, get_default_device(), get_default_dtype()
 
 
 def signature(positional: tuple[Any, ...], keywords: dict[str, Any], items: list[Any]) -> Any:

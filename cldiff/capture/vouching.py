@@ -21,7 +21,8 @@ class Unvouched(Exception):
 
 # These tell a capture what they depend on. The rest of the package is watched like a user's code.
 _TRUSTED = re.compile(
-    r"cldiff\.(autograd|builder|capture|distributed|distributions|dtypes|execution|graph|kernel"
+    r"cldiff\.(amp\.autocast_mode"
+    r"|autograd|builder|capture|distributed|distributions|dtypes|execution|graph|kernel"
     r"|func(?!\.modules)|linalg|nn|ops|optim(?!\.lr_scheduler)|paths|rare|runner|runtime\.devices|tape|tensors"
     r"|transforms)\b"
     r"|numpy\b(?!\.random)|abc$|typing$|namedtuple_|importlib\._bootstrap|_frozen_importlib"

@@ -7,7 +7,11 @@ _FOR_EACH = """
 # For a module of ours, the modules that hold the rest of its names.
 LATE_NAMES = {
     "": {
-        "amp": "GradScaler autocast is_autocast_enabled",
+        "amp": "GradScaler autocast",
+        "amp.autocast_mode": """
+            get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype is_autocast_cpu_enabled
+            is_autocast_enabled set_autocast_dtype set_autocast_enabled
+        """,
         "everyday.gpus": "OutOfMemoryError",
         "everyday.internals": "complex64 complex128",
         "everyday.lists": " ".join(
@@ -123,16 +127,14 @@ PATHS: dict[str, tuple[str, ...]] = {
     "_inductor": _MARKS,
     "_inductor.config": _MARKS,
     "_tensor": ("ops.tensor",),
-    "amp.autocast_mode": ("amp",),
-    "amp.grad_scaler": ("amp",),
     "autograd.anomaly_mode": ("autograd",),
     "autograd.grad_mode": ("autograd",),
     "autograd.profiler": ("profiler",),
     "cpu": ("everyday.processor",),
-    "cpu.amp": ("amp",),
-    "cuda.amp": ("amp",),
-    "cuda.amp.autocast_mode": ("amp",),
-    "cuda.amp.grad_scaler": ("amp",),
+    "cpu.amp": ("amp.on_cpu",),
+    "cuda.amp": ("amp.on_cuda",),
+    "cuda.amp.autocast_mode": ("amp.on_cuda",),
+    "cuda.amp.grad_scaler": ("amp.on_cuda",),
     "cuda.memory": ("cuda",),
     "cuda.nvtx": _MARKS,
     "cuda.random": ("cuda",),

@@ -9,6 +9,7 @@ from cldiff.linalg import dispatch, lapack
 from cldiff.linalg.batching import Batched
 from cldiff.linalg.checks import require_square
 from cldiff.linalg.systems import invert
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.making.creation import arange
 from cldiff.ops.tensor import Tensor
 
@@ -78,18 +79,21 @@ class _LogDeterminant(Batched):
         return grad[..., None, None] * invert(ctx.saved_tensors[0]).mT
 
 
+@follows_autocast
 def det(A: Tensor) -> Tensor:
     """Return each matrix's determinant."""
     require_square("det", A)
     return _Determinant.apply(A)
 
 
+@follows_autocast
 def slogdet(A: Tensor) -> SignAndLogarithm:
     """Return each determinant's sign, and the logarithm of its absolute value."""
     require_square("slogdet", A)
     return SignAndLogarithm(*_LogDeterminant.apply(A))
 
 
+@follows_autocast
 def logdet(input: Tensor) -> Tensor:
     """Return the logarithm of each determinant, which is NaN for a negative one."""
     require_square("logdet", input)

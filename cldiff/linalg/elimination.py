@@ -16,6 +16,7 @@ from cldiff.linalg.checks import (
 )
 from cldiff.linalg.triangular import solve_triangular
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.making.creation import arange
 from cldiff.ops.shaping.joining import cat
 from cldiff.ops.tensor import Tensor
@@ -113,6 +114,7 @@ class _Elimination(Batched):
         return _exchanged(whole, pivots, undo=True), None
 
 
+@follows_autocast
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> CheckedFactors:
     """Return `lu_factor`, and for each matrix 0 or the number of its first zero pivot."""
     require_matrices("lu_factor", A)
@@ -121,6 +123,7 @@ def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -
     return CheckedFactors(*_Elimination.apply(A, "lu_factor" if check_errors else None))
 
 
+@follows_autocast
 def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedFactors:
     """Return both factors of `lu` in one matrix, and the row that each step took, from 1."""
     return PackedFactors(*lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
@@ -136,6 +139,7 @@ def _require_pivots(operation: str, packed: Tensor, pivots: Tensor) -> None:
         )
 
 
+@follows_autocast
 def lu_unpack(
     LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> Factors:
@@ -152,11 +156,13 @@ def lu_unpack(
     return Factors(permutation, lower, upper)
 
 
+@follows_autocast
 def lu(A: Tensor, *, pivot: bool = True) -> Factors:
     """Return a permutation, a unit lower triangle and an upper triangle whose product is A."""
     return lu_unpack(*lu_factor_ex(A, pivot=pivot)[:2])
 
 
+@follows_autocast
 def lu_solve(
     LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:

@@ -14,6 +14,7 @@ from cldiff.linalg.spectral import eigh, eigvalsh, svd, svdvals
 from cldiff.linalg.systems import holds_vectors
 from cldiff.linalg.triangular import solve_triangular
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.limits import finfo
 from cldiff.ops.shaping.joining import cat
 from cldiff.ops.tensor import Tensor
@@ -63,6 +64,7 @@ class _Orthogonalisation(Batched):
         return cat([whole, basis @ to_rest], -1) if count < columns else whole, None
 
 
+@follows_autocast
 def qr(A: Tensor, mode: str = "reduced") -> OrthogonalFactors:
     """Return orthonormal columns Q and an upper triangle R whose product is A.
 
@@ -93,6 +95,7 @@ def _significant(A: Tensor, values: Tensor, atol: Tolerance, rtol: Tolerance) ->
     return sizes > absolute.maximum(relative * sizes.amax(-1, keepdim=True))
 
 
+@follows_autocast
 def matrix_rank(
     A: Tensor,
     tol: Tolerance = None,
@@ -150,6 +153,7 @@ def _pseudoinverse(
     return _Pseudoinverse.apply(A, inverse), values, kept
 
 
+@follows_autocast
 def pinv(
     A: Tensor,
     rcond: Tolerance = None,
@@ -163,6 +167,7 @@ def pinv(
     return _pseudoinverse(A, atol, rtol if rcond is None else rcond, hermitian)[0]
 
 
+@follows_autocast
 def lstsq(
     A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> LeastSquares:

@@ -10,6 +10,7 @@ from cldiff.linalg.checks import require_matrices, require_square
 from cldiff.linalg.spectral import svdvals
 from cldiff.linalg.systems import invert
 from cldiff.ops.arguments import normalize_dims
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.reducing import extremes, statistics
 from cldiff.ops.reducing.reductions import Dims, along_dims, finish
 from cldiff.ops.tensor import Tensor
@@ -19,6 +20,7 @@ from cldiff.tensors.core import unwrap
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
+@follows_autocast
 @rounds_once
 def vector_norm(
     x: Tensor,
@@ -92,6 +94,7 @@ def norm(
     return matrix_norm(input, ord, dims, keepdim, dtype=dtype)
 
 
+@follows_autocast
 def cond(A: Tensor, p: float | str | None = None) -> Tensor:
     """Return the norm of order `p` of each matrix times that of its inverse."""
     order = 2 if p is None else p

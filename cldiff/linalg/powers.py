@@ -10,11 +10,13 @@ from cldiff.linalg.batching import Batched, identity
 from cldiff.linalg.checks import require_square
 from cldiff.linalg.systems import invert
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.shaping.joining import cat
 from cldiff.ops.tensor import Tensor
 from cldiff.ops.widening import rounds_once
 
 
+@follows_autocast
 def matrix_power(A: Tensor, n: int) -> Tensor:
     """Return the product of `n` copies of each matrix, or of its inverse if `n` is negative."""
     require_tensor("matrix_power", A)
@@ -49,6 +51,7 @@ class _Exponential(Batched):
         return _Exponential.apply(cat([above, below], -2))[..., :order, order:] * size
 
 
+@follows_autocast
 @rounds_once
 def matrix_exp(A: Tensor) -> Tensor:
     """Return the exponential of each matrix."""

@@ -8,17 +8,20 @@ from collections.abc import Sequence
 from cldiff.linalg.batching import identity
 from cldiff.linalg.checks import require_matrices
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.making.creation import arange
 from cldiff.ops.products import ranked
 from cldiff.ops.tensor import Tensor
 from cldiff.ops.widening import rounds_once
 
 
+@follows_autocast
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """Return cross products along `dim`."""
     return ranked.cross(input, other, dim)
 
 
+@follows_autocast
 @rounds_once
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """Return dot products along `dim`."""
@@ -42,6 +45,7 @@ def vander(x: Tensor, *, N: int | None = None) -> Tensor:
     return x[..., None].where(arange(count) > 0, 1).cumprod(-1)
 
 
+@follows_autocast
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     """Return the product of matrices, in the cheapest order. The first and last may be vectors."""
     require_tensor("multi_dot", *tensors)
@@ -73,6 +77,7 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     return product(0, len(tensors))
 
 
+@follows_autocast
 def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     """Return the first columns of the product of the reflections that LAPACK's QR stores."""
     require_matrices("householder_product", input)

@@ -9,6 +9,7 @@ import numpy as np
 from cldiff.linalg import dispatch, lapack
 from cldiff.linalg.batching import Batched, identity
 from cldiff.linalg.checks import require_matrices, require_square
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.tensor import Tensor
 
 
@@ -79,11 +80,13 @@ def _triangle(operation: str, A: Tensor, UPLO: str) -> str:
     return UPLO.upper()
 
 
+@follows_autocast
 def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
     """Return a symmetric matrix's ascending eigenvalues, and its eigenvectors as columns."""
     return Eigenpairs(*_Eigenpairs.apply(A, _triangle("eigh", A, UPLO)))
 
 
+@follows_autocast
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """Return a symmetric matrix's ascending eigenvalues, reading only one of its triangles."""
     return _Eigenvalues.apply(A, _triangle("eigvalsh", A, UPLO))
@@ -140,12 +143,14 @@ class _SingularValues(Batched):
         return (left * grad[..., None, :]) @ right
 
 
+@follows_autocast
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SingularFactors:
     """Return U, descending S and Vh, for which `U @ diag(S) @ Vh` is A. `driver` is a hint."""
     require_matrices("svd", A)
     return SingularFactors(*_SingularFactors.apply(A, bool(full_matrices)))
 
 
+@follows_autocast
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """Return the singular values, descending. `driver` is a hint."""
     require_matrices("svdvals", A)

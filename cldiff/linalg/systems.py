@@ -11,6 +11,7 @@ from cldiff.linalg.batching import Solver, identity
 from cldiff.linalg.checks import SINGULAR, raise_on_failure, require_square, require_system
 from cldiff.linalg.elimination import lu_factor_ex
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.tensor import Tensor
 
 
@@ -65,11 +66,13 @@ def _solve(A: Tensor, B: Tensor, left: bool, checked_as: str | None) -> Tensor:
     return solution[..., 0] if is_vector else solution
 
 
+@follows_autocast
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """Return the X for which `A @ X`, or unless `left` `X @ A`, is B."""
     return _solve(A, B, left, "solve")
 
 
+@follows_autocast
 def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> Solution:
     """Return `solve`, and for each matrix 0 or the number of its first zero pivot."""
     solution = _solve(A, B, left, "solve" if check_errors else None)
@@ -81,12 +84,14 @@ def invert(A: Tensor, checked_as: str | None = None) -> Tensor:
     return _Solution.broadcasting(A, identity(A), checked_as)
 
 
+@follows_autocast
 def inv(A: Tensor) -> Tensor:
     """Return the inverse of each matrix."""
     require_square("inv", A)
     return invert(A, "inv")
 
 
+@follows_autocast
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> Inverse:
     """Return `inv`, and for each matrix 0 or the number of its first zero pivot."""
     require_square("inv", A)
@@ -103,6 +108,7 @@ def _as_square(operation: str, tensor: Tensor, row_axes: int) -> Tensor:
     return tensor.reshape(rows, columns)
 
 
+@follows_autocast
 def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
     """Return the inverse of A under `tensordot` over `ind` dimensions."""
     if ind < 1:
@@ -110,6 +116,7 @@ def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
     return inv(_as_square("tensorinv", A, ind)).reshape(*A._shape[ind:], *A._shape[:ind])
 
 
+@follows_autocast
 def tensorsolve(A: Tensor, B: Tensor, dims: Sequence[int] | None = None) -> Tensor:
     """Return the X for which `tensordot(A, X, X.ndim)` is B. `dims` of A are first moved last."""
     if dims:

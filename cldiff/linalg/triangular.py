@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from cldiff.linalg import dispatch
 from cldiff.linalg.batching import Batched, Solver, identity
 from cldiff.linalg.checks import INDEFINITE, raise_on_failure, require_square, require_system
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.tensor import Tensor
 
 
@@ -37,6 +38,7 @@ class _Triangular(Solver):
         return whole.triu(gap) if ctx.upper else whole.tril(-gap), back, None, None
 
 
+@follows_autocast
 def solve_triangular(
     A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
@@ -69,6 +71,7 @@ class _Cholesky(Batched):
         return solve_triangular(transposed, half.mT, upper=True), None
 
 
+@follows_autocast
 def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -> CholeskyFactor:
     """Return `cholesky`, and for each matrix 0 or the order of its first indefinite minor."""
     require_square("cholesky", A)
@@ -76,6 +79,7 @@ def cholesky_ex(A: Tensor, *, upper: bool = False, check_errors: bool = False) -
     return CholeskyFactor(lower.mT if upper else lower, info)
 
 
+@follows_autocast
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """Return the lower triangular L for which `L @ L.mT` is A, or with `upper` its transpose."""
     return cholesky_ex(A, upper=upper, check_errors=True).L
@@ -100,6 +104,7 @@ class _CholeskySolution(Solver):
         return -(outer + outer.mT) @ lower, back
 
 
+@follows_autocast
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Return the X for which `A @ X` is `input`, where `input2` is the Cholesky factor of A."""
     require_square("cholesky_solve", input2)
@@ -107,6 +112,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
     return _CholeskySolution.broadcasting(input2.mT if upper else input2, input)
 
 
+@follows_autocast
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """Return the inverse of the matrix whose Cholesky factor is `input`."""
     require_square("cholesky_inverse", input)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cldiff.ops.arguments import assign
-from cldiff.tape.value import mode
+from cldiff.tape.value import autocasting, mode
 from cldiff.tensors.core import TensorCore, unwrap
 
 # These make their result with the dtype and the device of `out`.
@@ -49,7 +49,8 @@ def _with_out(operation: Callable[..., Any], module: str, name: str) -> Callable
             return operation(*arguments, **keywords)
         if is_maker and isinstance(out, TensorCore):
             keywords = {"dtype": out.dtype, "device": unwrap(out).device} | keywords
-        return _delivered(name, operation(*arguments, **keywords), out)
+        with autocasting(None):
+            return _delivered(name, operation(*arguments, **keywords), out)
 
     # Where `pickle` will find it.
     function.__module__, function.__qualname__ = module, name

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cldiff.builder.ops import Op
+from cldiff.optim.counting import Step, share_seen
 from cldiff.optim.elementwise import ElementwiseOptimizer
 from cldiff.optim.optimizer import Group, Parameters
 from cldiff.tape.value import Value
@@ -58,9 +59,9 @@ class Adam(ElementwiseOptimizer):
         return ["exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if "amsgrad" in on else [])]
 
     @staticmethod
-    def _coefficients(group: Group, step: int) -> Sequence[float]:
+    def _coefficients(group: Group, step: Step) -> Sequence[Any]:
         rate, (first, second), decay = group["lr"], group["betas"], group["weight_decay"]
-        corrections = rate / (1 - first**step), (1 - second**step) ** -0.5
+        corrections = rate / share_seen(first, step), share_seen(second, step) ** -0.5
         return *corrections, 1 - first, second, 1 - second, group["eps"], decay, 1 - rate * decay
 
     @staticmethod

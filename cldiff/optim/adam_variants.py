@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from cldiff.builder.ops import Op
 from cldiff.optim.adam import check_betas, decayed
+from cldiff.optim.counting import Step, either, is_first, share_seen
 from cldiff.optim.elementwise import ElementwiseOptimizer
 from cldiff.optim.optimizer import Group, Parameters
 from cldiff.tape.value import Value, select
@@ -38,9 +38,9 @@ class Adamax(ElementwiseOptimizer):
         return "exp_avg", "exp_inf"
 
     @staticmethod
-    def _coefficients(group: Group, step: int) -> Sequence[float]:
+    def _coefficients(group: Group, step: Step) -> Sequence[Any]:
         first, second = group["betas"]
-        rate = group["lr"] / (1 - first**step)
+        rate = group["lr"] / share_seen(first, step)
         return rate, 1 - first, second, group["eps"], group["weight_decay"]
 
     @staticmethod
@@ -84,13 +84,13 @@ class NAdam(ElementwiseOptimizer):
         return "mu_product", "exp_avg", "exp_avg_sq"
 
     @staticmethod
-    def _coefficients(group: Group, step: int) -> Sequence[float]:
+    def _coefficients(group: Group, step: Step) -> Sequence[Any]:
         momenta = (
             group["betas"][0] * (1 - 0.96 ** (at * group["momentum_decay"]) / 2)
             for at in (step, step + 1)
         )
-        correction = (1 - group["betas"][1] ** step) ** -0.5
-        return group["lr"], *momenta, float(step == 1), correction, *_moment_numbers(group)
+        correction = share_seen(group["betas"][1], step) ** -0.5
+        return group["lr"], *momenta, is_first(step), correction, *_moment_numbers(group)
 
     @staticmethod
     def _update(
@@ -132,16 +132,16 @@ class RAdam(ElementwiseOptimizer):
         return "exp_avg", "exp_avg_sq"
 
     @staticmethod
-    def _coefficients(group: Group, step: int) -> Sequence[float]:
+    def _coefficients(group: Group, step: Step) -> Sequence[Any]:
         first, second = group["betas"]
-        rate, seen = group["lr"] / (1 - first**step), 1 - second**step
+        rate, seen = group["lr"] / share_seen(first, step), share_seen(second, step)
         # The length of the plain average that the fading one is like: in the end, and now.
         final = 2 / (1 - second) - 1
         length = final - 2 * step * second**step / seen
-        if adapts := length > 5:
-            now, then = ((x - 4) * (x - 2) / x for x in (length, final))
-            rate *= math.sqrt(seen * now / then)
-        return rate, float(adapts), *_moment_numbers(group)
+        adapts = length > 5
+        now, then = ((x - 4) * (x - 2) / x for x in (either(adapts, x, 5) for x in (length, final)))
+        rate = rate * either(adapts, seen * now / then, 1) ** 0.5
+        return rate, 1.0 * adapts, *_moment_numbers(group)
 
     @staticmethod
     def _update(

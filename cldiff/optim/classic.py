@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cldiff.builder.ops import Op
+from cldiff.optim.counting import Step, either, is_first
 from cldiff.optim.elementwise import ElementwiseOptimizer
 from cldiff.optim.optimizer import Group, Parameters
 from cldiff.tape.primitives import sign
@@ -38,10 +39,10 @@ class Adagrad(ElementwiseOptimizer):
         return ["sum"]
 
     @staticmethod
-    def _coefficients(group: Group, step: int) -> Sequence[float]:
+    def _coefficients(group: Group, step: Step) -> Sequence[Any]:
         rate = group["lr"] / (1 + (step - 1) * group["lr_decay"])
-        start = group["initial_accumulator_value"] * (step == 1)
-        return rate, start, float(step > 1), group["eps"], group["weight_decay"]
+        start = group["initial_accumulator_value"] * is_first(step)
+        return rate, start, 1 - is_first(step), group["eps"], group["weight_decay"]
 
     @staticmethod
     def _update(
@@ -80,13 +81,14 @@ class ASGD(ElementwiseOptimizer):
         return "eta", "mu", "ax"
 
     @staticmethod
-    def _coefficients(group: Group, step: int) -> Sequence[float]:
+    def _coefficients(group: Group, step: Step) -> Sequence[Any]:
         rate, shrinking = group["lr"], group["lambd"]
+        averaged = step - group["t0"]
         coming = (
             rate / (1 + shrinking * rate * step) ** group["alpha"],
-            1 / max(step - group["t0"], 1),
+            1 / either(averaged > 1, averaged, 1),
         )
-        return float(step == 1), rate, shrinking, group["weight_decay"], *coming
+        return is_first(step), rate, shrinking, group["weight_decay"], *coming
 
     @staticmethod
     def _update(
@@ -125,8 +127,8 @@ class Rprop(ElementwiseOptimizer):
         return "prev", "step_size"
 
     @staticmethod
-    def _coefficients(group: Group, step: int) -> Sequence[float]:
-        return group["lr"] * (step == 1), *group["etas"], *group["step_sizes"]
+    def _coefficients(group: Group, step: Step) -> Sequence[Any]:
+        return group["lr"] * is_first(step), *group["etas"], *group["step_sizes"]
 
     @staticmethod
     def _update(

@@ -10,18 +10,19 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from cldiff.builder.ops import Op
-from cldiff.dtypes import DType
+from cldiff.dtypes import DType, bool_, int32
 from cldiff.execution import pending
 from cldiff.execution.context import context
 from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
+from cldiff.optim.counting import LiveSettings, Step
 from cldiff.optim.optimizer import Group, Optimizer, Parameters, check_settings
 from cldiff.runtime.buffers import OUT_OF_MEMORY
 from cldiff.runtime.exclusion import Uninterrupted
 from cldiff.tape.primitives import barrier
-from cldiff.tape.value import Value, recording
+from cldiff.tape.value import Value, constant, recording, select
 from cldiff.tensors.core import unwrap, wrap, write
-from cldiff.tensors.live import advance, guard, live_values
+from cldiff.tensors.live import advance, guard, live_values, number_value, stop_capture
 from cldiff.transforms import tracing
 
 # Settings that only choose among PyTorch's implementations.
@@ -79,7 +80,7 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
         raise NotImplementedError
 
     @staticmethod
-    def _coefficients(group: Group, step: int) -> Sequence[float]:
+    def _coefficients(group: Group, step: Step) -> Sequence[Any]:
         """Return the numbers for `_update` at a step, counted from 1."""
         raise NotImplementedError
 
@@ -94,8 +95,13 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
         """Update the parameters from their gradients. Return what `closure` does, if given."""
         with recording(True):
             loss = closure() if closure else None
+        self._step_unless(None)
+        return loss
+
+    def _step_unless(self, skip: Value | None) -> None:
+        """Update the parameters, or with a flag that is set on the device, change nothing."""
         with recording(False), Uninterrupted():
-            updates = [self._write(cohort, number) for number, cohort in enumerate(self._cohorts())]
+            updates = [self._write(cohort, at, skip) for at, cohort in enumerate(self._cohorts())]
             self._guard_state()
         try:
             pending.submit()
@@ -104,7 +110,6 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
                 for update in reversed(updates):
                     update.take_back()
             raise
-        return loss
 
     def _cohorts(self) -> Iterator[_Cohort]:
         """Yield the parameters that have taken as many steps, and so share their coefficients."""
@@ -127,17 +132,25 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
                 yield from (_Cohort(group, on, names, states) for states in alike.values())
                 waiting = later
 
-    def _write(self, cohort: _Cohort, number: int) -> _Update:
+    def _write(self, cohort: _Cohort, number: int, skip: Value | None) -> _Update:
         """Give a cohort's tensors their next values, which one node computes."""
         group, on, names, states = cohort
         tensors = [
             x for own, state in states.items() for x in (own, *map(state.__getitem__, names))
         ]
         counted = list(states.values())
-        values = [*map(unwrap, tensors), *[unwrap(x._grad) for x in states]]
-        values += self._advance(group, counted, values[0].dtype)
+        dtype, grads = tensors[0].dtype.wide, [unwrap(x._grad) for x in states]
+        if skip is None and not isinstance(counted[0]["step"], Tensor):
+            apply, extras = _apply, self._advance(group, counted, dtype)
+        else:
+            tensors.append(count := self._count_on_device(counted, tensors[0]))
+            numbers = self._coefficients(LiveSettings(group), (count + 1).to(dtype))
+            extras = [_as_coefficient(x, dtype) for x in numbers]
+            extras.append(constant(False, bool_) if skip is None else skip)
+            apply, counted = _apply_unless, []
+        values = [*map(unwrap, tensors), *grads, *extras]
         # With its number, no cohort looks like another round of a loop, which could be cut apart.
-        trace = tracing.trace(_apply, values, (self._update, len(states), len(names), on, number))
+        trace = tracing.trace(apply, values, (self._update, len(states), len(names), on, number))
         results = trace(values)
         for tensor, new in zip(tensors, results, strict=True):
             write(tensor, new)
@@ -145,9 +158,34 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
 
     def _advance(self, group: Group, states: Sequence[dict[str, Any]], dtype: DType) -> list[Value]:
         """Count a step, and return the coefficients for it."""
-        guard(lambda: len({*map(_STEP, states)}))
+        guard(lambda: (len({*map(_STEP, states)}), type(states[0]["step"])))
         read_step, *_ = (advance(state, "step") for state in states)
         return live_values(lambda: self._coefficients(group, read_step()), dtype)
+
+    def _count_on_device(self, states: Sequence[dict[str, Any]], weight: Tensor) -> Tensor:
+        """Return a tensor of the steps taken, which these states share, and no others."""
+        count = states[0]["step"]
+        if not isinstance(count, Tensor):
+            count = wrap(hosted(np.array(count, int32.numpy), unwrap(weight).device))
+            if context.capture is not None:
+                context.capture.adopt(count)
+        elif sum(x.get("step") is count for x in self.state.values()) > len(states):
+            stop_capture("other parameters have gradients than at the step before")
+            count = count.clone()
+        for state in states:
+            state["step"] = count
+        return count
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the state and the settings, with parameters as their numbers."""
+        saved = super().state_dict()
+        for state in saved["state"].values():
+            if isinstance(state.get("step"), Tensor):
+                state["step"] = int(state["step"])
+        return saved
+
+    def _state_dtype(self, name: str, parameter: Tensor) -> DType:
+        return parameter.dtype.wide if name in self._scalar_state else parameter.dtype
 
     def _check_state(self, name: str, value: Any, number: int, parameter: Tensor) -> None:
         if isinstance(value, Tensor) and value.ndim and value.shape != parameter.shape:
@@ -166,7 +204,8 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
                 if self._counts_from_new_state:
                     state["step"] = 0
                 shape = () if name in self._scalar_state else data.shape
-                state[name] = wrap(hosted(np.zeros(shape, data.dtype.numpy), data.device))
+                dtype = self._state_dtype(name, parameter)
+                state[name] = wrap(hosted(np.zeros(shape, dtype.numpy), data.device))
                 if context.capture is not None:
                     context.capture.adopt(state[name])
         return state
@@ -183,8 +222,25 @@ def _apply(values: Sequence[Value], settings: Any) -> Sequence[Value]:
     grads, numbers = values[count * width :][:count], list(values[count * (width + 1) :])
     results = []
     for at, grad in enumerate(grads):
-        weight, *state = values[at * width : (at + 1) * width]
+        stored = values[at * width : (at + 1) * width]
+        weight, *state = (x.cast(x.dtype.wide) for x in stored)
         # Kept apart from the backward pass, the updates merge and overwrite their own inputs.
-        kept_apart = -barrier(grad) if "maximize" in on else barrier(grad)
-        results += update(weight, kept_apart, state, numbers, on)
+        kept_apart = barrier(grad).cast(weight.dtype)
+        new = update(weight, -kept_apart if "maximize" in on else kept_apart, state, numbers, on)
+        results += [x.cast(old.dtype) for x, old in zip(new, stored, strict=True)]
     return results
+
+
+def _apply_unless(values: Sequence[Value], settings: Any) -> Sequence[Value]:
+    """Like `_apply`, with the count of steps after the state, and last a flag to skip it all."""
+    _, count, state_count, *_ = settings
+    stored = values[: count * (1 + state_count)]
+    steps, *rest, skip = values[len(stored) :]
+    new, skip = [*_apply([*stored, *rest], settings), steps + 1], barrier(skip)
+    return [select(skip, old, x) for old, x in zip([*stored, steps], new, strict=True)]
+
+
+def _as_coefficient(number: Any, dtype: DType) -> Value:
+    if isinstance(number, Tensor):
+        return barrier(unwrap(number).cast(dtype))  # Worked out once, not for each element.
+    return number_value(number, dtype)

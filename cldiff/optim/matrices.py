@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cldiff.dtypes import DType
 from cldiff.execution import pending
 from cldiff.ops.tensor import Tensor
 from cldiff.optim.optimizer import Group, Optimizer, Parameters, check_settings
@@ -32,9 +33,15 @@ class _EachParameter(Optimizer):
             for group in self.param_groups:
                 for weight in group["params"]:
                     if weight.grad is not None:
-                        self._update(weight, weight.grad, self.state[weight], group)
+                        wide = weight.to(weight.dtype.wide)
+                        self._update(wide, weight.grad.to(wide.dtype), self.state[weight], group)
+                        if wide is not weight:
+                            weight.copy_(wide)
         pending.submit()
         return loss
+
+    def _state_dtype(self, name: str, parameter: Tensor) -> DType:
+        return parameter.dtype.wide
 
 
 class Adafactor(_EachParameter):

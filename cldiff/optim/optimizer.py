@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from cldiff.autograd.modes import no_grad
+from cldiff.dtypes import DType
 from cldiff.execution.context import context
 from cldiff.ops.making.conversion import beside
 from cldiff.ops.tensor import Tensor
@@ -133,7 +134,11 @@ class Optimizer(Hooks):
             return int(value) if self._counts_in_python else copy.deepcopy(value)
         if not isinstance(value, Tensor):
             return value
-        return wrap(beside(unwrap(value.detach()).cast(parameter.dtype), parameter).alias())
+        converted = unwrap(value.detach()).cast(self._state_dtype(name, parameter))
+        return wrap(beside(converted, parameter).alias())
+
+    def _state_dtype(self, name: str, parameter: Tensor) -> DType:
+        return parameter.dtype
 
     def _check_state(self, name: str, value: Any, number: int, parameter: Tensor) -> None:
         """Refuse saved state that cannot be a parameter's. In general it may have any shape."""

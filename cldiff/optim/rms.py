@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cldiff.builder.ops import Op
+from cldiff.optim.counting import Step
 from cldiff.optim.elementwise import ElementwiseOptimizer
 from cldiff.optim.optimizer import Group, Parameters
 from cldiff.tape.value import Value
@@ -39,7 +40,7 @@ class RMSprop(ElementwiseOptimizer):
         return ["square_avg", *(name for switch, name in optional.items() if switch in on)]
 
     @staticmethod
-    def _coefficients(group: Group, step: int) -> Sequence[float]:
+    def _coefficients(group: Group, step: Step) -> Sequence[Any]:
         named = (group[name] for name in ("lr", "eps", "weight_decay", "momentum", "alpha"))
         return *named, 1 - group["alpha"]
 
@@ -87,7 +88,7 @@ class Adadelta(ElementwiseOptimizer):
         return "square_avg", "acc_delta"
 
     @staticmethod
-    def _coefficients(group: Group, step: int) -> Sequence[float]:
+    def _coefficients(group: Group, step: Step) -> Sequence[Any]:
         return group["lr"], group["eps"], group["weight_decay"], group["rho"], 1 - group["rho"]
 
     @staticmethod

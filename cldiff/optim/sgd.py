@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from cldiff.optim.counting import Step, is_first
 from cldiff.optim.elementwise import ElementwiseOptimizer
 from cldiff.optim.optimizer import Group, Parameters
 from cldiff.tape.value import Value
@@ -39,8 +40,8 @@ class SGD(ElementwiseOptimizer):
         return ["momentum_buffer"] if "momentum" in on else []
 
     @staticmethod
-    def _coefficients(group: Group, step: int) -> Sequence[float]:
-        share = 1 - group["dampening"] if step > 1 else 1
+    def _coefficients(group: Group, step: Step) -> Sequence[Any]:
+        share = 1 - group["dampening"] * (1 - is_first(step))
         return group["lr"], group["momentum"], share, group["weight_decay"]
 
     @staticmethod

@@ -13,6 +13,7 @@ from cldiff.nn import functional as F
 from cldiff.nn.functional.adaptive import _largest, _output_sizes, averaged
 from cldiff.nn.functional.dropouts import _dropped, check_probability
 from cldiff.nn.functional.formulas import spread
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.widening import rounds_once
 
 # What SELU tends to far below zero.
@@ -24,12 +25,14 @@ upsample_nearest = functools.partial(F.interpolate, mode="nearest")
 upsample_bilinear = functools.partial(F.interpolate, mode="bilinear", align_corners=True)
 
 
+@follows_autocast
 def adaptive_max_pool3d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
     """Keep the largest of each window, so that a volume gets the size asked for."""
     sizes = _output_sizes("adaptive_max_pool3d", input, output_size, 3)
     return _largest(input, sizes, return_indices)
 
 
+@follows_autocast
 @rounds_once
 def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
     """Average windows of the last three dimensions, so that they get the sizes asked for."""
@@ -55,6 +58,7 @@ def alpha_dropout(
     return input.copy_(result) if inplace else result
 
 
+@follows_autocast
 @rounds_once
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
@@ -74,6 +78,7 @@ def local_response_norm(
     return input / (k + alpha / size * total) ** beta
 
 
+@follows_autocast
 def max_unpool2d(
     input: Tensor,
     indices: Tensor,
@@ -172,6 +177,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     return (points.flatten(0, -2) @ theta.mT).unflatten(1, size[2:])
 
 
+@follows_autocast
 @rounds_once
 def grid_sample(
     input: Tensor,

@@ -10,7 +10,7 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.tape import primitives
 from cldiff.tape.primitives import LINEAR_RULES
-from cldiff.tape.value import Rule, Value, mode, recording
+from cldiff.tape.value import Rule, Value, autocasting, mode, recording
 
 _SERIAL = attrgetter("serial")
 _IDENTITY = Op.IDENTITY
@@ -100,7 +100,7 @@ def gradients(
         leaves = {leaf: None for leaf in leaves if leaf in targets}
         order = _leading_to(order, records, targets)
     flowing: dict[Target, Any] = dict.fromkeys(order) | leaves
-    with recording(create_graph):
+    with recording(create_graph), autocasting(None):  # Gradients keep the forward's dtypes.
         for output, seed in seeds:
             if (end := target_behind(output)) in flowing:
                 flowing[end] = _add(flowing[end], seed)

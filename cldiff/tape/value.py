@@ -40,6 +40,10 @@ class _Mode(threading.local):
     differentiating: Value | None = None
     # The innermost `vmap` under way.
     batch: Batch | None = None
+    # Autocast's low type for a CPU and for a GPU, each None where it is off; None if both are.
+    autocast: tuple[DType | None, ...] | None = None
+    # The low types that autocast has when it is given none.
+    low_types: tuple[DType, ...] = (dtypes.bfloat16, dtypes.float16)
 
 
 mode = _Mode()
@@ -55,6 +59,17 @@ def recording(enabled: bool) -> Iterator[None]:
         yield
     finally:
         mode.recording = before
+
+
+@contextmanager
+def autocasting(setting: tuple[DType | None, ...] | None) -> Iterator[None]:
+    """Give `mode.autocast` a setting within a block."""
+    before = mode.autocast
+    try:
+        mode.autocast = setting
+        yield
+    finally:
+        mode.autocast = before
 
 
 def _operator(op: Op, *, reflected: bool = False) -> Callable[[Value, Value | Number], Value]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from cldiff.dtypes import float32
 from cldiff.execution.context import context
-from cldiff.tape.value import Value, mode
+from cldiff.tape.value import Value, autocasting, mode
 from cldiff.tensors.core import TensorCore, unwrap, wrap
 from cldiff.transforms.tracing import trace
 
@@ -50,7 +50,8 @@ def one_node(function: Callable[..., Any]) -> Callable[..., Any]:
         if mode.observer is None:
             results: Sequence[Any] = trace(on_values, values, signature)(values)
         else:
-            results = on_values(values, signature)
+            with autocasting(None):
+                results = on_values(values, signature)
         if len(results) == 1:
             return wrap(results[0]) if on_tensors else results[0]
         return tuple(map(wrap, results) if on_tensors else results)

@@ -16,7 +16,7 @@ from typing import Any
 from cldiff.builder.ops import Op
 from cldiff.graph.node import next_serial
 from cldiff.tape.backward import RELEASED, Leaf, Records, Target, Walk, target_behind
-from cldiff.tape.value import Value, constant, recording, with_rule
+from cldiff.tape.value import Value, autocasting, constant, recording, with_rule
 from cldiff.transforms.gradients import CachedWalk
 
 _SERIAL = attrgetter("serial")
@@ -94,7 +94,8 @@ class Stretch:
                 flowing[end] = seed if flowing[end] is None else flowing[end] + seed
         outer, state.walk = state.walk, CachedWalk(records, flowing, ())
         try:
-            state.walk.cross(order)
+            with autocasting(None):
+                state.walk.cross(order)
         finally:
             state.walk = outer
         return [flowing[target] for target in targets]

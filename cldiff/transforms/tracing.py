@@ -17,7 +17,7 @@ from cldiff.execution import submission
 from cldiff.graph.structure import Subgraph
 from cldiff.tape import backward
 from cldiff.tape.backward import Bundle, Leaf, into_bundle
-from cldiff.tape.value import Value, make, mode
+from cldiff.tape.value import Value, autocasting, make, mode
 
 # Called with a tuple of values and the hashable settings. Its only inputs are those values.
 Traceable = Callable[[Sequence[Value], Any], Sequence[Value | None]]
@@ -122,7 +122,8 @@ def trace(function: Traceable, values: Sequence[Value], settings: Hashable) -> T
     key = (function, settings, tracked_among(values), *map(_KIND, values))
     if (found := traces.get(key)) is None:
         arguments = stand_ins_for(values)
-        found = Trace(arguments, function(arguments, settings))
+        with autocasting(None):  # Its casts come before a trace, whose key has their dtypes.
+            found = Trace(arguments, function(arguments, settings))
         traces.add(key, found, found.weight)
     return found
 

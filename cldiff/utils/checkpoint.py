@@ -15,7 +15,7 @@ from cldiff.ops.arguments import is_tracked
 from cldiff.ops.making.generators import get_rng_state, set_rng_state
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.backward import Records, Target, record_jointly, target_behind
-from cldiff.tape.value import Value, mode, recording
+from cldiff.tape.value import Value, autocasting, mode, recording
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.live import stop_capture
 from cldiff.transforms.gradients import CachedWalk
@@ -86,7 +86,7 @@ class _Segment:
     """One call, as a single entry on the tape. Its sources are all that it read with a history."""
 
     def __init__(self, function: Callable[..., Any], arguments: Any, keeps_draws: bool) -> None:
-        self.function = function
+        self.function, self.autocast = function, mode.autocast
         self.arguments = tree_map_only(Tensor, _Argument, arguments)
         self.draws = get_rng_state() if keeps_draws else None
 
@@ -125,7 +125,7 @@ class _Segment:
 
     def _outputs_again(self) -> list[Value]:
         present = get_rng_state()
-        with recording(True):
+        with recording(True), autocasting(self.autocast):
             args, kwargs = tree_map_only(_Argument, _Argument.tensor, self.arguments)
             try:
                 set_rng_state(present if self.draws is None else self.draws)

@@ -34,24 +34,29 @@ def assert_replays(function, *arguments, between=lambda: None):
     assert (counts.captures, counts.replays, counts.warnings) == (1, 3, [])
 
 
+DEVICE = "cuda" if cldiff.cuda.is_available() else "cpu"
+
+
 class Trainer:
     def __init__(self):
         self.config = argparse.Namespace(smoothing=0.1, clip=1.0, verbose=False, epoch=0)
         self.model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Dropout(), nn.Linear(16, 4))
         self.optimizer = optim.AdamW(self.model.parameters())
         self.schedule = optim.lr_scheduler.CosineAnnealingLR(self.optimizer, 10)
-        self.scaler, self.losses = cldiff.GradScaler(), []
+        self.scaler, self.losses = cldiff.GradScaler(DEVICE), []
 
     @cldiff.compile
     def step(self, batch):
         self.model.train()
         self.optimizer.zero_grad()
-        with cldiff.autocast("cuda"):
+        with cldiff.autocast(DEVICE):
             logits = self.model(batch["x"])
         loss = F.cross_entropy(logits, batch["y"], label_smoothing=self.config.smoothing)
         self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimizer)
         nn.utils.clip_grad_norm_(self.model.parameters(), self.config.clip)
         self.scaler.step(self.optimizer)
+        self.scaler.update()
         return {"loss": loss}
 
     def end_of_step(self):

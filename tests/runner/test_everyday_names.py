@@ -80,8 +80,8 @@ def test_an_unfit_out_is_refused(out, cause):
 
 def test_a_step_with_disabled_mixed_precision_is_a_plain_step():
     weight = cldiff.autograd.Variable(cldiff.tensor([3.0, 1.0]), requires_grad=True)
-    optimizer, scaler = optim.SGD([weight], lr=0.5), cldiff.cuda.amp.GradScaler()
-    with cldiff.autocast("cpu", dtype=cldiff.bfloat16):
+    optimizer, scaler = optim.SGD([weight], lr=0.5), cldiff.cuda.amp.GradScaler(enabled=False)
+    with cldiff.autocast("cpu", enabled=False):
         loss = cldiff.utils.checkpoint.checkpoint(cldiff.jit.script(cldiff.sum), weight)
     scaler.scale(loss).backward()
     scaler.step(optimizer)

@@ -10,6 +10,7 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.nn.functional.formulas import elementwise, log_logistic, setting
 from cldiff.ops.arguments import as_value, assign, normalize_dim, require_tensor, wrap_like
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.elementwise.unary import logistic
 from cldiff.ops.neural import network
 from cldiff.ops.tensor import Tensor
@@ -138,6 +139,7 @@ def _logsigmoid(x: Value) -> Value:
     return log_logistic(x)
 
 
+@follows_autocast
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """Return `log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is over the threshold."""
     return _softplus(input, setting(beta, input), setting(threshold, input))
@@ -174,6 +176,7 @@ def _leaky_relu(x: Value, slope: Value) -> Value:
     return _piecewise(select(x > 0, x, x * slope))
 
 
+@follows_autocast
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """Return a leaky ReLU with a learned slope: one in all, or one for each channel."""
     return _prelu(input, weight)

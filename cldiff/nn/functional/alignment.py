@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from cldiff.nn.functional.formulas import reduced, require_floating
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.making.construction import as_tensor
 from cldiff.ops.making.creation import arange
 from cldiff.ops.reducing.scans import add_logarithms
@@ -21,6 +22,7 @@ from cldiff.tensors.fusing import one_node
 Lengths = Tensor | Sequence[int]
 
 
+@follows_autocast
 @rounds_once
 def ctc_loss(
     log_probs: Tensor,

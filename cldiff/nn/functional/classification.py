@@ -8,10 +8,11 @@ from cldiff.dtypes import Shape
 from cldiff.graph.host import host_array
 from cldiff.nn.functional.formulas import formula, reduced, reduction_of, setting, total
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.casting import follows_autocast, with_casts
 from cldiff.ops.tensor import Tensor
 from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives
-from cldiff.tape.value import Value, scalar, select
+from cldiff.tape.value import Value, mode, scalar, select
 from cldiff.tensors.core import unwrap, wrap
 
 
@@ -26,6 +27,9 @@ def cross_entropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """Return the cross-entropy of logits (classes in dimension 1) and labels or probabilities."""
+    if mode.autocast:
+        settings = size_average, ignore_index, reduce, reduction, label_smoothing
+        return with_casts("cross_entropy", cross_entropy, input, target, weight, *settings)
     require_tensor("cross_entropy", input, target)
     smoothing = None
     if label_smoothing:
@@ -78,6 +82,7 @@ def _cross_entropy(
     return reduced("cross_entropy", primitives.reshape(losses, samples), reduction)
 
 
+@follows_autocast
 def nll_loss(
     input: Tensor,
     target: Tensor,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from cldiff.nn.functional.formulas import reduced, reduction_of
 from cldiff.ops.arguments import wrap_like
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.tensor import Tensor
 from cldiff.ops.widening import rounds_once
 from cldiff.tape.value import broadcast_shapes
@@ -20,6 +21,7 @@ def normalize(
     return input / input.norm(p, dim, keepdim=True).clamp(min=eps)
 
 
+@follows_autocast
 @rounds_once
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """Return the cosine of the angle between vectors along a dimension."""
@@ -41,6 +43,7 @@ def pairwise_distance(
     return (x1 - x2 + eps).norm(p, -1, keepdim=keepdim)
 
 
+@follows_autocast
 @rounds_once
 def margin_ranking_loss(
     input1: Tensor,
@@ -57,6 +60,7 @@ def margin_ranking_loss(
     return reduced_losses("margin_ranking_loss", losses, size_average, reduce, reduction)
 
 
+@follows_autocast
 @rounds_once
 def hinge_embedding_loss(
     input: Tensor,
@@ -72,6 +76,7 @@ def hinge_embedding_loss(
     return reduced_losses("hinge_embedding_loss", losses, size_average, reduce, reduction)
 
 
+@follows_autocast
 @rounds_once
 def cosine_embedding_loss(
     input1: Tensor,
@@ -95,6 +100,7 @@ def cosine_embedding_loss(
     return reduced_losses("cosine_embedding_loss", losses, size_average, reduce, reduction)
 
 
+@follows_autocast
 @rounds_once
 def triplet_margin_loss(
     anchor: Tensor,

@@ -11,6 +11,7 @@ from cldiff.dtypes import Shape
 from cldiff.nn.functional.adaptive import averaged
 from cldiff.nn.functional.formulas import require_floating, spread, take
 from cldiff.ops.arguments import integers, require_tensor
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.ordering import like_images
 from cldiff.ops.tensor import Tensor
 from cldiff.ops.widening import rounds_once
@@ -22,6 +23,7 @@ _SMOOTH_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _CUBIC_SHARPNESS = -0.75
 
 
+@follows_autocast
 @rounds_once
 def interpolate(
     input: Tensor,

@@ -17,6 +17,7 @@ from cldiff.nn.functional.formulas import (
     total,
 )
 from cldiff.ops.arguments import promote, require_tensor, wrap_like
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.tensor import Tensor
 from cldiff.ops.widening import rounds_once
 from cldiff.runtime.faults import Fault
@@ -53,6 +54,7 @@ def _weighted(operation: str, losses: Value, weight: Tensor | None, reduction: s
     return reduced(operation, losses * shares, reduction)
 
 
+@follows_autocast
 @rounds_once
 def mse_loss(
     input: Tensor,
@@ -68,6 +70,7 @@ def mse_loss(
     return wrap_like(_weighted("mse_loss", error * error, weight, reduction), input, target)
 
 
+@follows_autocast
 @rounds_once
 def l1_loss(
     input: Tensor,
@@ -83,6 +86,7 @@ def l1_loss(
     return wrap_like(_weighted("l1_loss", abs(error), weight, reduction), input, target)
 
 
+@follows_autocast
 @rounds_once
 def smooth_l1_loss(
     input: Tensor,
@@ -101,6 +105,7 @@ def smooth_l1_loss(
     return wrap_like(reduced("smooth_l1_loss", unwrap(losses), reduction), input, target)
 
 
+@follows_autocast
 @rounds_once
 def huber_loss(
     input: Tensor,
@@ -124,6 +129,7 @@ def _huber(error: Value, delta: Value) -> Value:
     return select(near, small * small * 0.5, delta * (abs(error) - delta * 0.5))
 
 
+@follows_autocast
 @rounds_once
 def binary_cross_entropy(
     input: Tensor,
@@ -159,6 +165,7 @@ def _binary_cross_entropy_rule(grad: Value, result: Value, x: Value, y: Value) -
     return [grad * (x - y) / ((1 - x) * x).maximum(1e-12), grad * (log_no - log_yes)]
 
 
+@follows_autocast
 @rounds_once
 def binary_cross_entropy_with_logits(
     input: Tensor,
@@ -195,6 +202,7 @@ def _same_shape(operation: str, x: Value, target: Value) -> Value:
     return target.cast(x.dtype)
 
 
+@follows_autocast
 @rounds_once
 def kl_div(
     input: Tensor,
@@ -218,6 +226,7 @@ def kl_div(
     return wrap_like(reduced("kl_div", losses, reduction), target, input)
 
 
+@follows_autocast
 @rounds_once
 def soft_margin_loss(
     input: Tensor,
@@ -232,6 +241,7 @@ def soft_margin_loss(
     return wrap_like(reduced("soft_margin_loss", -log_logistic(x * y), reduction), input, target)
 
 
+@follows_autocast
 @rounds_once
 def poisson_nll_loss(
     input: Tensor,

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from cldiff.nn.functional.distances import reduced_losses
 from cldiff.nn.functional.formulas import require_floating
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.making.creation import arange
 from cldiff.ops.tensor import Tensor
 from cldiff.ops.widening import rounds_once
 
 
+@follows_autocast
 @rounds_once
 def multi_margin_loss(
     input: Tensor,
@@ -40,6 +42,7 @@ def multi_margin_loss(
     return reduced_losses("multi_margin_loss", losses, size_average, reduce, reduction)
 
 
+@follows_autocast
 @rounds_once
 def multilabel_margin_loss(
     input: Tensor,

@@ -11,6 +11,7 @@ import numpy as np
 from cldiff.dtypes import Shape
 from cldiff.nn.functional.formulas import formula, setting
 from cldiff.ops.arguments import integers
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.neural.network import inverse_root, standardize
 from cldiff.ops.ordering import like_images
 from cldiff.ops.reducing.reductions import Axes
@@ -158,6 +159,7 @@ def _batch_norm_by_statistics(
     return _rescaled(operation, centered * scale, weight, bias)
 
 
+@follows_autocast
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -182,6 +184,7 @@ def _group_norm(
     return _rescaled("group_norm", primitives.reshape(standard, x.shape), weight, bias)
 
 
+@follows_autocast
 def rms_norm(
     input: Tensor,
     normalized_shape: Sequence[int],

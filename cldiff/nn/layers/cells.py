@@ -13,9 +13,11 @@ from cldiff.nn.layers.linear import reset_uniformly
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import blank
 from cldiff.ops.arguments import integers
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.elementwise.unary import logistic
 from cldiff.ops.neural.network import relu_gradient
 from cldiff.ops.tensor import Tensor
+from cldiff.tape import value as tape
 from cldiff.tape.primitives import take_slice
 from cldiff.tape.value import Value, with_rule
 from cldiff.transforms.steps import Bundle
@@ -57,6 +59,7 @@ def _lstm(recurrent: Bundle, projected: Bundle, state: Bundle) -> Bundle:
 UPDATES = {"RNN_TANH": _tanh, "RNN_RELU": _relu, "GRU": _gru, "LSTM": _lstm}
 
 
+@follows_autocast
 def advanced(mode: str, projected: Tensor, recurrent: Tensor, state: State) -> State:
     """Return the next state, from the linear maps of the input and of the hidden state."""
     new = _cell(projected, recurrent, *state, mode=mode)
@@ -85,7 +88,7 @@ def first_state(layer: Module, input: Tensor, given: Any, shapes: list[Shape]) -
     state = (given,) if isinstance(given, Tensor) else tuple(given)
     if (found := [part._shape for part in state]) != shapes:
         raise RuntimeError(f"{name}: expected a state of shapes {shapes}, but got {found}")
-    if any(part.dtype is not input.dtype for part in state):
+    if not tape.mode.autocast and any(part.dtype is not input.dtype for part in state):
         raise RuntimeError(f"{name}: the state must have the input's dtype, {input.dtype.name}")
     return state
 

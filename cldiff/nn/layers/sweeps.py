@@ -14,6 +14,7 @@ from cldiff.nn import functional as F
 from cldiff.nn.functional.formulas import take
 from cldiff.nn.layers.cells import GATES, UPDATES, State, advanced
 from cldiff.nn.utils.rnn import PackedSequence
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.making.construction import tensor
 from cldiff.ops.products.matrix import require_same_dtype
 from cldiff.ops.tensor import Tensor
@@ -34,6 +35,7 @@ class Weights(NamedTuple):
     weight_hr: Any
 
 
+@follows_autocast
 def sweep(
     mode: str, weights: Weights, data: Tensor, present: Tensor | None, state: State, reverse: bool
 ) -> tuple[Tensor, State]:

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.ops.arguments import floating, require_tensor, wrap_like
+from cldiff.ops.casting import follows_autocast, with_casts
 from cldiff.ops.special.formulas import sine_over_angle
 from cldiff.ops.widening import rounds_once
 from cldiff.tape import primitives
-from cldiff.tape.value import Value, binary, constant, select, with_rule
+from cldiff.tape.value import Value, binary, constant, mode, select, with_rule
 from cldiff.tensors.core import unwrap
 from cldiff.tensors.live import number_value
 
@@ -28,6 +29,8 @@ def _on_tensors(
     name = formula.__name__
 
     def operation(input: Tensor) -> Tensor:
+        if mode.autocast:
+            return with_casts(name, operation, input)
         require_tensor(name, input)
         x = unwrap(input)
         return wrap_like(formula(x.cast(floating(x.dtype)) if to_float else x), input)
@@ -82,12 +85,14 @@ erfc = _primitive(Op.ERFC, "the complementary error function of")
 
 @rounds_once
 @_in_floats
+@follows_autocast
 def rsqrt(x: Value) -> Value:
     """Return one over the square root of each element."""
     return 1 / x.apply(Op.SQRT)
 
 
 @_in_floats
+@follows_autocast
 def reciprocal(x: Value) -> Value:
     """Return one over each element."""
     return 1 / x

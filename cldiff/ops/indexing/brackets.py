@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from cldiff import dtypes
 from cldiff.dtypes import Shape
 from cldiff.ops.arguments import NUMBERS, require_tensor
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.indexing import direct, positions
 from cldiff.ops.indexing.subscripts import Pick, parse
 from cldiff.ops.making.construction import value_of
@@ -162,6 +163,7 @@ def index_put_(
     return input
 
 
+@follows_autocast
 def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:

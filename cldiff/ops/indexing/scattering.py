@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from cldiff import dtypes
 from cldiff.dtypes import Number
 from cldiff.ops.arguments import normalize_dim, require_tensor
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.indexing import positions
 from cldiff.ops.indexing.brackets import index_put
 from cldiff.ops.indexing.gathering import check_covers, corner, vector_index, with_an_axis
@@ -83,6 +84,7 @@ def scatter(
     return _shaped_like(input, primitives.scatter(*operands, add=reduce is not None))
 
 
+@follows_autocast
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """Return a copy with `src` added along `dim` at the positions that `index` names."""
     operands = _operands("scatter_add", input, dim, index, src)
@@ -204,6 +206,7 @@ def index_reduce(
     )
 
 
+@follows_autocast
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Return a copy with the slices of `source` written at a vector of indices."""
     written = _source("index_copy", input, source)

@@ -1,6 +1,7 @@
 """The methods of Tensor that combine elements along dimensions."""
 
 from cldiff.ops.arguments import in_place
+from cldiff.ops.casting import ignores_autocast
 from cldiff.ops.neural import network
 from cldiff.ops.products import matrix
 from cldiff.ops.products import ranked as products
@@ -71,15 +72,15 @@ class CombiningMethods(TensorCore):
     dot = products.dot
     inner = products.inner
     outer = products.outer
-    addmm, addmm_ = products.addmm, in_place(products.addmm)
-    addmv, addmv_ = products.addmv, in_place(products.addmv)
-    baddbmm, baddbmm_ = products.baddbmm, in_place(products.baddbmm)
+    addmm, addmm_ = products.addmm, in_place(ignores_autocast(products.addmm))
+    addmv, addmv_ = products.addmv, in_place(ignores_autocast(products.addmv))
+    baddbmm, baddbmm_ = products.baddbmm, in_place(ignores_autocast(products.baddbmm))
     kron = products.kron
     cross = products.cross
     trace = products.trace
     vdot = products.vdot
-    addbmm, addbmm_ = products.addbmm, in_place(products.addbmm)
-    addr, addr_ = products.addr, in_place(products.addr)
+    addbmm, addbmm_ = products.addbmm, in_place(ignores_autocast(products.addbmm))
+    addr, addr_ = products.addr, in_place(ignores_autocast(products.addr))
 
     softmax = reductions.along_dims(network.softmax)
     log_softmax = reductions.along_dims(network.log_softmax)

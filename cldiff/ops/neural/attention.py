@@ -11,6 +11,7 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.graph.attention import Attending, AttentionPart
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.casting import with_casts
 from cldiff.ops.making.generators import draw_key
 from cldiff.ops.making.random import uniform_from
 from cldiff.ops.neural.network import softmax_of
@@ -49,6 +50,10 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """Return `softmax(query @ key.mT * scale + mask) @ value`. A boolean mask keeps its trues."""
+    if mode.autocast:
+        attend = scaled_dot_product_attention
+        operands = query, key, value, attn_mask, dropout_p, is_causal
+        return with_casts(attend.__name__, attend, *operands, scale=scale, enable_gqa=enable_gqa)
     require_tensor("scaled_dot_product_attention", query, key, value)
     queries, keys, values = unwrap(query), unwrap(key), unwrap(value)
     _check(queries, keys, values, dropout_p)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cldiff.dtypes import Shape
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.casting import with_casts
 from cldiff.ops.neural.geometry import Geometry
 from cldiff.ops.neural.spreading import spread_back
 from cldiff.ops.neural.windows import (
@@ -20,7 +21,7 @@ from cldiff.ops.options import Sizes
 from cldiff.ops.ordering import like_images
 from cldiff.ops.products.matrix import require_same_dtype
 from cldiff.tape import primitives as p
-from cldiff.tape.value import Value, with_rule
+from cldiff.tape.value import Value, mode, with_rule
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.fusing import one_node
 
@@ -77,6 +78,8 @@ def _convolution(
     axes: int, input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any
 ) -> Tensor:
     """Convolve. The settings are `_geometry`'s; with an output padding, the transpose is meant."""
+    if mode.autocast:
+        return with_casts("convolution", _convolution, axes, input, weight, bias, *settings)
     transposed = settings[-1] is not None
     name = f"conv_transpose{axes}d" if transposed else f"conv{axes}d"
     require_tensor(name, input, weight)

@@ -17,11 +17,12 @@ from cldiff.ops.arguments import (
     require_tensor,
     wrap_like,
 )
+from cldiff.ops.casting import with_casts
 from cldiff.ops.products.matrix import require_same_dtype
 from cldiff.ops.reducing.reductions import Axes
 from cldiff.ops.reducing.statistics import moments
 from cldiff.tape.primitives import contract, flat, mean, reduce, reshape
-from cldiff.tape.value import Value, recording, select, with_rule
+from cldiff.tape.value import Value, mode, recording, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.fusing import one_node
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `input @ weight.T + bias`."""
+    if mode.autocast:
+        return with_casts("linear", linear, input, weight, bias)
     if weight is None:
         require_tensor("linear", weight)
     return _linear(input, weight, bias)
@@ -87,12 +90,16 @@ def relu_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
 
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """Return the exponentials, scaled to sum to 1 along a dimension."""
+    if mode.autocast:
+        return with_casts("softmax", softmax, input, dim, dtype)
     x, axes = _logits("softmax", input, dim, dtype)
     return wrap(with_rule(_softmax(x, axes=axes), _softmax_gradient, x, arg=axes))
 
 
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """Return the logarithm of `softmax`, without forming it."""
+    if mode.autocast:
+        return with_casts("log_softmax", log_softmax, input, dim, dtype)
     x, axes = _logits("log_softmax", input, dim, dtype)
     return wrap(with_rule(_log_softmax(x, axes=axes), _log_softmax_gradient, x, arg=axes))
 
@@ -150,6 +157,8 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise the last dimensions to mean 0 and variance 1, then scale and shift them."""
+    if mode.autocast:
+        return with_casts("layer_norm", layer_norm, input, normalized_shape, weight, bias, eps)
     require_tensor("layer_norm", input)
     shape = integers([normalized_shape])
     return _layer_norm(input, weight, bias, shape=shape, eps=float(eps))

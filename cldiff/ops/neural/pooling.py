@@ -11,6 +11,7 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.neural.network import SelectedGradient, relu_gradient
 from cldiff.ops.neural.windows import (
     LARGEST_UNROLLED,
@@ -60,7 +61,7 @@ def _max_pool(axes: int) -> Callable[..., Any]:
         return result, like_images(wrap(_image_positions(x, place, slidings)), input)
 
     pool.__name__ = pool.__qualname__ = name
-    return pool
+    return follows_autocast(pool) if axes == 3 else pool
 
 
 @one_node
@@ -157,7 +158,7 @@ def _average_pool(axes: int) -> Callable[..., Tensor]:
         return like_images(result, input) if axes == 2 else result
 
     pool.__name__ = pool.__qualname__ = name
-    return pool
+    return follows_autocast(pool) if axes == 3 else pool
 
 
 def _window_sizes(x: Value, slidings: Slidings, include_padding: bool) -> Value:

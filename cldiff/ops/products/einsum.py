@@ -11,8 +11,9 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.graph.views import AffineRow
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.casting import follows_autocast, with_casts
 from cldiff.tape.primitives import affine, contract, permute, reduce, reshape
-from cldiff.tape.value import Value
+from cldiff.tape.value import Value, mode
 from cldiff.tensors.core import unwrap, wrap
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ Label = str | int
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
+@follows_autocast
 def einsum(equation: str, *operands: Any) -> Tensor:
     """Sum products of the operands' elements as `equation` says, such as "ij,jk->ik"."""
     if not isinstance(equation, str):
@@ -114,6 +116,8 @@ def _align(operation: str, x: Value, labels: Sequence[Label], order: Sequence[La
 
 def _contract_pair(operation: str, left: Value, right: Value, axes: Sequence[int]) -> Value:
     shared = [axis for axis in axes if left.shape[axis] != 1 and right.shape[axis] != 1]
+    if shared and mode.autocast:  # On a CPU, only the steps that are matrix products are cast.
+        left, right = with_casts("bmm", lambda *pair: [*map(unwrap, pair)], wrap(left), wrap(right))
     if shared and left.dtype is not right.dtype:
         raise RuntimeError(
             f"{operation}: expected operands of one dtype, "

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from cldiff import dtypes
 from cldiff.ops.arguments import require_tensor
+from cldiff.ops.casting import with_casts
 from cldiff.tape.primitives import contract, reshape
-from cldiff.tape.value import Value, broadcast_shapes
+from cldiff.tape.value import Value, broadcast_shapes, mode
 from cldiff.tensors.core import unwrap, wrap
 
 if TYPE_CHECKING:
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """Return the matrix product. Vectors act as rows or columns, and batches broadcast."""
+    if mode.autocast:
+        return with_casts("matmul", matmul, input, other)
     require_tensor("matmul", input, other)
     return wrap(multiply_matrices(unwrap(input), unwrap(other)))
 

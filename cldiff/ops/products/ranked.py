@@ -16,6 +16,7 @@ from cldiff.ops.arguments import (
     require_tensor,
     result_type,
 )
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.elementwise.arithmetic import mul
 from cldiff.ops.ordering import like_operands
 from cldiff.ops.products.einsum import sum_products
@@ -50,26 +51,31 @@ def _product(operation: str, left: Tensor, right: Tensor, ranks: tuple[int, int]
     return matmul(left, right)
 
 
+@follows_autocast
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """Multiply two matrices."""
     return _product("mm", input, mat2, (2, 2))
 
 
+@follows_autocast
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """Multiply two equally long batches of matrices."""
     return _product("bmm", input, mat2, (3, 3))
 
 
+@follows_autocast
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """Multiply a matrix by a vector."""
     return _product("mv", input, vec, (2, 1))
 
 
+@follows_autocast
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """Return the dot product of two vectors."""
     return _product("dot", input, tensor, (1, 1))
 
 
+@follows_autocast
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """Return the dot product of two vectors, which are their own conjugates."""
     return _product("vdot", input, other, (1, 1))
@@ -97,6 +103,7 @@ def _add_product(
     return wrap(start + (result if alpha == 1 else result * as_value(alpha, dtype)))
 
 
+@follows_autocast
 @rounds_once
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -105,6 +112,7 @@ def addmm(
     return _add_product("addmm", input, _product("addmm", mat1, mat2, (2, 2)), beta, alpha)
 
 
+@follows_autocast
 @rounds_once
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -113,6 +121,7 @@ def addmv(
     return _add_product("addmv", input, _product("addmv", mat, vec, (2, 1)), beta, alpha)
 
 
+@follows_autocast
 @rounds_once
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -121,6 +130,7 @@ def baddbmm(
     return _add_product("baddbmm", input, _product("baddbmm", batch1, batch2, (3, 3)), beta, alpha)
 
 
+@follows_autocast
 @rounds_once
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -130,6 +140,7 @@ def addbmm(
     return _add_product("addbmm", input, products.sum(0, dtype=products.dtype), beta, alpha)
 
 
+@follows_autocast
 @rounds_once
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -141,6 +152,7 @@ def addr(
     return like_operands(result, input)
 
 
+@follows_autocast
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> Tensor:
     """Sum products over the last `dims` dimensions of `a` and the first of `b`, or those listed."""
     require_tensor("tensordot", a, b)
@@ -181,6 +193,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     return wrap(reshape(product, tuple(map(math.prod, pairs))))
 
 
+@follows_autocast
 @rounds_once
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """Return cross products along `dim`, by default the first dimension of size 3."""
@@ -198,6 +211,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     return wrap(concatenate(parts, axis))
 
 
+@follows_autocast
 def trace(input: Tensor) -> Tensor:
     """Return the sum of a matrix's diagonal."""
     require_tensor("trace", input)
@@ -209,6 +223,7 @@ def trace(input: Tensor) -> Tensor:
     )
 
 
+@follows_autocast
 @rounds_once
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
     """Return the `p`-norm distance from each row of `x1` to each row of `x2`.
@@ -231,6 +246,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = Non
     )
 
 
+@follows_autocast
 @rounds_once
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """Return the `p`-norm distance between each row and each later row."""

@@ -13,11 +13,12 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.ops.arguments import floating, integers, normalize_dims, require_tensor
+from cldiff.ops.casting import with_casts
 from cldiff.ops.options import wrap_copy
 from cldiff.ops.widening import rounds_once
 from cldiff.tape import primitives
 from cldiff.tape.primitives import reduce, reshape
-from cldiff.tape.value import Value, select, with_rule
+from cldiff.tape.value import Value, mode, select, with_rule
 from cldiff.tensors.core import TensorCore, unwrap, wrap
 
 if TYPE_CHECKING:
@@ -41,6 +42,8 @@ def along_dims(function: _Function) -> _Function:
                     keywords[keyword] = keywords.pop(alias)
             if isinstance(keywords.get("dim"), TensorCore):
                 keywords["dim"] = operator.index(keywords["dim"])
+        if mode.autocast:
+            return with_casts(name, function, input, *arguments, **keywords)
         return function(input, *arguments, **keywords)
 
     return cast("_Function", operation)

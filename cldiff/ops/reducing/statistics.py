@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Number
 from cldiff.ops.arguments import normalize_dim, require_tensor
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.elementwise.arithmetic import power, sub
 from cldiff.ops.reducing.reductions import (
     Axes,
@@ -182,12 +183,14 @@ def _nuclear_norm(input: Any, axes: Axes, keepdim: bool) -> Tensor:
     return result[..., None, None].movedim((-2, -1), axes) if keepdim else result
 
 
+@follows_autocast
 @rounds_once
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """Return the `p`-norm of `input - other`."""
     return norm(sub(input, other), p)
 
 
+@follows_autocast
 @rounds_once
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Shorten each slice along `dim` whose norm is above `maxnorm`."""

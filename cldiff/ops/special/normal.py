@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from cldiff.builder.ops import Op
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.special.formulas import by_precision, evaluate, exp, log, sqrt
 from cldiff.tape.value import Value, binary, select, with_rule
 from cldiff.tensors.fusing import one_node
@@ -23,6 +24,7 @@ def erfcx(input: Tensor) -> Tensor:
     return evaluate("erfcx", _erfcx, input)
 
 
+@follows_autocast
 def erfinv(input: Tensor) -> Tensor:
     """Return the inverse of `erf`."""
     return evaluate("erfinv", _erfinv, input)
