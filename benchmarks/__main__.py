@@ -38,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--device", choices=["cpu", "gpu"], default="cpu")
-    add("--workloads", nargs="+", default=["*"], help="names or patterns: mlp 'matmul-512-*'")
+    add("--workloads", nargs="+", help="names or patterns: mlp 'matmul-512-*' '*-bfloat16'")
     add("--contestants", nargs="+", default=["*"], help=", ".join(c.name for c in CONTESTANTS))
     add("--output", type=Path, default="benchmark-results", help="default: %(default)s")
     add("--keep", action="store_true", help="keep the folder's results of cases not chosen now")
@@ -48,7 +48,8 @@ def main() -> None:
     add("--timeout", type=float, default=Plan.timeout, help="seconds a case; default: %(default)s")
     options = parser.parse_args()
 
-    chosen = cases(options.device)
+    chosen = [case for case in cases(options.device) if options.workloads or case.is_default]
+    options.workloads = options.workloads or ["*"]
     for field, patterns in (("workload", options.workloads), ("contestant", options.contestants)):
         known = dict.fromkeys(getattr(case, field).name for case in cases(options.device))
         for pattern in patterns:

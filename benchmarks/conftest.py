@@ -16,8 +16,12 @@ os.environ.update(PEER_ENVIRONMENT | {"CLDIFF_INTERPRET": "never"} | os.environ)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    """Give the test each planned case, or with no plan every case on the CPU."""
-    chosen = [case for case in cases(PLAN.device) if PLAN.cases is None or case.name in PLAN.cases]
+    """Give the test each planned case, or with no plan the default cases on the CPU."""
+    chosen = [
+        case
+        for case in cases(PLAN.device)
+        if (case.is_default if PLAN.cases is None else case.name in PLAN.cases)
+    ]
     metafunc.parametrize("case", chosen, ids=lambda case: case.name)
 
 

@@ -1,5 +1,6 @@
 """The networks, written once for any library that is spelled like PyTorch."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -46,10 +47,16 @@ def cnn(library: Library) -> Module:
     )
 
 
-def gpt(library: Library, depth: int = 4) -> Module:
-    """Pre-norm transformer blocks of width 128 with 4 causal heads; one row of logits a token."""
+def gpt(
+    library: Library,
+    depth: int = 4,
+    width: int = 128,
+    heads: int = 4,
+    context: int = 128,
+    vocabulary: int = 96,
+) -> Module:
+    """Pre-norm transformer blocks with causal heads; one row of logits a token."""
     nn, F = library.nn, library.nn.functional
-    width, heads, context, vocabulary = 128, 4, 128, 96
 
     def embed(tokens: Tensor, words: Module, positions: Module) -> Tensor:
         return words(tokens) + positions.weight
@@ -63,7 +70,7 @@ def gpt(library: Library, depth: int = 4) -> Module:
 
     def block() -> Module:
         attention = compose(library, attend, nn.Linear(width, 3 * width)), nn.Linear(width, width)
-        dense = nn.Linear(width, 512), nn.GELU(approximate="tanh"), nn.Linear(512, width)
+        dense = nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width)
         return nn.Sequential(
             residual(library, nn.LayerNorm(width), *attention),
             residual(library, nn.LayerNorm(width), *dense),
@@ -73,6 +80,34 @@ def gpt(library: Library, depth: int = 4) -> Module:
         compose(library, embed, nn.Embedding(vocabulary, width), nn.Embedding(context, width)),
         *(block() for _ in range(depth)),
         *(nn.LayerNorm(width), nn.Linear(width, vocabulary), nn.Flatten(0, 1)),
+    )
+
+
+def gpt_10m(library: Library) -> Module:
+    """Six blocks of width 384 with 6 heads, context 256 and vocabulary 65."""
+    return gpt(library, depth=6, width=384, heads=6, context=256, vocabulary=65)
+
+
+def resnet18(library: Library) -> Module:
+    """ResNet-18 for small images: a 3x3 stem with no pooling, and 10 classes."""
+    nn = library.nn
+
+    def normed(inputs: int, outputs: int, size: int, stride: int = 1) -> Module:
+        convolution = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
+        return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+
+    def block(inputs: int, outputs: int) -> Module:
+        stride = outputs // inputs
+        first, second = normed(inputs, outputs, 3, stride), normed(outputs, outputs, 3)
+        shortcut = normed(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+        branches = nn.Sequential(first, nn.ReLU(), second), shortcut
+        return compose(library, lambda x, long, short: (long(x) + short(x)).relu(), *branches)
+
+    widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
+    return nn.Sequential(
+        *(normed(3, 64, 3), nn.ReLU()),
+        *itertools.starmap(block, itertools.pairwise(widths)),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10)),
     )
 
 

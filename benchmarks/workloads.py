@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,6 +38,13 @@ class Training:
     classes: int
     reads_tokens: bool = False
     tolerance: float = 1e-3
+    optimizer: str = "Adam"
+    precision: str = "float32"  # or "tf32", or "bfloat16" for autocast
+
+    @property
+    def tf32(self) -> bool:
+        """Whether products may round their operands to TF32."""
+        return self.precision == "tf32"
 
     @property
     def reads_images(self) -> bool:
@@ -133,6 +140,25 @@ NETWORKS = {
         Training("mixer", models.mixer, 23, (49, 27), 11),
     )
 }
+# These are sized for a GPU, so a CPU runs them only when they are asked for.
+LARGE_NETWORKS = {
+    network.name + ending: replace(
+        network,
+        name=network.name + ending,
+        optimizer="AdamW",
+        precision=precision,
+        tolerance=tolerance,
+    )
+    for network in (
+        Training("gpt-10m", models.gpt_10m, 64, (256,), 65, reads_tokens=True),
+        Training("resnet18", models.resnet18, 256, (3, 32, 32), 10),
+    )
+    for ending, precision, tolerance in (
+        ("", "float32", 1e-2),
+        ("-tf32", "tf32", 1e-2),
+        ("-bfloat16", "bfloat16", 3e-2),
+    )
+}
 OPERATIONS = (
     Operation("cumsum", lambda _, x: [x.cumsum(0)], _distinct_values, tolerance=1e-4),
     Operation("sort", lambda _, x: list(x.sort()), _distinct_values),
@@ -149,4 +175,5 @@ def workloads(device: str) -> list[Workload]:
     if device == "gpu":
         matmuls.append(Matmul(4096, "nn", tf32=True))
     chain = Chain(2**26 if device == "gpu" else 2**24)
-    return [*NETWORKS.values(), chain, *matmuls, *OPERATIONS]
+    large = [x for x in LARGE_NETWORKS.values() if device == "gpu" or not x.tf32]
+    return [*NETWORKS.values(), *large, chain, *matmuls, *OPERATIONS]

@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import Chain, Matmul, Operation, Training, Workload, workloads
+from benchmarks.workloads import (
+    LARGE_NETWORKS,
+    Chain,
+    Matmul,
+    Operation,
+    Training,
+    Workload,
+    workloads,
+)
 
 
 class UnavailableError(Exception):
@@ -41,6 +49,8 @@ class Contestant:
         if not isinstance(workload, self.kinds) or (self.graphed and device != "gpu"):
             return ()
         if self.library == "tinygrad" and workload.name not in ("mlp", "cnn"):
+            return ()
+        if self.library == "jax" and workload.name in LARGE_NETWORKS:
             return ()
         if self.library == "numpy" and device != "cpu":
             return ()
@@ -81,6 +91,11 @@ class Case:
     def name(self) -> str:
         """A name such as cnn/torch/nhwc."""
         return f"{self.workload.name}/{self.contestant.name}/{self.layout}".removesuffix("/default")
+
+    @property
+    def is_default(self) -> bool:
+        """Whether it runs when no workloads are named."""
+        return self.device == "gpu" or self.workload.name not in LARGE_NETWORKS
 
     def prepare(self) -> Job:
         """Import the library, and put the workload's arrays on the device."""

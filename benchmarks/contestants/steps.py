@@ -47,9 +47,14 @@ def make_step(
     match workload:
         case Training():
             model = place(initialised(library, workload))
-            optimizer = library.optim.Adam(model.parameters(), lr=LEARNING_RATE, **adam_options)
+            adam = getattr(library.optim, workload.optimizer)
+            optimizer = adam(model.parameters(), lr=LEARNING_RATE, **adam_options)
             cross_entropy = library.nn.functional.cross_entropy
             loss_of = compile_forward(lambda x, labels: cross_entropy(model(x), labels))
+            if workload.precision == "bfloat16":
+                # A CUDA graph cannot hold PyTorch's cache of converted weights.
+                where = tensors[0].device.type
+                loss_of = library.autocast(where, library.bfloat16, cache_enabled=False)(loss_of)
 
             def train(x: Tensor, labels: Tensor) -> list[Tensor]:
                 optimizer.zero_grad()
@@ -76,4 +81,4 @@ def make_step(
 
 def matmul_precision(case: Case) -> str:
     """Return the argument of `set_float32_matmul_precision` for a case."""
-    return "high" if isinstance(case.workload, Matmul) and case.workload.tf32 else "highest"
+    return "high" if getattr(case.workload, "tf32", False) else "highest"

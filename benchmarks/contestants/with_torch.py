@@ -52,7 +52,7 @@ def prepare(case: Case) -> Job:
     if on_gpu and not torch.cuda.is_available():
         raise UnavailableError("PyTorch finds no CUDA device")
     torch.set_float32_matmul_precision(matmul_precision(case))
-    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = matmul_precision(case) == "high"
     torch.backends.cudnn.benchmark = True
     if contestant.compiled:
         torch.compiler.reset()  # else later models would pass the limit on recompiling

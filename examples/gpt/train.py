@@ -16,6 +16,8 @@ FROM_NOTHING = {"steps": 2000, "batch_size": 16, "lr": 3e-3}
 FINE_TUNING = {"steps": 100, "batch_size": 4, "lr": 1e-4}
 REPORTS = 10
 VALIDATION_BATCHES = 4
+# The type that autocast is given, if it is on.
+PRECISIONS = {"float32": None, "tf32": None, "bfloat16": cldiff.bfloat16, "float16": cldiff.float16}
 
 
 def train(model: GPT, tokens: list[int], options: argparse.Namespace) -> None:
@@ -33,7 +35,11 @@ def train(model: GPT, tokens: list[int], options: argparse.Namespace) -> None:
     schedule = optim.lr_scheduler.LambdaLR(
         optimizer, lambda done: min((done + 1) / warm_up, 1 - done / options.steps)
     )
+    device, dtype = data.device.type, PRECISIONS[options.precision]
+    autocast = cldiff.autocast(device, dtype, enabled=dtype is not None)
+    scaler = cldiff.GradScaler(device, enabled=dtype is cldiff.float16)
 
+    @autocast
     def loss_at(starts: Tensor) -> Tensor:
         places = starts[:, None] + cldiff.arange(length)
         return F.cross_entropy(model(data[places]).flatten(0, 1), data[places + 1].flatten())
@@ -42,9 +48,11 @@ def train(model: GPT, tokens: list[int], options: argparse.Namespace) -> None:
     def step() -> Tensor:
         optimizer.zero_grad()
         loss = loss_at(cldiff.randint(boundary - length, (options.batch_size,)))
-        loss.backward()
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
+        scaler.step(optimizer)
+        scaler.update()
         return loss
 
     for done in range(1, options.steps + 1):
@@ -73,6 +81,7 @@ def parse_options() -> argparse.Namespace:
     add("--layers", type=int, help="of a new model; default: 4")
     add("--heads", type=int, help="of a new model, each 32 wide; default: 4")
     add("--tokens", type=int, default=200, help="to sample at the end; default: %(default)s")
+    add("--precision", choices=PRECISIONS, default="float32", help="default: %(default)s")
     add("--seed", type=int, default=0, help="default: %(default)s")
     given = parser.parse_args()
     if given.model and (given.layers or given.heads):
@@ -111,6 +120,8 @@ def main() -> None:
     """Train, save and sample."""
     options = parse_options()
     cldiff.manual_seed(options.seed)
+    if options.precision == "tf32":
+        cldiff.set_float32_matmul_precision("high")
     try:
         model, vocabulary, tokens = prepare(options)
     except ImportError as error:

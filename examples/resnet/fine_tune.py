@@ -15,6 +15,8 @@ from cldiff.nn import functional as F
 HELD_OUT_EVERY = 5
 # The new last layer starts from nothing, so it must move faster than the others.
 HEAD_SPEED_UP = 30
+# The type that autocast is given, if it is on.
+PRECISIONS = {"float32": None, "tf32": None, "bfloat16": cldiff.bfloat16, "float16": cldiff.float16}
 
 
 def fine_tune(
@@ -30,13 +32,18 @@ def fine_tune(
     optimizer = optim.AdamW([{"params": body}, head], options.lr)
     schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, options.epochs * batches)
     model.eval()  # A few small batches would spoil batch norm's published statistics.
+    device, dtype = pixels.device.type, PRECISIONS[options.precision]
+    autocast = cldiff.autocast(device, dtype, enabled=dtype is not None)
+    scaler = cldiff.GradScaler(device, enabled=dtype is cldiff.float16)
 
     @cldiff.compile
     def step(batch: Tensor) -> Tensor:
         optimizer.zero_grad()
-        loss = F.cross_entropy(model(normalized(pixels[batch])), labels[batch])
-        loss.backward()
-        optimizer.step()
+        with autocast:
+            loss = F.cross_entropy(model(normalized(pixels[batch])), labels[batch])
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
         return loss
 
     for epoch in range(1, options.epochs + 1):
@@ -46,7 +53,7 @@ def fine_tune(
         for batch in order.split(batch_size):
             losses.append(step(batch).detach())
             schedule.step()
-        with cldiff.no_grad():
+        with cldiff.no_grad(), autocast:
             right = sum(
                 (model(normalized(pixels[batch])).argmax(1) == labels[batch]).sum().item()
                 for batch in held_out.split(batch_size)
@@ -68,6 +75,7 @@ def parse_options() -> argparse.Namespace:
     add("--batch-size", type=int, default=16, help="default: %(default)s")
     add("--lr", type=float, default=1e-4, help="default: %(default)s")
     add("--size", type=int, default=224, help="in pixels; default: %(default)s")
+    add("--precision", choices=PRECISIONS, default="float32", help="default: %(default)s")
     add("--seed", type=int, default=0, help="default: %(default)s")
     options = parser.parse_args()
     if not all(x > 0 for x in (options.epochs, options.batch_size, options.lr, options.size)):
@@ -81,6 +89,8 @@ def main() -> None:
     """Load the images and the model, train and save."""
     options = parse_options()
     cldiff.manual_seed(options.seed)
+    if options.precision == "tf32":
+        cldiff.set_float32_matmul_precision("high")
     try:
         classes = find_images(options.folder)
         labels = [label for label, paths in enumerate(classes.values()) for _ in paths]

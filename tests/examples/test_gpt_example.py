@@ -28,6 +28,15 @@ def test_learns_a_text_and_writes_on_past_its_context(tmp_path):
     assert "never seen the character 'z'" in run("generate.py", tmp_path, "z", *greedy).stderr
 
 
+@pytest.mark.slow
+def test_learns_in_float16(tmp_path):
+    (tmp_path / "text").write_text("one two three\n" * 50)
+    options = ["--steps", "100", "--lr", "0.01", "--precision", "float16"]
+    training = run("train.py", tmp_path, "text", *TINY, *options)
+    assert training.returncode == 0, training.stderr
+    assert float(re.findall(r"unseen text (\S+)", training.stdout)[-1]) < 0.5
+
+
 def test_the_cache_changes_no_token_and_later_tokens_build_nothing():
     cldiff.manual_seed(0)
     model = GPT(Config(vocabulary=9, context=16, width=32, heads=1, layers=1))
