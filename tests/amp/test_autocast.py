@@ -85,7 +85,7 @@ def test_the_lists_for_a_gpu(gpu_lists):
         wide = [half.exp(), half**2, half.sum(), half.softmax(0), F.log_softmax(half, 0)]
         wide += [half.norm(), half.cumsum(0), F.layer_norm(half, [4]), half[0].dot(x[0])]
         assert {y.dtype for y in low} == {half.sum(dtype=float16).dtype} == {float16}
-        assert {y.dtype for y in wide} == {float32}
+        assert [y.dtype for y in wide] == [float32] * len(wide)
         with pytest.raises(RuntimeError, match="unsafe under autocast"):
             F.binary_cross_entropy(half, half)
 

@@ -34,6 +34,12 @@ def test_the_launches_that_a_step_is_planned_as(name, on_cpu, on_gpu):
     assert [len(plan.steps) for plan in plans] == [on_cpu, on_gpu]
 
 
+def test_the_casts_of_autocast_add_no_launch():
+    device = "cuda" if cldiff.cuda.is_available() else "cpu"
+    program = cldiff.autocast(device, cldiff.bfloat16)(kernels.PROGRAMS["mlp"])
+    assert len(make_plan(kernels.request_of(program), kernels.GPU).steps) == 8
+
+
 def test_launches_of_the_mlp():
     assert launches_of_a_step("mlp") <= 16
 

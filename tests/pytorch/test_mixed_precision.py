@@ -16,9 +16,10 @@ LINES = """
     F.layer_norm(h, [4], x[0], x[0]); F.batch_norm(h, x[0], x[1], x[2], x[3]); F.gelu(h)
     F.mse_loss(h, h); F.cross_entropy(h, x); F.kl_div(h, h, reduction="sum"); L.linalg.vecdot(x, x)
     F.binary_cross_entropy(h.sigmoid(), x.sigmoid()); F.max_pool3d(h[None, None], 1)
-    F.pad(h, [1, 1], "reflect"); F.pad(h, [1, 1]); x.double() @ x.double(); L.nn.LSTMCell(4, 4)(x)[0]
+    F.pad(h, [1, 1], "reflect"); F.pad(h, [1, 1]); x.double() @ x.double()
     L.nn.LSTM(4, 4)(x[:, None])[0]; L.nn.MultiheadAttention(4, 2)(x, x, x)[0]
     L.nn.TransformerEncoderLayer(4, 2, 4)(x); L.nn.Bilinear(4, 4, 4)(x, x)
+    L.nn.LSTMCell(4, 4)(x)[0]
 """
 
 

@@ -35,7 +35,7 @@ def _difference(operation: str, input: Tensor, target: Tensor) -> Value:
         warnings.warn(
             f"{operation}: the target's shape {target._shape} differs from the input's "
             f"{input._shape}, so they are broadcast, which is likely a mistake",
-            stacklevel=4,
+            stacklevel=5,
         )
     x, y = promote(input, target)
     if not x.dtype.is_floating_point:

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from cldiff.ops.arguments import integers, require_tensor
+from cldiff.ops.casting import with_casts
 from cldiff.ops.indexing.positions import take_along_axis
 from cldiff.ops.options import filled, wrap_copy
 from cldiff.ops.ordering import like_images
 from cldiff.ops.shaping.rearranging import wrapped_around
 from cldiff.tape import primitives
+from cldiff.tape import value as tape
 from cldiff.tape.value import Value, constant, scalar, select
 from cldiff.tensors.core import unwrap
 from cldiff.tensors.live import Live
@@ -26,6 +28,12 @@ def pad(
 
     `mode` is "constant", "reflect", "replicate" or "circular". Negative amounts cut.
     """
+    if tape.mode.autocast and mode in ("reflect", "replicate"):
+        return with_casts(f"{mode}_pad", _pad, input, pad, mode, value)
+    return _pad(input, pad, mode, value)
+
+
+def _pad(input: Tensor, pad: Sequence[int], mode: str, value: float | None) -> Tensor:
     require_tensor("pad", input)
     x, amounts = unwrap(input), integers(pad)
     if len(amounts) % 2 or len(amounts) > 2 * len(x.shape):
