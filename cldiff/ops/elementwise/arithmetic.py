@@ -10,12 +10,12 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Number
 from cldiff.ops.arguments import Operand, as_value, dtype_of_number, promote, wrap_like
-from cldiff.ops.casting import with_casts
+from cldiff.ops.casting import follows_autocast
 from cldiff.ops.elementwise.unary import flat_gradient, logistic, refuse_bool
 from cldiff.ops.widening import rounds_once
 from cldiff.runtime.faults import Fault
 from cldiff.tape.primitives import require
-from cldiff.tape.value import Value, binary, constant, mode, select, with_rule
+from cldiff.tape.value import Value, binary, constant, select, with_rule
 from cldiff.tensors.core import TensorCore
 from cldiff.tensors.live import current
 
@@ -192,11 +192,10 @@ def _integer_power(base: Value, exponent: Value) -> Value:
     return select((exponent < 0) & abs(base).differs(1), 0, result)
 
 
+@follows_autocast
 @rounds_once
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """Return `input` to the power of `exponent`."""
-    if mode.autocast:
-        return with_casts("pow", pow, input, exponent)
     base, times = promote(input, exponent)
     if isinstance(exponent, TensorCore):
         floats = refuse_bool("pow", base).dtype.is_floating_point
