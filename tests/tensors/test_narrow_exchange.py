@@ -32,6 +32,8 @@ def test_arrays_keep_their_type_unless_another_is_named(dtype):
     assert_rows(cldiff.frombuffer(array.tobytes(), dtype=dtype).view(2, 3), dtype)
     x = cldiff.from_numpy(array)
     assert x.numpy().dtype == np.asarray(x).dtype == array.dtype
+    for product in (x * array[0, 0], array[0, 0] * x):
+        assert_rows(product, dtype)
     number = float if dtype.is_floating_point else int
     assert type(x[0, 0].item()) is type(x.tolist()[0][0]) is number
 

@@ -33,9 +33,12 @@ def _operator(
             if result is not None:
                 return result
         if not isinstance(other, _OPERANDS):
-            if not isinstance(other, np.ndarray):
+            if isinstance(other, np.ndarray):
+                other = construction.tensor(other)
+            elif isinstance(other, np.generic) and construction.holds_numbers(other):
+                other = other.item()  # NumPy does not count a bfloat16 among its numbers.
+            else:
                 return NotImplemented
-            other = construction.tensor(other)
         return function(other, tensor) if reflected else function(tensor, other)
 
     return method
