@@ -61,6 +61,10 @@ class Cache(Generic[_Item]):
         self._weight += weight
         return item
 
+    def items(self) -> list[_Item]:
+        """Return all that it holds."""
+        return [entry.item for entry in self._entries]
+
     def clear(self) -> None:
         """Drop every item."""
         with lock:

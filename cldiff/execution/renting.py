@@ -6,6 +6,7 @@ workers, which costs only idle cores. One whose rent nears its price is waited f
 
 from __future__ import annotations
 
+import atexit
 import functools
 import os
 from collections import defaultdict
@@ -19,7 +20,7 @@ from cldiff.compiler.plan import Launch
 from cldiff.compiler.target import Target
 from cldiff.interpreter.instructions import INSTRUCTIONS_PER_TALLY, interpreter_source
 from cldiff.interpreter.launching import StandIn, script_for
-from cldiff.runtime import profiling
+from cldiff.runtime import disk_cache, profiling
 from cldiff.runtime.programs import KERNELS_KEPT, Kernel, build_seconds
 from cldiff.runtime.queue import Queue
 
@@ -44,13 +45,20 @@ class Lease:
         # The interpreter adds up its instructions and its launches here.
         self._counts = np.zeros(2, np.uint32)
         self.tally = queue.window(self._counts)
+        self._key = f"the rent of {source.name}"
+        self._earlier = float(disk_cache.load(self._key) or 0)
 
     @property
     def rent(self) -> float:
-        """The seconds that it has taken so far."""
+        """The seconds that it has taken so far, in this run and in earlier ones."""
         tallies, launches = self._counts.tolist()
         seconds = tallies * INSTRUCTIONS_PER_TALLY * _SECONDS_AN_INSTRUCTION
-        return float(seconds + launches * _SECONDS_A_LAUNCH)
+        return float(self._earlier + seconds + launches * _SECONDS_A_LAUNCH)
+
+    def carry_over(self) -> None:
+        """Note the rent on disk. A script that ends before its workers deliver could pay for ever."""
+        if self.rent - self._earlier > _LEAST_RENT_FOR_AN_ORDER:
+            disk_cache.store(self._key, repr(self.rent).encode())
 
     def is_hot(self) -> bool:
         """Whether it is worth an idle core."""
@@ -72,6 +80,7 @@ class Renting:
         # By whether it is the complete one.
         self._interpreters: dict[bool, Kernel] = {}
         self._regret = {False: 0.0, True: 0.0}
+        atexit.register(self._carry_over)
 
     def lease(self, source: KernelSource) -> Lease:
         """Return a kernel's account."""
@@ -111,6 +120,11 @@ class Renting:
     def warm(self) -> None:
         """Build both interpreters now."""
         self._programs.kernels([self._source(complete=False), self._source(complete=True)])
+
+    def _carry_over(self) -> None:
+        for lease in self._leases.items():
+            if not self._programs.has_arrived(lease.source):
+                lease.carry_over()
 
     def _obtain(self, complete: bool, at_any_price: bool) -> None:
         programs, source = self._programs, self._source(complete=complete)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from child_processes import output_of, start
-from workers import wait_until
+from workers import source_of, wait_until
 
 import cldiff
 from cldiff import kernel
@@ -70,6 +70,18 @@ def test_a_hot_kernel_is_built_behind_the_run(programs, monkeypatch):
     wait_until(lambda: not interpreted(function, x)[0])
     assert np.array_equal(first, function(x).numpy())
     programs.workers.dismiss()
+
+
+def test_rent_is_carried_over_to_the_next_run(monkeypatch):
+    queue, source = cldiff.get_default_device().queue, source_of("kernel void short_lived() {}")
+    monkeypatch.setattr(renting, "_SECONDS_A_LAUNCH", 0.01)
+    for run in range(3):
+        lease = renting.Lease(source, queue)
+        assert not lease.is_due()
+        lease._counts[1] = 1
+        assert lease.rent == pytest.approx(0.01 * (run + 1))
+        lease.carry_over()
+    assert renting.Lease(source, queue).is_due()
 
 
 def test_much_work_is_built_at_once():
