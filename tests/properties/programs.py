@@ -49,8 +49,14 @@ class Program(Writer):
             ("{0}.double().float()", "{0}"),
             # What a half type rounds away is added back, and small integers are exact in any type.
             ("({0} - {0}.detach().half()) + {0}.detach().half().neg().neg()", "{0}"),
-            ("{0} * (({0} > 0.1234).bfloat16() * 3 - 2) / 2", "{0} * np.where({0}.real > 0.1234, 0.5, -1)"),
-            ("{0} * (({0} > 0.1234).char() * 2 - 1).short()", "{0} * np.where({0}.real > 0.1234, 1, -1)"),
+            (
+                "{0} * (({0} > 0.1234).bfloat16() * 3 - 2) / 2",
+                "{0} * np.where({0}.real > 0.1234, 0.5, -1)",
+            ),
+            (
+                "{0} * (({0} > 0.1234).char() * 2 - 1).short()",
+                "{0} * np.where({0}.real > 0.1234, 1, -1)",
+            ),
             ("{0}.clone()", "{0}"),
             ("{0} * {0}.detach().tanh()", "{0} * np.tanh({0}.real)"),
         ]

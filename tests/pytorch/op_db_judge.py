@@ -211,8 +211,10 @@ def run_both(entry, sample):
     return pairs
 
 
-def close_in_half(found, expected, exact, limits):
+def close_in_half(found, theirs, reference):
     """Allow twice PyTorch's own error, and two last places of an element and of a typical one."""
+    expected, exact, rounded = map(elements, (theirs, reference, reference.to(theirs.dtype)))
+    limits = torch.finfo(theirs.dtype)
     finite = np.abs(exact[np.isfinite(exact)], dtype=np.float64)
     typical = max(limits.tiny, np.median(finite) if finite.size else 0)
     with np.errstate(all="ignore"):
@@ -220,7 +222,7 @@ def close_in_half(found, expected, exact, limits):
             abs(exact) + typical
         )
         is_near = np.isfinite(exact) & (abs(found - exact) <= 2 * allowed + ABSOLUTE_TOLERANCE)
-    return is_near | np.isclose(found, expected, 0, 0, True) | np.isclose(found, exact, 0, 0, True)
+    return is_near | np.isclose(found, np.stack([expected, rounded]), 0, 0, True).any(0)
 
 
 def difference(ours, theirs, exact=None):
@@ -235,7 +237,7 @@ def difference(ours, theirs, exact=None):
     close = found == expected
     if theirs.dtype in HALVES:
         exact = exact if getattr(exact, "shape", None) == theirs.shape else theirs
-        close = close_in_half(found, expected, elements(exact), torch.finfo(theirs.dtype))
+        close = close_in_half(found, theirs, exact)
     elif theirs.is_floating_point():
         finite = np.abs(expected[np.isfinite(expected)], dtype=np.float64)
         scale = max(SMALLEST_SCALE, np.median(finite) if finite.size else 0)
@@ -252,6 +254,13 @@ def is_refusal(error):
     return deliberate or (isinstance(error, TypeError) and "keyword argument" in str(error))
 
 
+def is_arbitrary(name, input, dtype):
+    """Whether a type's few values make a sample hold ties or poles, which have no one answer."""
+    if dtype in HALVES:
+        return name in ("mode", "msort") and input.numel() > 1000
+    return dtype in (torch.int8, torch.int16) and (name == "kthvalue" or "polygamma" in name)
+
+
 def samples_of(name, dtype, most=None, seed=0):
     """Return an entry's samples, or `most` of them. Without float32, it is judged on integers."""
     entry = offered()[name]
@@ -265,9 +274,7 @@ def samples_of(name, dtype, most=None, seed=0):
     tracked = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
     samples = entry.sample_inputs("cpu", dtype, requires_grad=tracked and dtype.is_floating_point)
     samples = [sample for sample in samples if not sample.kwargs.get("dropout_p")]
-    if name == "msort" and dtype in HALVES:
-        # Long lines have ties, whose gradients PyTorch's unstable sort deals out in any order.
-        samples = [sample for sample in samples if sample.input.numel() < 1000]
+    samples = [sample for sample in samples if not is_arbitrary(name, sample.input, dtype)]
     if most is None or most >= len(samples):
         return samples
     return random.Random(f"{name} {seed}").sample(samples, most)

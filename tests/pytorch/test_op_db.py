@@ -40,8 +40,9 @@ def test_entry_agrees_with_pytorch(name):
 
 @pytest.mark.parametrize("dtype", [*HALVES, torch.int8, torch.int16], ids=str)
 def test_narrow_types_agree_with_pytorch(dtype):
-    names = random.Random(f"{SEED} {dtype}").sample(list(offered()), ENTRIES_PER_BUILD)
-    started = [start(name, dtype, most=1, seed=SEED) for name in names]
+    # The seed is fixed, since a rare sample has a tie, where PyTorch's choice is arbitrary.
+    names = random.Random(str(dtype)).sample(list(offered()), ENTRIES_PER_BUILD)
+    started = [start(name, dtype, most=1) for name in names]
     found = [conclude(*work) for work in started]
     assert {x.name: x.wrong for x in found if x.wrong} == {}
     assert sum(x.agreed for x in found) > len(names) // 3

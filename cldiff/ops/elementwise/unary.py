@@ -33,7 +33,12 @@ def _on_tensors(
             return with_casts(name, operation, input)
         require_tensor(name, input)
         x = unwrap(input)
-        return wrap_like(formula(x.cast(floating(x.dtype)) if to_float else x), input)
+        if not to_float:
+            return wrap_like(formula(x), input)
+        dtype = floating(x.dtype)
+        result = formula(x.cast(dtype.wide))
+        is_widened = dtype.is_half and result.dtype.is_floating_point
+        return wrap_like(result.cast(dtype) if is_widened else result, input)
 
     operation.__name__ = operation.__qualname__ = name
     operation.__doc__ = formula.__doc__
@@ -83,7 +88,6 @@ erf = _primitive(Op.ERF, "the error function of")
 erfc = _primitive(Op.ERFC, "the complementary error function of")
 
 
-@rounds_once
 @_in_floats
 @follows_autocast
 def rsqrt(x: Value) -> Value:
@@ -107,7 +111,6 @@ def _logistic_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
     return (grad * (1 - result) * result,)
 
 
-@rounds_once
 @_in_floats
 def sigmoid(x: Value) -> Value:
     """Return `1 / (1 + exp(-x))` for each element."""
@@ -129,7 +132,6 @@ def _logit_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
     return (select((x < 0) | (x > 1), math.nan, grad / (x * (1 - x))),)
 
 
-@rounds_once
 @_in_floats
 def sinc(x: Value) -> Value:
     """Return `sin(pi x) / (pi x)` for each element, and 1 at zero."""

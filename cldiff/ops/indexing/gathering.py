@@ -142,7 +142,8 @@ def argwhere(input: Tensor) -> Tensor:
 def unravel_index(indices: Tensor, shape: Shape | int) -> tuple[Tensor, ...]:
     """Return the coordinates in a shape of row-major positions."""
     shape = integers([shape.tolist() if hasattr(shape, "tolist") else shape])
-    places = positions.checked("unravel_index", unwrap(indices), math.prod(shape), from_end=True)
+    flat = unwrap(indices).cast(indices.dtype.wide)
+    places = positions.checked("unravel_index", flat, math.prod(shape), from_end=True)
     return tuple(wrap(x.cast(dtypes.int64)) for x in _coordinates(places, shape))
 
 

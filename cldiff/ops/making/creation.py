@@ -187,6 +187,8 @@ def logspace(
 ) -> Tensor:
     """Return `base` to the power of each number of `linspace(start, end, steps)`."""
     dtype = chosen_dtype("logspace", options.get("dtype"), get_default_dtype())
+    if not dtype.is_floating_point:
+        start, end = int(_fixed(start)), int(_fixed(end))
     working = dtype.wide if dtype.is_floating_point else dtypes.float64
     powers = scalar(base, working).power(_spaced("logspace", start, end, steps, working))
     return new_tensor("logspace", powers.cast(dtype), options)

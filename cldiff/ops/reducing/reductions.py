@@ -142,6 +142,7 @@ def nanmean(
 
 
 @along_dims
+@rounds_once
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:

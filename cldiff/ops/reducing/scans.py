@@ -39,6 +39,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 
 
 @along_dims
+@rounds_once
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """Return the running product along `dim`."""
     return wrap_copy(_running("cumprod", Op.MUL, widened(input, dtype), dim))
