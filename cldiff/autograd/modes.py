@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
+import sys
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from cldiff.tape.value import mode, recording
+from cldiff.transforms.stretches import state
 
 
 def is_grad_enabled() -> bool:
@@ -27,8 +31,16 @@ class _Switch:
         self._earlier: list[bool] = []
 
     def __enter__(self) -> None:
+        self._mind_tangents()
         self._earlier.append(mode.recording)
         mode.recording = self._enabled
+
+    def _mind_tangents(self) -> None:
+        if self._enabled or not (state.forward or state.dual_start < math.inf):
+            return
+        if not sys._getframe(2).f_globals.get("__name__", "").startswith("cldiff."):
+            message = "no_grad stops tangents in cldiff, as detach does, but not in PyTorch"
+            warnings.warn(message, stacklevel=3)
 
     def __exit__(self, *exception: object) -> None:
         mode.recording = self._earlier.pop()
@@ -36,6 +48,7 @@ class _Switch:
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def switched(*arguments: Any, **keywords: Any) -> Any:
+            self._mind_tangents()
             with recording(self._enabled):
                 return function(*arguments, **keywords)
 

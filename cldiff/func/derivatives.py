@@ -12,6 +12,7 @@ from cldiff.graph.node import next_serial
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import Value, constant, mode, recording
 from cldiff.tensors.core import unwrap, wrap
+from cldiff.transforms import stretches
 from cldiff.transforms.stretches import Stretch, fresh_end, recent_records
 
 Argnums = int | tuple[int, ...]
@@ -31,7 +32,7 @@ class Linearized:
         self._outside = mode.recording
         self._private = {end for end, x in zip(self.inputs, given, strict=True) if not x.record}
         self._start = next_serial()
-        with recording(True):
+        with recording(True), stretches.forward(name in ("jvp", "jacfwd")):
             arguments = [wrap(x.apply(Op.IDENTITY)) for x in self.inputs]
             returned = function(trees.refilled(primals, arguments))
             self.output, self._aux = _split(name, returned, has_aux)

@@ -28,6 +28,8 @@ class _State(threading.local):
     walk: Walk | None = None
     # The serial at which the present dual level began, if there is one.
     dual_start: float = math.inf
+    # Whether a function is running whose tangents will be taken.
+    forward = False
 
 
 state = _State()
@@ -41,6 +43,16 @@ def transposing(enabled: bool) -> Iterator[None]:
         yield
     finally:
         state.transposing = before
+
+
+@contextmanager
+def forward(wanted: bool) -> Iterator[None]:
+    """Say, within a block, that its tangents will be taken, if they are `wanted`."""
+    before, state.forward = state.forward, state.forward or wanted
+    try:
+        yield
+    finally:
+        state.forward = before
 
 
 def recent_records(outputs: Iterable[Value], start: int, stops: Collection[Value] = ()) -> Records:

@@ -276,3 +276,14 @@ def test_a_dual_levels_results_can_be_transformed(x):
 
 def test_gradcheck_of_inputs_that_are_one_tensor(x):
     assert autograd.gradcheck(lambda a, b: a * b * b, (x.requires_grad_(), x))
+
+
+def test_no_grad_within_forward_mode_says_that_it_stops_tangents():
+    def doubled(x):
+        with cldiff.no_grad():
+            same = x * 1
+        return x + same
+
+    with pytest.warns(UserWarning, match="no_grad stops tangents") as caught:
+        cldiff.func.jvp(doubled, (cldiff.ones(2),), (cldiff.ones(2),))
+    assert caught[0].filename == __file__
