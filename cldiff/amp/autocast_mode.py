@@ -117,9 +117,8 @@ def get_autocast_dtype(device_type: str) -> DType:
 
 def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
     """Turn autocast on or off for this thread. With a flag alone, "cuda" is meant."""
-    if not isinstance(device_type, str):
-        device_type, enabled = "cuda", device_type
-    _choose(_place_of(device_type), get_autocast_dtype(device_type), bool(enabled))
+    name, flag = (device_type, enabled) if isinstance(device_type, str) else ("cuda", device_type)
+    _choose(_place_of(name), get_autocast_dtype(name), bool(flag))
 
 
 def set_autocast_dtype(device_type: str, dtype: DType) -> None:

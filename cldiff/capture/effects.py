@@ -142,7 +142,7 @@ def _check_arguments(recorder: Recorder) -> list[int]:
         for at, leaf in thawed.items():
             arguments[at]._leaf = leaf
     if signature[0] != recorder.signature[0]:
-        raise Changed("it changes the grad mode, the default device or the default dtype", place)
+        raise Changed("it changes the grad mode, autocast, or the default device or dtype", place)
     if signature != recorder.signature or not all(map(is_, found, arguments)):
         raise Changed("it changes an argument in a way that only Python sees", place)
     for at, value in recorder.views.items():
