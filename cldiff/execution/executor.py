@@ -16,7 +16,7 @@ from cldiff.compiler.plan import Argument, HostStep, Launch, Plan
 from cldiff.compiler.planning import Request, make_plan
 from cldiff.compiler.target import Target, avoid_work_groups, target_for
 from cldiff.dtypes import DType, Number
-from cldiff.execution.supply import Supply
+from cldiff.execution.supply import GroupTooLargeError, Supply
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.devices import Device
 from cldiff.runtime.driver import DriverError, translate
@@ -30,10 +30,6 @@ _IDENTITY = attrgetter("identity")
 # Buffers by their places.
 Buffers = Sequence[Buffer] | Mapping[int, Buffer]
 _Users = list[tuple[Callable[[int, Any], None], int]]
-
-
-class GroupTooLargeError(Exception):
-    """A built kernel cannot run with the group size that it was written for."""
 
 
 class _Copy(NamedTuple):
@@ -214,8 +210,6 @@ class Executor:
         """Take a kernel object for each launch, and note who takes which argument."""
         plan, kernels = supply.plan, supply.kernels()
         size = plan.target.group_size
-        if any(kernel.group_limit < size for kernel, _ in kernels.values()):
-            raise GroupTooLargeError
         buffer_users: list[_Users] = [[] for _ in range(len(plan.inputs) + len(plan.slots) + 1)]
         scalar_users: dict[tuple[int, DType], _Users] = defaultdict(list)
         tables: dict[tuple[DType, tuple[int, ...]], Buffer] = {}

@@ -15,6 +15,10 @@ _SECONDS_BETWEEN_REVIEWS = 0.02
 _MOST_RENT_OF_A_REPLAY = 5e-4
 
 
+class GroupTooLargeError(Exception):
+    """A built kernel cannot run with the group size that it was written for."""
+
+
 class Supply:
     """Where one plan's kernels come from: the cache, the interpreter, a worker or a build."""
 
@@ -58,6 +62,8 @@ class Supply:
         built = self._programs.kernels(
             x.source for at, x in assemblies.items() if at not in stand_ins
         )
+        if any(kernel.group_limit < self.plan.target.group_size for kernel in built.values()):
+            raise GroupTooLargeError
         self._next_review, self._has_better = time.monotonic() + _SECONDS_BETWEEN_REVIEWS, False
         return {
             at: (stand_ins.get(at) or built[x.source.name].copy(), x)

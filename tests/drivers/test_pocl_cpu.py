@@ -27,9 +27,8 @@ WITHOUT_THE_REMEDY = "import cldiff.runtime.pocl_cpu as p; p.correct_name = id"
 
 def start_as(name, script, cache):
     folder = ROOT / "tests" / "drivers" / "forced_cpu"
-    return start(
-        "-c", script, PYTHONPATH=f"{folder}:{ROOT}", CLDIFF_TEST_CPU=name, CLDIFF_CACHE_DIR=cache
-    )
+    paths = f"{folder}:{ROOT}:{ROOT / 'tests'}"
+    return start("-c", script, PYTHONPATH=paths, CLDIFF_TEST_CPU=name, CLDIFF_CACHE_DIR=cache)
 
 
 def suitable_names():

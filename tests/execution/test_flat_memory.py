@@ -99,10 +99,16 @@ def growth(loop):
 
 @pytest.mark.skipif(not STATUS.exists(), reason="resident memory is read as Linux reports it")
 @pytest.mark.parametrize(
-    "name", ["never_read", *(pytest.param(x.__name__, marks=pytest.mark.slow) for x in LOOPS[1:])]
+    ("name", "when"),
+    [
+        ("never_read", "never"),
+        pytest.param("never_read", "always", marks=pytest.mark.slow),
+        *(pytest.param(x.__name__, "never", marks=pytest.mark.slow) for x in LOOPS[1:]),
+    ],
 )
-def test_memory_stays_flat(name):
-    assert int(output_of(start(__file__, name))) < MOST_GROWTH
+def test_memory_stays_flat(name, when):
+    # Left to itself, a process would load the driver's compiler once in the middle of the loop.
+    assert int(output_of(start(__file__, name, CLDIFF_INTERPRET=when))) < MOST_GROWTH
 
 
 def test_a_lazy_total_does_not_keep_every_batch():

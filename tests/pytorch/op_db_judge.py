@@ -12,6 +12,10 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 import cldiff
 
+# The database seeds for every sample, and for each absent device PyTorch then formats the stack.
+for _device in (torch.cuda, torch.xpu, torch.mtia):
+    _device.manual_seed_all = lambda seed: None
+
 RELATIVE_TOLERANCE = 1e-4
 # A sum that cancels keeps the rounding of its terms, and the samples' elements reach 9.
 ABSOLUTE_TOLERANCE = 1e-5
