@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from cldiff.builder.ops import Op
 from cldiff.optim.adam import check_betas
+from cldiff.optim.counting import Step, share_seen
 from cldiff.optim.elementwise import ElementwiseOptimizer
 from cldiff.optim.optimizer import Group, Parameters
 from cldiff.tape.primitives import reduce
@@ -33,9 +35,9 @@ class SparseAdam(ElementwiseOptimizer):
         return ["exp_avg", "exp_avg_sq"]
 
     @staticmethod
-    def _coefficients(group: Group, step: int) -> Sequence[float]:
+    def _coefficients(group: Group, step: Step) -> Sequence[Any]:
         first, second = group["betas"]
-        rate = group["lr"] * (1 - second**step) ** 0.5 / (1 - first**step)
+        rate = group["lr"] * share_seen(second, step) ** 0.5 / share_seen(first, step)
         return rate, 1 - first, 1 - second, group["eps"]
 
     @staticmethod

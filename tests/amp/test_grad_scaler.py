@@ -15,6 +15,7 @@ START, *GRADS = RANDOM.standard_normal((9, 5), np.float32)
 OVERFLOWS = {0: math.inf, 3: math.nan}
 OPTIMIZERS = {
     "SGD": {"momentum": 0.9, "dampening": 0.5},
+    "SparseAdam": {},
     "ASGD": {"t0": 2},
     "Adagrad": {"lr_decay": 0.1, "initial_accumulator_value": 0.5},
     **{name: {} for name in ("AdamW", "Adamax", "NAdam", "RAdam", "RMSprop", "Rprop", "Adafactor")},
