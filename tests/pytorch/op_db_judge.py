@@ -225,7 +225,9 @@ def close_in_half(found, theirs, reference):
         allowed = np.nan_to_num(abs(expected - exact), posinf=0) + limits.eps * (
             abs(exact) + typical
         )
-        is_near = np.isfinite(exact) & (abs(found - exact) <= 2 * allowed + ABSOLUTE_TOLERANCE)
+        # The sums are in float32, and keep its rounding where they cancel.
+        allowed = 2 * allowed + ABSOLUTE_TOLERANCE * SMALLEST_SCALE
+        is_near = np.isfinite(exact) & (abs(found - exact) <= allowed)
     return is_near | np.isclose(found, np.stack([expected, rounded]), 0, 0, True).any(0)
 
 
@@ -262,7 +264,8 @@ def is_arbitrary(name, input, dtype):
     """Whether a type's few values make a sample hold ties or poles, which have no one answer."""
     if dtype in HALVES:
         return name in ("mode", "msort") and input.numel() > 1000
-    return dtype in (torch.int8, torch.int16) and (name == "kthvalue" or "polygamma" in name)
+    is_small = dtype in (torch.int8, torch.int16)
+    return is_small and (name in ("kthvalue", "mode", "topk") or "polygamma" in name)
 
 
 def samples_of(name, dtype, most=None, seed=0):
