@@ -225,6 +225,22 @@ class Routine:
         self._record(Action.ELSE)
         return self._block("else")
 
+    def announce_product(
+        self,
+        totals: Sequence[Term],
+        rows: Sequence[Array],
+        columns: Sequence[Array],
+        table: Array | None,
+        bounds: tuple[Term, Term, Term],
+    ) -> None:
+        """Say what the next loop does, so that the interpreter can do it in a few instructions.
+
+        `bounds` are the steps, the rows' stride unless there is a `table`, and the columns' stride.
+        """
+        arrays = [x.name for x in (*rows, *columns, *filter(None, [table]))]
+        operands = [*map(self.text, (*bounds, *totals)), *arrays]
+        self._record(Action.PRODUCT, "", totals[0].type, operands, (len(rows), len(columns)))
+
     def barrier(self) -> None:
         """Wait until the whole group is here and sees the same local memory."""
         self.emit(BARRIER)

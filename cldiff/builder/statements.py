@@ -21,6 +21,7 @@ class Action(Enum):
     ASSIGN = auto()
     STORE = auto()  # Operands: an array, an index and a value.
     RETURN = auto()
+    PRODUCT = auto()  # The next loop adds a tile of a matrix product to some variables.
     TEXT = auto()  # OpenCL C that only a driver can understand.
 
     # Each of these opens a block, which END closes.
@@ -32,6 +33,8 @@ class Action(Enum):
     BREAK_UNLESS = auto()
     END = auto()
 
+
+OPENING = frozenset({Action.LOOP, Action.FOREVER, Action.IF, Action.ELSE})
 
 # What it does, the name that it sets, its type, the names of its operands, and any detail.
 Statement = tuple[Op | Action, str, Type | None, Sequence[str], Any]

@@ -56,7 +56,7 @@ class Lease:
         return float(self._earlier + seconds + launches * _SECONDS_A_LAUNCH)
 
     def carry_over(self) -> None:
-        """Note the rent on disk. A script that ends before its workers deliver could pay for ever."""
+        """Note the rent on disk, or a script too short for its workers would pay for ever."""
         if self.rent - self._earlier > _LEAST_RENT_FOR_AN_ORDER:
             disk_cache.store(self._key, repr(self.rent).encode())
 
@@ -151,7 +151,7 @@ def estimated_rent(launch: Launch) -> float:
     """Guess how many seconds the interpreter takes for a launch."""
     lines = max(part.code.text.count("\n") for part in launch.parts)
     # Each vector that is read or written passes through some of the statements.
-    instructions = launch.work.flops / 12 + launch.work.bytes / 64 * min(lines, 40)
+    instructions = launch.work.flops / 200 + launch.work.bytes / 64 * min(lines, 40)
     return instructions * _SECONDS_AN_INSTRUCTION + _SECONDS_A_LAUNCH
 
 

@@ -22,6 +22,7 @@ WORDS = 5
 REGISTER_BYTES = 256 << 10
 BUFFERS = 128
 SCALARS = 32
+PRODUCT_ROWS, PRODUCT_COLUMNS = 4, 2
 # The tally counts in these, so that 32 bits last for hours.
 INSTRUCTIONS_PER_TALLY = 256
 
@@ -165,6 +166,7 @@ def _common() -> Iterator[tuple[Hashable, str]]:
     yield from (_elementwise(op, uint32) for op in _SIGNED)
     yield from (_elementwise(op, float32) for op in _FLOATING)
     yield from (_cast(*pair) for pair in _CASTS)
+    yield from (_product(lanes) for lanes in (4, 8, 16))
 
 
 def _rare() -> Iterator[tuple[Hashable, str]]:
@@ -198,6 +200,37 @@ def _moves(size: int, stored: str) -> Iterator[tuple[Hashable, str]]:
         yield (Action.ASSIGN, size), f"R({held}16, 1) = R({held}16, 2);"
         yield (Op.VECTOR, size), f"R({held}16, 1) = ({held}16)({picked}); at += {LANES};"
         yield (Op.SELECT, size), _assignment(select(mask, first, second))
+
+
+def _product(lanes: int) -> tuple[Hashable, str]:
+    """Its fields are the steps, two strides and a table. The rows, columns and totals follow."""
+    rows, columns = range(PRODUCT_ROWS), range(PRODUCT_COLUMNS)
+    first_column, first_total = WORDS + len(rows), WORDS + len(rows) + len(columns)
+    totals = {
+        f"t{row}{column}": (first_total + row * len(columns) + column, row, column)
+        for row in rows
+        for column in columns
+    }
+    vector, repeated = f"float{lanes}", "".join(f"{lane % lanes:x}" for lane in range(LANES))
+    before = [
+        "const long steps = R(int, 1), stride = R(long, 2), pitch = R(long, 3);",
+        "global const int *const table = (global const int *)R(ulong, 4);",
+        *(f"global any_float *r{x} = (global any_float *)R(ulong, {WORDS + x});" for x in rows),
+        *(f"global float *c{x} = (global float *)R(ulong, {first_column + x});" for x in columns),
+        *(f"{vector} {name} = R({vector}, {field});" for name, (field, _, _) in totals.items()),
+    ]
+    within = [
+        "const long along = table ? table[step] : step * stride;",
+        *(f"const {vector} v{x} = *(global any_{vector} *)(c{x} + step * pitch);" for x in columns),
+        *(f"{x} = fma(({vector})r{r}[along], v{c}, {x});" for x, (_, r, c) in totals.items()),
+    ]
+    after = (f"R(float16, {field}) = {x}.s{repeated};" for x, (field, _, _) in totals.items())
+    loop = f'_Pragma("nounroll") for (long step = 0; step < steps; step++) {{ {" ".join(within)} }}'
+    ending = f"count += steps; at += {first_total + len(totals) - WORDS};"
+    return (
+        Action.PRODUCT,
+        Type(float32, lanes),
+    ), f"{{ {' '.join([*before, loop, *after, ending])} }}"
 
 
 def _elementwise(op: Op, dtype: DType) -> tuple[Hashable, str]:

@@ -5,15 +5,22 @@ from __future__ import annotations
 import struct
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Code
-from cldiff.builder.statements import Action, Statement, unpack
+from cldiff.builder.statements import OPENING, Action, Statement, unpack
 from cldiff.builder.terms import Type
 from cldiff.dtypes import DType, Number, bool_, int32, int64, uint8, uint32, uint64
 from cldiff.interpreter import instructions
-from cldiff.interpreter.instructions import LANES, REGISTER_BYTES, SIGNLESS
+from cldiff.interpreter.instructions import (
+    LANES,
+    PRODUCT_COLUMNS,
+    PRODUCT_ROWS,
+    REGISTER_BYTES,
+    SIGNLESS,
+)
 
 # A part's record has its number of groups, its own length and where its instructions start.
 RECORD_HEADER = 3
@@ -58,6 +65,14 @@ class _Function:
         self.statements: Iterator[Statement] = iter(statements)
         self.uses = Counter(name for statement in statements for name in statement[3])
         self.names = names
+
+    def skip_block(self) -> None:
+        """Pass over the statements up to the end of the next block, which nothing after it uses."""
+        depth = 0
+        for what, *_ in self.statements:
+            depth += (what in OPENING) - (what is Action.END)
+            if what is Action.END and not depth:
+                return
 
 
 class _Translator:
@@ -124,6 +139,10 @@ class _Translator:
                     names[name] = self._compute(what, _ADDRESS, *_offsets(operands), detail)
                 case Action.LOOP:
                     self._loop(function, name, *operands)
+                case Action.PRODUCT:
+                    if (what, type) in self._numbers:
+                        self._product((what, type), operands, *detail)
+                        function.skip_block()
                 case Action.FOREVER:
                     self._forever(function)
                 case Action.BREAK_UNLESS if breaks is not None:
@@ -150,6 +169,20 @@ class _Translator:
         self._block(function)
         self._jump("next", body, counter.offset, stop.offset, step.offset)
         self._land(skip)
+
+    def _product(self, key: Hashable, operands: list[_Register], height: int, width: int) -> None:
+        """Cover a tile with the instruction's own, whose edges repeat the last row or column."""
+        fields = iter(_offsets(operands))
+        bounds, totals, rows, columns = (
+            [*islice(fields, count)] for count in (3, height * width, height, width)
+        )
+        table = next(fields, self._constant(0, int64).offset)
+        for top, left in product(range(0, height, PRODUCT_ROWS), range(0, width, PRODUCT_COLUMNS)):
+            down = [min(top + x, height - 1) for x in range(PRODUCT_ROWS)]
+            across = [min(left + x, width - 1) for x in range(PRODUCT_COLUMNS)]
+            self._emit(key, *bounds, table)
+            self._words += [rows[x] for x in down] + [columns[x] for x in across]
+            self._words += [totals[y * width + x] for y in down for x in across]
 
     def _forever(self, function: _Function) -> None:
         body, self._newest = len(self._words), None

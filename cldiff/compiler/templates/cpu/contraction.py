@@ -12,7 +12,7 @@ from cldiff.compiler.templates.contraction import Product
 from cldiff.compiler.templates.cpu import left as cpu_left
 from cldiff.compiler.templates.cpu import packing as cpu_packing
 from cldiff.compiler.templates.cpu.blocking import LANES, Reach, cpu_blocking
-from cldiff.compiler.templates.cpu.left import Elements
+from cldiff.compiler.templates.cpu.left import Rows
 from cldiff.compiler.templates.cpu.packing import Block, Range
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.dtypes import float32, int64
@@ -86,11 +86,11 @@ class _Contraction:
                 array = routine.offset(all_sums.array, first_line * all_sums.pitch)
                 sums, continues = all_sums._replace(array=array), slab.start > depth.start
                 with routine.loop(0, strip.length, blocking.tile_rows, unroll=1) as top:
-                    elements, row = left.tile(top), strip.start + top
+                    tile, row = left.tile(top), strip.start + top
                     with routine.loop(0, columns.length, blocking.tile_columns, unroll=1) as edge:
                         left.fetch_early(rows, slab, row, edge)
                         right.fetch_early(slab, row - rows.start, columns.start + edge)
-                        totals = self._multiply(elements, right.block, edge, slab.length)
+                        totals = self._multiply(tile, right.block, edge, slab.length)
                         self._keep(totals, sums, sums.place(top, edge), continues)
                 with routine.when(slab.stop.equals(depth.stop)):
                     self._finish(sums, result, strip, columns)
@@ -108,7 +108,7 @@ class _Contraction:
         return Range.up_to(routine, routine.let(number * size), size, routine.size(total))
 
     def _multiply(
-        self, elements: Elements, right: Block, edge: Term, depth: Term
+        self, tile: Rows, right: Block, edge: Term, depth: Term
     ) -> dict[tuple[int, int], Term]:
         """Return one tile of the operands' product, as a vector for each row and column."""
         routine, dtype = self.routine, self.product.dtype
@@ -122,11 +122,13 @@ class _Contraction:
         pitch = right.pitch.cast(int64)
         # Unrolled by hand and with no loop for a remainder, or clang copies the sums about.
         unrolling = 1 if self.product.extents.depth % _UNROLLING else _UNROLLING
+        bounds, arrays = (depth, tile.stride, pitch), (tile.arrays, [*panels.values()])
+        routine.announce_product([*totals.values()], *arrays, tile.table, bounds)
         with routine.loop(0, depth, unrolling, unroll=1) as first:
             # In 64 bits, addresses are plain increments.
             for step in (first.cast(int64) + offset for offset in range(unrolling)):
                 factors = {x: routine.let(panels[x].load(step * pitch, lanes)) for x in vectors}
-                for row, element in enumerate(elements(step)):
+                for row, element in enumerate(tile.elements(step)):
                     for column in vectors:
                         total = totals[row, column]
                         routine.assign(total, fma(element, factors[column], total))
