@@ -112,7 +112,7 @@ def find_roots(nodes: Sequence[Node], outputs: Iterable[Node]) -> dict[Node, Exp
         if node.op in TRANSPARENT or not node.inputs:
             continue
         expression = _expression(node, sources, inlined)
-        if node.op in INLINABLE and node not in pinned and _inlines(expression, uses[node]):
+        if node.op in INLINABLE and node not in pinned and _is_inlined(node, expression, uses):
             inlined[node] = expression
         else:
             roots[node] = expression
@@ -171,6 +171,27 @@ def _expression(
     return expression
 
 
+def _is_inlined(node: Node, expression: Expression, uses: dict[Node, list[_Use]]) -> bool:
+    """A value that has to be kept is kept in its narrow type, and widened wherever it is read."""
+    own = uses[node]
+    if _widens(node) and len(expression.steps) == 1:
+        chains = (use.chain.then(expression.chain) for use in own if use.chain.views)
+        return not (any(x.must_be_stored for x in own) or any(x.is_too_long for x in chains))
+    if node.op is Op.CAST and node.dtype.is_narrow and not _reads_only_leaves(expression):
+        final = [x for use in own for x in (uses[use.user] if _widens(use.user) else [use])]
+        if len({x.user for x in final}) > 1 or any(x.user.op in PRODUCTS for x in final):
+            return False
+    return _inlines(expression, own)
+
+
+def _widens(node: Node) -> bool:
+    return node.op is Op.CAST and node.inputs[0].dtype.is_narrow
+
+
+def _reads_only_leaves(expression: Expression) -> bool:
+    return all(array.op is Op.BUFFER for array in expression.reads)
+
+
 def _inlines(expression: Expression, uses: Sequence[_Use]) -> bool:
     """Whether recomputing a node for each use beats keeping it."""
     cost, reads = expression.cost, expression.reads
@@ -188,7 +209,7 @@ def _inlines(expression: Expression, uses: Sequence[_Use]) -> bool:
     whole_reads = [access for access in reads.values() if not access.repeats]
     if multiplied:
         # A computed input's kernel can take this node in for free.
-        from_leaves = all(array.op is Op.BUFFER for array in reads) and len(whole_reads) <= 1
+        from_leaves = _reads_only_leaves(expression) and len(whole_reads) <= 1
         return from_leaves and cost <= (_TRIVIAL_COST if reads else _RECOMPUTED_COST)
     if len({(use.user, use.access.pattern == ()) for use in uses}) <= 1 and (
         len(uses) <= 1 or uses[0].access.pattern == ()

@@ -105,3 +105,19 @@ def test_a_layer_takes_two_bytes_and_rounds_once(dtype):
     step = 2.0 ** -(11 if dtype is cldiff.float16 else 8)
     np.testing.assert_allclose(y.detach().double(), inputs @ weight.T + bias, step, 1e-5)
     np.testing.assert_allclose(x.grad[0].double(), weight.sum(0), step, 1e-5)
+
+
+def test_what_a_backward_pass_needs_is_kept_in_two_bytes():
+    layers = [x for _ in range(8) for x in (cldiff.nn.Linear(32, 32), cldiff.nn.GELU())]
+    model, x, peaks = cldiff.nn.Sequential(*layers), cldiff.randn(2048, 32).compute(), []
+    for enabled in (False, True):
+        model.zero_grad()
+        cldiff.synchronize()
+        cldiff.empty_cache()
+        cldiff.reset_peak_memory_stats()
+        before = cldiff.memory_allocated()
+        with cldiff.autocast(x.device.type, cldiff.bfloat16, enabled):
+            model(x).sum().backward()
+        cldiff.synchronize()
+        peaks.append(cldiff.max_memory_allocated() - before)
+    assert peaks[1] < 0.7 * peaks[0]
