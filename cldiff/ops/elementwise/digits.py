@@ -14,7 +14,7 @@ from cldiff.ops.arguments import as_value, floating, promote, require_tensor, re
 from cldiff.ops.reducing.reductions import floats_only
 from cldiff.ops.widening import rounds_once
 from cldiff.tape.primitives import expand, reduce
-from cldiff.tape.value import Value, binary, broadcast_shapes, make, select, with_rule
+from cldiff.tape.value import Value, binary, broadcast_shapes, constant, make, select, with_rule
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -78,7 +78,7 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _nextafter_gradient(grad: Value, result: Value, x: Value, goal: Value) -> tuple[Value, Value]:
-    return select(x.equals(goal), 0, grad), select(x.equals(goal), grad, 0)
+    return select(x.equals(goal), 0, grad), constant(0, goal.dtype, goal.shape)
 
 
 def gcd(input: Tensor, other: Tensor) -> Tensor:
