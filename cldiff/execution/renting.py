@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+import threading
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
@@ -21,16 +22,21 @@ from cldiff.compiler.target import Target
 from cldiff.interpreter.instructions import INSTRUCTIONS_PER_TALLY, interpreter_source
 from cldiff.interpreter.launching import StandIn, script_for
 from cldiff.runtime import disk_cache, profiling
+from cldiff.runtime.exclusion import lock
 from cldiff.runtime.programs import KERNELS_KEPT, Kernel, build_seconds
 from cldiff.runtime.queue import Queue
 
 _SECONDS_AN_INSTRUCTION = 3e-9
 _SECONDS_A_LAUNCH = 2e-5
-_SHARE_OF_THE_PRICE_PAID_IN_RENT = 0.5
+_SHARE_OF_THE_PRICE_PAID_IN_RENT = 0.7
 _LEAST_RENT_FOR_AN_ORDER = 2e-3
 _LEAST_LAUNCHES_FOR_AN_ORDER = 3
 # An interpreter is itself built once this many seconds have gone on builds that it would spare.
-_REGRET_FOR_AN_INTERPRETER = {False: 0.2, True: 0.5}
+_REGRET_FOR_AN_INTERPRETER = {False: 0.2, True: 2.5}
+# A worker is busy with the complete one for seconds, which only a long run can spare.
+_SECONDS_BEFORE_SPARE_WORK = 10.0
+# A script that is run again will be run yet again.
+_WEIGHT_OF_EARLIER_RENT = 2
 
 # Takes the place of CLDIFF_INTERPRET.
 forced = ""
@@ -40,7 +46,7 @@ class Lease:
     """A kernel that is not built, and what interpreting it has cost in all its uses."""
 
     def __init__(self, source: KernelSource, queue: Queue) -> None:
-        self.source = source
+        self.source, self._programs = source, queue.programs
         self.price = build_seconds(source.definition)
         # The interpreter adds up its instructions and its launches here.
         self._counts = np.zeros(2, np.uint32)
@@ -67,7 +73,9 @@ class Lease:
 
     def is_due(self, ahead: float = 0.0) -> bool:
         """Whether to wait for a build, rather than pay `ahead` seconds more."""
-        return self.rent + ahead > self.price * _SHARE_OF_THE_PRICE_PAID_IN_RENT
+        counted = self.rent + self._earlier * (_WEIGHT_OF_EARLIER_RENT - 1)
+        price = self.price + self._programs.first_build_seconds
+        return counted + ahead > price * _SHARE_OF_THE_PRICE_PAID_IN_RENT
 
 
 class Renting:
@@ -81,6 +89,9 @@ class Renting:
         self._interpreters: dict[bool, Kernel] = {}
         self._regret = {False: 0.0, True: 0.0}
         atexit.register(self._carry_over)
+        later = threading.Timer(_SECONDS_BEFORE_SPARE_WORK, self._order_interpreters)
+        later.daemon = True
+        later.start()
 
     def lease(self, source: KernelSource) -> Lease:
         """Return a kernel's account."""
@@ -132,9 +143,12 @@ class Renting:
         with profiling.uncounted():
             if found := programs.kernels([source]) if is_due else programs.at_hand([source]):
                 self._interpreters[complete] = found[source.name]
-        # Some later script will want the other one.
-        sources = (self._source(complete=x) for x in (False, True))
-        programs.order({x: 0.0 for x in sources if not programs.is_stored(x)})
+
+    def _order_interpreters(self) -> None:
+        """Some later script will want them."""
+        with lock:
+            sources = (self._source(complete=x) for x in (False, True))
+            self._programs.order({x: 0.0 for x in sources if not self._programs.is_stored(x)})
 
 
 def renting_for(queue: Queue, target: Target) -> Renting | None:

@@ -54,11 +54,12 @@ _UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 
 _CONTROL: dict[Hashable, str] = {
     Action.RETURN: "goto done;",
-    Action.END: "at = code + at[1]; continue;",
-    Action.IF: "if (!R(int, 2)) { at = code + at[1]; continue; }",
-    Action.LOOP: "if (R(int, 2) >= R(int, 3)) { at = code + at[1]; continue; }",
-    "next": "R(int16, 2) += R(int16, 4);"
-    " if (R(int, 2) < R(int, 3)) { at = code + at[1]; continue; }",
+    Action.END: "JUMP",
+    Action.IF: "if (!R(int, 2)) JUMP",
+    Action.ELSE: "if (R(int, 2)) JUMP",
+    Action.LOOP: "R(int16, 2) = R(int16, 4); if (R(int, 2) >= R(int, 3)) JUMP",
+    "next": "{ const int next = R(int, 2) + R(int, 4); R(int16, 2) = next;"
+    " if (next < R(int, 3)) JUMP }",
     "group": "R(int16, 1) = group;",
     "turn": "R(int16, 1) = turn;",
     "leading zeros": "R(uint16, 1) = clz(R(uint, 2));",
@@ -78,6 +79,7 @@ _OTHER_PARAMETERS = {
 }
 _MACROS = """#define R(type, field) (*(any_##type *)(registers + at[field]))
 #define LANE(type, field) ((any_##type *)(registers + at[field]))[lane]
+#define JUMP { at += at[1]; continue; }
 #define ADDRESS(size) (R(ulong, 2) + (long)R(int, 3) * size)"""
 _BODY = """uchar registers[{register_bytes}] __attribute__((aligned(64)));
 if (group == 0)
@@ -85,8 +87,7 @@ if (group == 0)
 global const int *part = program;
 for (; group >= part[0]; part += part[1])
     group -= part[0];
-global const int *const code = program + part[2];
-global const int *at = code;
+global const int *at = program + part[2];
 ulong count = 0;
 while (true) {{
     count++;

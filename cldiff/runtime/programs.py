@@ -20,6 +20,7 @@ from cldiff.runtime.kernel_objects import bare_kernel
 
 KERNELS_KEPT = 2048
 _CHARACTERS_IN_A_PROGRAM = 15_000
+_SECONDS_TO_LOAD_THE_COMPILER = 0.6
 
 # `cl.Program` would add a second cache, drop the log of a failure and warn of any other log.
 _BareProgram: Any = getattr(getattr(cl, "_cl", None), "_Program", None)
@@ -106,6 +107,8 @@ class Programs:
         is_processor = device.type & cl.device_type.CPU
         cores = min(device.max_compute_units, len(allowed_cores())) if is_processor else 1
         self.workers = Workers(self.identity, cores - 1)
+        # What this process would spend on loading the compiler, where a worker can do so instead.
+        self.first_build_seconds = _SECONDS_TO_LOAD_THE_COMPILER * self.workers.can_work
 
     def at_hand(self, sources: Iterable[Source]) -> dict[str, Kernel]:
         """Return, by name, those kernels that need no build."""
@@ -191,6 +194,7 @@ class Programs:
             self._kernels[source.name] = Kernel(built[placed[source.name]], source, self._device)
 
     def _compile(self, order: Order) -> Any:
+        self.first_build_seconds = 0.0
         try:
             program = _compile(self._context, self._device, order.text)
         except errors.OpenCLError:

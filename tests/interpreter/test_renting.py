@@ -24,6 +24,7 @@ def programs(tmp_path, monkeypatch):
     monkeypatch.setenv("CLDIFF_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(supply, "_SECONDS_BETWEEN_REVIEWS", 0.0)
     monkeypatch.setattr(device.queue.programs.workers, "_limit", 0)
+    monkeypatch.setattr(device.queue.programs, "first_build_seconds", 0.0)
     return device.queue.programs
 
 
@@ -75,7 +76,7 @@ def test_a_hot_kernel_is_built_behind_the_run(programs, monkeypatch):
 def test_rent_is_carried_over_to_the_next_run(monkeypatch):
     queue, source = cldiff.get_default_device().queue, source_of("kernel void short_lived() {}")
     monkeypatch.setattr(renting, "_SECONDS_A_LAUNCH", 0.01)
-    for run in range(3):
+    for run in range(2):
         lease = renting.Lease(source, queue)
         assert not lease.is_due()
         lease._counts[1] = 1
