@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -28,7 +29,7 @@ class KernelSource:
     @classmethod
     def named(cls, label: str, preamble: tuple[str, ...], text: str) -> KernelSource:
         """Give a name to what `kernel_text` returned."""
-        name = f"{label}_{hashlib.sha256(repr((preamble, text)).encode()).hexdigest()[:12]}"
+        name = f"{label}_{hashlib.sha256(''.join([*preamble, text]).encode()).hexdigest()[:12]}"
         return cls(name, preamble, sys.intern(text.replace(_NAME, name)))
 
 
@@ -95,16 +96,17 @@ class _Assembler:
                 self.parameters[key] = known._replace(writable=known.writable or parameter.writable)
 
     def assemble(self, label: str, attributes: str, outline: bool) -> Assembly:
-        body = list(self._body())
-        declared = {p.name: _declare(p, x not in self.aliased) for x, p in self.parameters.items()}
+        body = tuple(self._body())
+        declared = [
+            (p.name, _declare(p, x not in self.aliased)) for x, p in self.parameters.items()
+        ]
         if self.table:
-            declared["sizes"] = f"global const {self.size_dtype.symbol} *restrict sizes"
-        given = {f"{self.size_dtype.symbol} group": "get_group_id(0)"}
-        text = kernel_text(attributes, declared, given, self._local_bytes, body, outline=outline)
+            declared.append(("sizes", f"global const {self.size_dtype.symbol} *restrict sizes"))
         # Fusing a multiply with an add would make a value's bits depend on its neighbours.
         pieces = (piece for part in self.parts for piece in part.code.preamble)
         preamble = tuple(dict.fromkeys(["#pragma OPENCL FP_CONTRACT OFF", *pieces]))
-        source = KernelSource.named(label, preamble, text)
+        frame = (attributes, self.size_dtype, self._local_bytes, outline)
+        source = _source(label, preamble, tuple(declared), body, frame)
         groups = sum(part.groups for part in self.parts)
         return Assembly(source, list(self.parameters), tuple(self.table), self.size_dtype, groups)
 
@@ -169,6 +171,21 @@ class _Assembler:
     def _tabulate(self, sizes: Sequence[int]) -> int:
         self.table += sizes
         return len(self.table) - len(sizes)
+
+
+@functools.lru_cache(maxsize=256)
+def _source(
+    label: str,
+    preamble: tuple[str, ...],
+    parameters: tuple[tuple[str, str], ...],
+    body: tuple[str, ...],
+    frame: tuple[str, DType, int, bool],
+) -> KernelSource:
+    """Most of a long plan's launches repeat a few kernels, whose text is slow to join and hash."""
+    attributes, size_dtype, local_bytes, outline = frame
+    given = {f"{size_dtype.symbol} group": "get_group_id(0)"}
+    text = kernel_text(attributes, dict(parameters), given, local_bytes, body, outline=outline)
+    return KernelSource.named(label, preamble, text)
 
 
 def kernel_text(

@@ -23,7 +23,7 @@ class Supply:
     """Where one plan's kernels come from: the cache, the interpreter, a worker or a build."""
 
     def __init__(self, queue: Queue, plan: Plan, *, is_replayed: bool = False) -> None:
-        self.plan, self._programs = plan, queue.programs
+        self.plan, self._queue, self._programs = plan, queue, queue.programs
         self._assemblies = plan.kernels(specialise=is_replayed)
         self._renting = renting_for(queue, plan.target)
         self._always = setting() == "always"
@@ -32,7 +32,7 @@ class Supply:
             self._renting = None
         self._leases: list[Lease] = []
         self._awaited: list[Assembly] = []
-        self._next_review, self._has_better = 0.0, False
+        self._next_review, self._has_better, self._is_dear = 0.0, False, False
 
     @property
     def may_improve(self) -> bool:
@@ -59,6 +59,8 @@ class Supply:
             sources = {assemblies[at].source for at in stand_ins}
             self._leases = [*map(self._renting.lease, sources)]
             self._renting.review(self._leases)
+            rent = sum(estimated_rent(unbuilt[at][0]) for at in stand_ins)
+            self._is_dear = rent > _SECONDS_BETWEEN_REVIEWS and not self._always
         built = self._programs.kernels(
             x.source for at, x in assemblies.items() if at not in stand_ins
         )
@@ -72,6 +74,9 @@ class Supply:
 
     def has_better(self) -> bool:
         """Whether `kernels` should be called again."""
+        if self._is_dear:
+            # Rent is counted as it is paid, so the host must not queue up many steps of it.
+            self._queue.drain()
         if not self._has_better and (now := time.monotonic()) > self._next_review:
             self._next_review = now + _SECONDS_BETWEEN_REVIEWS
             if self._renting is not None:

@@ -191,6 +191,11 @@ class Queue:
         self.finish()
         return arrays
 
+    def drain(self) -> None:
+        """Wait for the commands so far, and leave any fault that they report for a later read."""
+        with translating():
+            self.handle.finish()
+
     def finish(self) -> None:
         """Wait for the commands so far."""
         self._wait(None, None)
