@@ -67,7 +67,7 @@ def measure(name: str, options: argparse.Namespace, used: Path) -> list[str]:
     """Return a script's row: medians over rounds in which the libraries take turns."""
     check(name, options.device)
     if "warm" in options.caches:
-        run(name, "cldiff", options.device)
+        run(name, "cldiff", options.device, CLDIFF_INTERPRET="never")  # As `cldiff warm` does.
     runs = defaultdict(list)
     for _ in range(options.rounds):
         runs["torch"].append(run(name, "torch", options.device))

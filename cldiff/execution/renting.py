@@ -36,7 +36,7 @@ _REGRET_FOR_AN_INTERPRETER = {False: 0.2, True: 2.5}
 # A worker is busy with the complete one for seconds, which only a long run can spare.
 _SECONDS_BEFORE_SPARE_WORK = 10.0
 # A script that is run again will be run yet again.
-_WEIGHT_OF_EARLIER_RENT = 2
+_WEIGHT_OF_EARLIER_RENT = 3
 
 # Takes the place of CLDIFF_INTERPRET.
 forced = ""
@@ -63,18 +63,18 @@ class Lease:
 
     def carry_over(self) -> None:
         """Note the rent on disk, or a script too short for its workers would pay for ever."""
-        if self.rent - self._earlier > _LEAST_RENT_FOR_AN_ORDER:
+        if self.is_hot() and self.rent > self._earlier:
             disk_cache.store(self._key, repr(self.rent).encode())
 
     def is_hot(self) -> bool:
         """Whether it is worth an idle core."""
-        has_come_back = self._counts[1] >= _LEAST_LAUNCHES_FOR_AN_ORDER
+        has_come_back = self._earlier > 0 or self._counts[1] >= _LEAST_LAUNCHES_FOR_AN_ORDER
         return has_come_back and self.rent > _LEAST_RENT_FOR_AN_ORDER
 
     def is_due(self, ahead: float = 0.0) -> bool:
         """Whether to wait for a build, rather than pay `ahead` seconds more."""
         counted = self.rent + self._earlier * (_WEIGHT_OF_EARLIER_RENT - 1)
-        price = self.price + self._programs.first_build_seconds
+        price = self.price + (0.0 if self._earlier else self._programs.first_build_seconds)
         return counted + ahead > price * _SHARE_OF_THE_PRICE_PAID_IN_RENT
 
 

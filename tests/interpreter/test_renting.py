@@ -75,12 +75,12 @@ def test_a_hot_kernel_is_built_behind_the_run(programs, monkeypatch):
 
 def test_rent_is_carried_over_to_the_next_run(monkeypatch):
     queue, source = cldiff.get_default_device().queue, source_of("kernel void short_lived() {}")
-    monkeypatch.setattr(renting, "_SECONDS_A_LAUNCH", 0.01)
+    monkeypatch.setattr(renting, "_SECONDS_A_LAUNCH", 0.002)
     for run in range(2):
         lease = renting.Lease(source, queue)
         assert not lease.is_due()
-        lease._counts[1] = 1
-        assert lease.rent == pytest.approx(0.01 * (run + 1))
+        lease._counts[1] = 4
+        assert lease.rent == pytest.approx(0.008 * (run + 1))
         lease.carry_over()
     assert renting.Lease(source, queue).is_due()
 
