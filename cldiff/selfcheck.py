@@ -21,9 +21,9 @@ from cldiff.execution.submission import interpreting
 from cldiff.graph.host import Array, limits
 from cldiff.nn import functional
 from cldiff.runtime import advice
+from cldiff.runtime.building import build_problem
 from cldiff.runtime.cores import allowed_cores
 from cldiff.runtime.devices import Device, devices
-from cldiff.runtime.programs import build_problem
 
 _TOLERANCE = 1e-5
 # On a processor, attention has its own kernel only with a head for each core.

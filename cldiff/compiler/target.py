@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cldiff.builder.assembly import Assembly, Part, assemble
+from cldiff.runtime.building import rounds_correctly
 from cldiff.runtime.devices import Device
-from cldiff.runtime.programs import rounds_correctly
 
 GPU_GROUP_SIZE = 256
 _LEAST_GPU_LOCAL_BYTES = 32 << 10

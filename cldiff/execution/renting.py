@@ -22,8 +22,10 @@ from cldiff.compiler.target import Target
 from cldiff.interpreter.instructions import INSTRUCTIONS_PER_TALLY, interpreter_source
 from cldiff.interpreter.launching import StandIn, script_for
 from cldiff.runtime import disk_cache, profiling
+from cldiff.runtime.building import build_seconds
 from cldiff.runtime.exclusion import lock
-from cldiff.runtime.programs import KERNELS_KEPT, Kernel, build_seconds
+from cldiff.runtime.kernels import Kernel
+from cldiff.runtime.programs import KERNELS_KEPT
 from cldiff.runtime.queue import Queue
 
 _SECONDS_AN_INSTRUCTION = 3e-9

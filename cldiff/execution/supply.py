@@ -7,7 +7,7 @@ import time
 from cldiff.builder.assembly import Assembly
 from cldiff.compiler.plan import Launch, Plan
 from cldiff.execution.renting import Lease, estimated_rent, renting_for, setting
-from cldiff.runtime.programs import Kernel
+from cldiff.runtime.kernels import Kernel
 from cldiff.runtime.queue import Queue
 
 _SECONDS_BETWEEN_REVIEWS = 0.02

@@ -13,7 +13,7 @@ from cldiff.caching import Cache
 from cldiff.interpreter.instructions import BUFFERS, SCALARS
 from cldiff.interpreter.translation import RECORD_HEADER, Translation, translate
 from cldiff.runtime.buffers import Buffer
-from cldiff.runtime.programs import Kernel
+from cldiff.runtime.kernels import Kernel
 from cldiff.runtime.queue import Queue
 
 _TRANSLATED_BYTES_KEPT = 16 << 20

@@ -16,7 +16,7 @@ from cldiff.graph.views import AffineRow
 from cldiff.kernel.terms import Parameter, Window, in_order
 from cldiff.kernel.windows import Stage
 from cldiff.ops.shaping.affine import reach
-from cldiff.runtime.programs import program_text
+from cldiff.runtime.kernels import program_text
 
 _NARROW_INDEX_LIMIT = 2**29
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from cldiff import errors
 from cldiff.runtime import discovery
+from cldiff.runtime.building import rounds_correctly
 from cldiff.runtime.driver import check_process, cl
-from cldiff.runtime.programs import rounds_correctly
 from cldiff.runtime.queue import Queue
 
 _lock = threading.RLock()

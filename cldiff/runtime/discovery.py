@@ -12,7 +12,7 @@ from glob import glob
 from typing import Any
 
 from cldiff import errors
-from cldiff.runtime import advice, pocl_cpu, pocl_folder, programs
+from cldiff.runtime import advice, building, pocl_cpu, pocl_folder
 from cldiff.runtime.cores import allowed_cores
 from cldiff.runtime.driver import DriverError, cl, platforms
 
@@ -70,7 +70,7 @@ def _those_that_build(handles: list[Any]) -> list[Any]:
     """Try each driver but the last. Nothing could replace that one, so its first build tries it."""
     by_driver = {(handle.platform, handle.type): handle for handle in reversed(handles)}
     for (platform, kind), handle in list(by_driver.items())[1:]:
-        if problem := programs.build_problem(handle):
+        if problem := building.build_problem(handle):
             warnings.warn(f"skipping {problem}", stacklevel=2)
             handles = [x for x in handles if (x.platform, x.type) != (platform, kind)]
     return handles

@@ -1,4 +1,4 @@
-"""Building kernels, at most once each."""
+"""A device's kernels: in memory, on disk, on order, or to be built now."""
 
 from __future__ import annotations
 
@@ -6,92 +6,20 @@ import contextlib
 import functools
 import hashlib
 import math
-import os
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from cldiff import errors
-from cldiff.runtime import advice, disk_cache, notice, pocl_folder, pocl_header, profiling
+from cldiff.runtime import building, disk_cache, notice, profiling
 from cldiff.runtime.build_workers import Order, Workers
 from cldiff.runtime.cores import allowed_cores
-from cldiff.runtime.driver import DriverError, check_process, cl, translate, translating
-from cldiff.runtime.kernel_objects import bare_kernel
+from cldiff.runtime.driver import DriverError, cl
+from cldiff.runtime.kernels import Kernel, Source, program_text
 
 KERNELS_KEPT = 2048
 _CHARACTERS_IN_A_PROGRAM = 15_000
 _SECONDS_TO_LOAD_THE_COMPILER = 0.6
-
-# `cl.Program` would add a second cache, drop the log of a failure and warn of any other log.
-_BareProgram: Any = getattr(getattr(cl, "_cl", None), "_Program", None)
-_PROBE = "kernel void probe(global float *x) { x[0] = 1.0f; }"
-# Apple's driver refuses excess local memory when the kernel is made, and others at its launch.
-_REFUSALS = (errors.InvalidKernel, errors.InvalidKernelDefinition, errors.OutOfResources)
-
-
-class Source(Protocol):
-    """One kernel's OpenCL C. Its name is derived from its text, so equal names mean equal code."""
-
-    @property
-    def name(self) -> str:
-        """The kernel function's name."""
-
-    @property
-    def preamble(self) -> Sequence[str]:
-        """The pragmas and functions that it needs, in order."""
-
-    @property
-    def definition(self) -> str:
-        """The kernel function."""
-
-
-def program_text(sources: Sequence[Source]) -> str:
-    """Return one program that defines all of `sources`."""
-    preamble = dict.fromkeys(piece for source in sources for piece in source.preamble)
-    return "\n\n".join([*preamble, *(source.definition for source in sources)]) + "\n"
-
-
-class Kernel:
-    """A built kernel. It remembers its arguments, so one thread at a time may use it."""
-
-    __slots__ = ("device", "group_limit", "handle", "program", "set_buffer", "set_bytes", "source")
-    is_interpreted = False
-
-    def __init__(self, program: Any, source: Source, device: Any) -> None:
-        self.program, self.source, self.device = program, source, device
-        info = cl.kernel_work_group_info
-        try:
-            self._make_handle()
-        except _REFUSALS:
-            if "barrier(" not in program_text([source]):
-                raise
-            self.group_limit = 0  # So the caller plans again, without work groups.
-            return
-        with translating():
-            group_limit = self.handle.get_work_group_info(info.WORK_GROUP_SIZE, device)
-            # A driver may add local memory of its own, and refuse the kernel only at its launch.
-            local_bytes = self.handle.get_work_group_info(info.LOCAL_MEM_SIZE, device)
-            self.group_limit = group_limit if local_bytes <= device.local_mem_size else 1
-
-    def _make_handle(self) -> None:
-        try:
-            self.handle = bare_kernel(self.program, self.source.name)
-        except DriverError as error:
-            raise translate(error) from None
-        self.set_buffer = self.handle.set_arg
-        # `set_arg` accepts bytes too, but only after 20 microseconds of trying other types.
-        self.set_bytes = getattr(self.handle, "_set_arg_buf", self.set_buffer)
-
-    def copy(self) -> Kernel:
-        """Return the same code with arguments of its own."""
-        other = object.__new__(Kernel)
-        other._take_after(self)
-        return other
-
-    def _take_after(self, other: Kernel) -> None:
-        self.program, self.source, self.device = other.program, other.source, other.device
-        self.group_limit = other.group_limit
-        self._make_handle()
 
 
 class Programs:
@@ -103,7 +31,7 @@ class Programs:
         self._kernels: OrderedDict[str, Kernel] = OrderedDict()
         self._met: OrderedDict[str, None] = OrderedDict()
         self._orders: dict[str, Order] = {}
-        self.identity = _identity(device)
+        self.identity = building.identity(device)
         is_processor = device.type & cl.device_type.CPU
         cores = min(device.max_compute_units, len(allowed_cores())) if is_processor else 1
         self.workers = Workers(self.identity, cores - 1)
@@ -160,7 +88,9 @@ class Programs:
             batches[-1].append(source)
         for batch in batches:
             text = program_text(batch)
-            order = Order(text, build_seconds(text), functools.partial(self._store, text, batch))
+            order = Order(
+                text, building.build_seconds(text), functools.partial(self._store, text, batch)
+            )
             self._orders.update((source.name, order) for source in batch)
         for source, urgency in urgencies.items():
             order = self._orders[source.name]
@@ -185,30 +115,28 @@ class Programs:
     def _build_all(self, sources: Sequence[Source]) -> None:
         orders = self._place(dict.fromkeys(sources, math.inf))
         try:
-            built = {x: self._compile(x) for x in self.workers.share(orders)}
+            built = {x: self._built_here(x) for x in self.workers.share(orders)}
         finally:
             placed = {x.name: self._orders.pop(x.name) for x in sources}
         for order in orders:
-            built[order] = built.get(order) or self._load(order.binary) or self._compile(order)
+            built[order] = built.get(order) or self._load(order.binary) or self._built_here(order)
         for source in sources:
             self._kernels[source.name] = Kernel(built[placed[source.name]], source, self._device)
 
-    def _compile(self, order: Order) -> Any:
+    def _built_here(self, order: Order) -> Any:
         self.first_build_seconds = 0.0
         try:
-            program = _compile(self._context, self._device, order.text)
+            program = building.from_source(self._context, self._device, order.text)
         except errors.OpenCLError:
-            if problem := build_problem(self._device, try_again=True):
-                message = f"{problem} {advice.driver()}"
-                raise errors.BuildProgramFailure(message, problem, _PROBE) from None
+            building.explain_failure(self._device)
             raise
         with contextlib.suppress(DriverError):
-            order.deliver(_binary(program))
+            order.deliver(building.binary_of(program))
         return program
 
     def binary(self, text: str) -> bytes:
         """Build a program, and return it as the driver saves it."""
-        return _binary(_compile(self._context, self._device, text))
+        return building.binary_of(building.from_source(self._context, self._device, text))
 
     def _store(self, text: str, sources: Sequence[Source], binary: bytes) -> None:
         key = self.key(text)
@@ -227,79 +155,5 @@ class Programs:
         if binary:
             # It fails if the driver has changed without changing its version.
             with contextlib.suppress(errors.OpenCLError):
-                return _build(self._context, self._device, binary)
+                return building.build(self._context, self._device, binary)
         return None
-
-
-def build_seconds(text: str) -> float:
-    """Estimate how long a processor's driver takes to build a program."""
-    return 0.05 + 1.2e-5 * len(text)
-
-
-def build_problem(device: Any, *, try_again: bool = False) -> str | None:
-    """Say why a driver builds no program at all, if so. A success is remembered on disk."""
-    key = f"whether it builds: {_identity(device)}"
-    if not try_again and disk_cache.load(key):
-        return None
-    try:
-        with translating():
-            context = cl.Context([device])
-        _compile(context, device, _PROBE)
-    except errors.OpenCLError as error:
-        disk_cache.store(key, b"")
-        reason = (getattr(error, "log", "").strip() or str(error)).splitlines()[0].rstrip(".")
-        return f"{device.name.strip()}: its driver cannot build any kernel ({reason})."
-    disk_cache.store(key, b"yes")
-    return None
-
-
-def rounds_correctly(device: Any) -> bool:
-    """Whether the driver can round float32 quotients and square roots to nearest."""
-    return bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
-
-
-def _options(device: Any) -> str:
-    return "-w -cl-fp32-correctly-rounded-divide-sqrt" if rounds_correctly(device) else "-w"
-
-
-def _identity(device: Any) -> str:
-    """Return all that decides a binary besides its source."""
-    driver = (device.platform.version, device.driver_version, device.name, device.version)
-    options = [*_options(device).split(), *os.environ.get("POCL_EXTRA_BUILD_FLAGS", "").split()]
-    return repr((driver, device.native_vector_width_float, options))
-
-
-def _binary(program: Any) -> bytes:
-    return bytes(program.get_info(cl.program_info.BINARIES)[0])
-
-
-def _compile(context: Any, device: Any, text: str) -> Any:
-    if shortened := pocl_header.with_own_declarations(device, text):
-        # Users' own code can make a function's name with a macro, and then needs the whole header.
-        with contextlib.suppress(errors.BuildProgramFailure):
-            return _build(context, device, shortened, pocl_header.SKIP_OPTION)
-    return _build(context, device, text)
-
-
-def _build(context: Any, device: Any, content: str | bytes, option: str = "") -> Any:
-    """Have the driver build a program from its source or its binary."""
-    check_process()
-    pocl_folder.restore()
-    options = f"{_options(device)} {option}".strip()
-    arguments = (content,) if isinstance(content, str) else ([device], [content])
-    with translating():
-        program = (_BareProgram or cl.Program)(context, *arguments)
-    try:
-        if _BareProgram is None:
-            return program.build(options, [device])
-        program._build(options.encode(), [device])
-    except DriverError as error:
-        failure = translate(error)
-        if isinstance(failure, errors.BuildProgramFailure) and isinstance(content, str):
-            log = str(error)
-            if _BareProgram is not None:
-                log = program.get_build_info(device, cl.program_build_info.LOG)
-            message = f"a kernel did not build for {device.name.strip()}:\n{log.strip()}"
-            failure = errors.BuildProgramFailure(message, log, content)
-        raise failure from None
-    return program

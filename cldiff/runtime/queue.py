@@ -14,7 +14,8 @@ from cldiff.runtime import direct, pocl_folder, profiling
 from cldiff.runtime.buffers import Buffer, Pool
 from cldiff.runtime.driver import DriverError, check_process, cl, translate, translating
 from cldiff.runtime.faults import REPORT_LENGTH, Fault
-from cldiff.runtime.programs import Kernel, Programs, program_text
+from cldiff.runtime.kernels import Kernel, program_text
+from cldiff.runtime.programs import Programs
 from cldiff.runtime.uploads import SideQueue
 
 Array = np.ndarray[Any, Any]

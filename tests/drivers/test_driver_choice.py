@@ -12,7 +12,7 @@ from child_processes import output_of, start
 
 import cldiff
 from cldiff import errors
-from cldiff.runtime import advice, discovery, programs
+from cldiff.runtime import advice, building, discovery
 
 CPU, GPU, ACCELERATOR = cl.device_type.CPU, cl.device_type.GPU, cl.device_type.ACCELERATOR
 POCL = "Portable Computing Language"
@@ -54,7 +54,7 @@ def test_versions_and_compute_units_count_only_within_one_driver():
 
 def test_a_driver_that_cannot_build_is_passed_over(monkeypatch):
     broken, working, last = BEST_FIRST[4], *BEST_FIRST[6:8]
-    monkeypatch.setattr(programs, "build_problem", {broken: "the broken one", working: None}.pop)
+    monkeypatch.setattr(building, "build_problem", {broken: "the broken one", working: None}.pop)
     with pytest.warns(UserWarning, match="skipping the broken one"):
         assert discovery._those_that_build([broken, working, last]) == [working, last]
 

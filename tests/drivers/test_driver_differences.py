@@ -14,7 +14,7 @@ from cldiff.builder import expressions
 from cldiff.builder.assembly import KernelSource
 from cldiff.builder.ops import Op
 from cldiff.compiler import target
-from cldiff.runtime import programs
+from cldiff.runtime import building, kernels, programs
 
 
 @pytest.fixture(params=["2.0f", "-2.0f"])
@@ -55,7 +55,7 @@ def test_quotients_and_roots_are_correctly_rounded_on_a_loose_driver(loose_drive
 
 
 def test_local_memory_refused_with_the_kernel_falls_back_to_single_items(monkeypatch):
-    make, refused = programs.bare_kernel, []
+    make, refused = kernels.bare_kernel, []
 
     def refusing(program, name):
         if not target._single_item_devices:
@@ -67,7 +67,7 @@ def test_local_memory_refused_with_the_kernel_falls_back_to_single_items(monkeyp
     x = cldiff.tensor([2.0] * 4321).compute()
     monkeypatch.setenv("CLDIFF_TARGET", "gpu")
     monkeypatch.setattr(target, "_single_item_devices", set())
-    monkeypatch.setattr(programs, "bare_kernel", refusing)
+    monkeypatch.setattr(kernels, "bare_kernel", refusing)
     monkeypatch.setattr(device.queue.programs, "_kernels", type(device.queue.programs._kernels)())
     assert x.sum().item() == 8642
     assert refused and not target.target_for(device).is_gpu
@@ -75,7 +75,7 @@ def test_local_memory_refused_with_the_kernel_falls_back_to_single_items(monkeyp
 
 def test_programs_build_without_pyopencls_private_class(monkeypatch, tmp_path):
     monkeypatch.setenv("CLDIFF_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(programs, "_BareProgram", None)
+    monkeypatch.setattr(building, "_BareProgram", None)
     device = cldiff.get_default_device()
     source = KernelSource("one", (), "kernel void one(global int *x) { *x = 1; }")
     for _ in ("from its source", "from its binary"):

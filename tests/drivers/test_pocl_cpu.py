@@ -4,7 +4,7 @@ import pytest
 from child_processes import ROOT, output_of, start
 
 import cldiff
-from cldiff.runtime import pocl_cpu, programs
+from cldiff.runtime import building, pocl_cpu
 
 pytestmark = pytest.mark.skipif(
     "PoCL 3.0" not in cldiff.get_default_device().handle.platform.version,
@@ -64,9 +64,9 @@ build_in_a_worker("kernel void angle(global float16 *x) { x[0] = atan(x[0]); }")
 
 @pytest.mark.parametrize(("call", "builds"), [("fabs", 1), ("JOIN(fa, bs)", 2)])
 def test_the_whole_header_is_read_only_when_a_macro_hides_a_name(call, builds, monkeypatch):
-    texts, build, device = [], programs._build, cldiff.get_default_device()
-    monkeypatch.setattr(programs, "_build", lambda *x: texts.append(x[2]) or build(*x))
+    texts, build, device = [], building.build, cldiff.get_default_device()
+    monkeypatch.setattr(building, "build", lambda *x: texts.append(x[2]) or build(*x))
     text = f"#define JOIN(a, b) a##b\nkernel void f(global float *x) {{ *x = {call}(*x); }}"
-    programs._compile(device.queue.context, device.handle, text)
+    building.from_source(device.queue.context, device.handle, text)
     assert len(texts) == builds
     assert "atan2" not in texts[0] and texts[0].count("\n") < 2000

@@ -114,8 +114,8 @@ def test_warm_leaves_nothing_to_build(tmp_path):
     assert str(tmp_path) in output_of(start("-m", "cldiff", "warm", script))
     later = """
 import cldiff
-from cldiff.runtime import programs
-programs._compile = None
+from cldiff.runtime import building
+building.from_source = None
 with cldiff.profile() as profile:
     cldiff.ones(9000).exp().sum().item()
 assert not any(run.is_interpreted for run in profile.kernels)

@@ -11,7 +11,7 @@ from workers import build_in_a_worker, fresh_programs, source_of, wait_until
 
 import cldiff
 from cldiff import errors
-from cldiff.runtime import build_workers, disk_cache, programs
+from cldiff.runtime import build_workers, building, disk_cache
 
 pytestmark = pytest.mark.skipif(
     cldiff.get_default_device().device_type != "cpu", reason="only processors have workers"
@@ -56,7 +56,7 @@ def is_running(pid):
 
 
 def test_a_worker_builds_what_is_ordered(monkeypatch):
-    monkeypatch.setattr(programs, "_compile", None)
+    monkeypatch.setattr(building, "from_source", None)
     build_in_a_worker("kernel void one(global int *x) { *x = 1; }")
 
 

@@ -11,7 +11,7 @@ import cldiff
 from cldiff import optim
 from cldiff.builder.assembly import KernelSource
 from cldiff.execution.submission import interpreting
-from cldiff.runtime import disk_cache, programs
+from cldiff.runtime import building, disk_cache, kernels, programs
 
 COMPUTE = "import cldiff; print((cldiff.tensor([1.0, 2.0]) * 2).tolist())"
 ANSWER = "[2.0, 4.0]\n"
@@ -69,12 +69,12 @@ assert x.cos().tolist() == x.cosh().tolist() == [1, 1]
 
 def test_a_stored_kernel_is_found_in_any_company(tmp_path, monkeypatch):
     monkeypatch.setenv("CLDIFF_CACHE_DIR", str(tmp_path))
-    device, compiled, build = cldiff.get_default_device(), [], programs._compile
+    device, compiled, build = cldiff.get_default_device(), [], building.from_source
     a, b, c = (KernelSource(x, (), f"kernel void {x}(global int *x) {{ *x = 1; }}") for x in "abc")
     programs.Programs(device.queue.context, device.handle).kernels([a, b])
-    monkeypatch.setattr(programs, "_compile", lambda *x: compiled.append(x[-1]) or build(*x))
+    monkeypatch.setattr(building, "from_source", lambda *x: compiled.append(x[-1]) or build(*x))
     assert set(programs.Programs(device.queue.context, device.handle).kernels([c, b])) == {"b", "c"}
-    assert compiled == [programs.program_text([c])]
+    assert compiled == [kernels.program_text([c])]
 
 
 def test_a_damaged_cache_costs_only_time(tmp_path):

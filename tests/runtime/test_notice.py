@@ -8,14 +8,14 @@ import pytest
 
 import cldiff
 from cldiff.builder.assembly import KernelSource
-from cldiff.runtime import notice, programs
+from cldiff.runtime import building, notice, programs
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])
 def test_a_run_of_long_builds_says_so_once_and_only_on_a_terminal(
     is_terminal, monkeypatch, tmp_path
 ):
-    stream, compile, device = io.StringIO(), programs._compile, cldiff.get_default_device()
+    stream, compile, device = io.StringIO(), building.from_source, cldiff.get_default_device()
     stream.isatty = lambda: is_terminal
 
     def outlast_the_timer(*arguments):
@@ -28,7 +28,7 @@ def test_a_run_of_long_builds_says_so_once_and_only_on_a_terminal(
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.setattr(notice, "PATIENCE_SECONDS", 0.001)
     monkeypatch.setattr(notice, "_waited", 0.0)
-    monkeypatch.setattr(programs, "_compile", outlast_the_timer)
+    monkeypatch.setattr(building, "from_source", outlast_the_timer)
     fresh = programs.Programs(device.queue.context, device.handle)
     for name in "ab":
         fresh.kernels([KernelSource(name, (), f"kernel void {name}(global int *x) {{ *x = 1; }}")])

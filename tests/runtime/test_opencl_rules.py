@@ -21,7 +21,7 @@ from cldiff.compiler.extents import Extents
 from cldiff.compiler.target import target_for
 from cldiff.compiler.templates.cpu.blocking import Reach, cpu_blocking
 from cldiff.runtime import discovery, exchange
-from cldiff.runtime.programs import Kernel
+from cldiff.runtime.kernels import Kernel
 
 DATA = np.arange(1024, dtype=np.float32)
 STATUS = cl.command_execution_status
