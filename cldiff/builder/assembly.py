@@ -26,6 +26,11 @@ class KernelSource:
     preamble: tuple[str, ...]
     definition: str
 
+    @property
+    def outlined(self) -> str:
+        """The function `do_<name>`, of a kernel that only calls it."""
+        return self.definition[: self.definition.index("\n}\n\n") + 2]
+
     @classmethod
     def named(cls, label: str, preamble: tuple[str, ...], text: str) -> KernelSource:
         """Give a name to what `kernel_text` returned."""

@@ -11,6 +11,8 @@ from cldiff import dtypes
 from cldiff.builder.ops import BITWISE, COMPARISONS, FLOAT_ONLY, Op
 from cldiff.dtypes import DType, Number
 
+_NARROW = [dtype for dtype in dtypes.TENSOR_DTYPES if dtype.is_narrow]
+
 
 class Type(NamedTuple):
     """A scalar or vector type of OpenCL C."""
@@ -74,7 +76,7 @@ class Term:
         """Convert the value to another dtype."""
         if dtype is self.dtype:
             return self
-        if self.dtype.is_narrow or dtype.is_narrow:
+        if self.dtype.is_narrow or dtype in _NARROW:
             from cldiff.builder import narrow  # It is written in terms.
 
             return narrow.cast(self, dtype)

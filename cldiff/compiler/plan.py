@@ -33,8 +33,8 @@ class Launch(NamedTuple):
     """One kernel's tasks. `copied` has the two places of a launch that only copies.
 
     `in_place` pairs an input's place with that of the output from which the kernel reads it.
-    `assembly` is the parts as a kernel that takes its sizes from a table. A kernel that `repeats`
-    is told which turn it is by its global offset.
+    `assembly` is the parts as a kernel, which at first takes its sizes from a table. A kernel
+    that `repeats` is told which turn it is by its global offset.
     """
 
     label: str
@@ -45,6 +45,11 @@ class Launch(NamedTuple):
     in_place: list[tuple[int, int]]
     assembly: Assembly
     repeats: int = 1
+
+    def seconds(self, target: Target) -> float:
+        """Estimate how long it runs."""
+        flops, bandwidth = (2e11, 2e10) if target.is_gpu else (6e10, 8e9)
+        return (self.work.flops / flops + self.work.bytes / bandwidth) / target.compute_units
 
 
 class HostStep(NamedTuple):
@@ -72,21 +77,22 @@ class Plan(NamedTuple):
     steps: list[Launch | HostStep]
     results: list[Result]
 
-    def kernels(self, *, specialise: bool) -> dict[int, Assembly]:
-        """Return the kernel of each step that needs one. `specialise` builds the sizes in."""
-        launches = {
+    def launches(self) -> dict[int, Launch]:
+        """Return each step that needs a kernel, by its position."""
+        return {
             at: step
             for at, step in enumerate(self.steps)
             if isinstance(step, Launch) and not (step.copied and len(set(step.copied)) == 1)
         }
-        assemblies = {at: step.assembly for at, step in launches.items()}
-        if specialise:
-            # An unrolled loop can use one kernel with a great many sizes; it stays as it is.
-            uses = Counter(
-                name for name, _ in {(x.source.name, x.sizes) for x in assemblies.values()}
-            )
-            for at, generic in assemblies.items():
-                if uses[generic.source.name] <= _MOST_SPECIALISATIONS:
-                    label, parts, *_ = launches[at]
-                    assemblies[at] = self.target.assemble(label, parts, specialise=True)
-        return assemblies
+
+    def specialised(self) -> Plan:
+        """Return the plan with its sizes built into its kernels."""
+        launches, steps = self.launches(), list(self.steps)
+        # An unrolled loop can use one kernel with a great many sizes; it stays as it is.
+        forms = {(x.assembly.source.name, x.assembly.sizes) for x in launches.values()}
+        uses = Counter(name for name, _ in forms)
+        for at, launch in launches.items():
+            if uses[launch.assembly.source.name] <= _MOST_SPECIALISATIONS:
+                assembly = self.target.assemble(launch.label, launch.parts, specialise=True)
+                steps[at] = launch._replace(assembly=assembly)
+        return self._replace(steps=steps)

@@ -96,8 +96,8 @@ class Executor:
         self._runs += 1
         supply = self._supply
         if self._runs == self._specialised_after:
-            supply = self._supply = Supply(self._queue, make_plan(self._request, self.target))
-            supply.specialise()
+            plan = make_plan(self._request, self.target)
+            supply = self._supply = Supply.on_order(self._queue, plan)
         if supply is not None and supply.has_better():
             try:
                 self._equip(supply)
@@ -218,7 +218,7 @@ class Executor:
             if isinstance(step, HostStep):
                 steps.append(step)
             elif at in kernels:
-                kernel, assembly = kernels[at]
+                kernel, assembly = kernels[at], step.assembly
                 for index, key in enumerate(assembly.arguments):
                     assert isinstance(key, Argument)
                     if key.dtype is None:
@@ -251,7 +251,5 @@ class Executor:
 
 
 def _runs_worth_a_build(launches: Sequence[Launch], target: Target) -> int:
-    flops, bandwidth = (2e11, 2e10) if target.is_gpu else (6e10, 8e9)
-    seconds = sum(x.work.flops / flops + x.work.bytes / bandwidth for x in launches)
-    seconds = max(seconds / target.compute_units, 1e-12)
+    seconds = max(sum(launch.seconds(target) for launch in launches), 1e-12)
     return int(len(launches) * _SECONDS_WORTH_A_BUILD / seconds) + 100

@@ -15,7 +15,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from cldiff.builder.assembly import Assembly, KernelSource
+from cldiff.builder.assembly import KernelSource
 from cldiff.caching import Cache
 from cldiff.compiler.plan import Launch
 from cldiff.compiler.target import Target
@@ -100,25 +100,25 @@ class Renting:
         known = self._leases.get(source.name)
         return known or self._leases.add(source.name, Lease(source, self._queue), 1)
 
-    def stand_ins(self, launches: Mapping[int, tuple[Launch, Assembly]]) -> dict[int, Kernel]:
+    def stand_ins(self, launches: Mapping[int, Launch]) -> dict[int, Kernel]:
         """Return a stand-in for each of these launches that is better interpreted."""
         ahead: dict[Lease, float] = defaultdict(float)
-        leases = {at: self.lease(assembly.source) for at, (_, assembly) in launches.items()}
-        for at, (launch, _) in launches.items():
+        leases = {at: self.lease(launch.assembly.source) for at, launch in launches.items()}
+        for at, launch in launches.items():
             ahead[leases[at]] += estimated_rent(launch)
         always = setting() == "always"
         rented = {lease for lease, seconds in ahead.items() if always or not lease.is_due(seconds)}
         scripts = {
             at: script
-            for at, (launch, assembly) in launches.items()
-            if leases[at] in rented and (script := script_for(launch.parts, assembly))
+            for at, launch in launches.items()
+            if leases[at] in rented and (script := script_for(launch.parts, launch.assembly))
         }
         for complete in {x.needs_complete for x in scripts.values()} - self._interpreters.keys():
             served = {leases[at] for at, x in scripts.items() if x.needs_complete is complete}
             self._regret[complete] += sum(lease.price for lease in served)
             self._obtain(complete, always)
         return {
-            at: StandIn(interpreter, launches[at][1], script, leases[at].tally, self._queue)
+            at: StandIn(interpreter, launches[at].assembly, script, leases[at].tally, self._queue)
             for at, script in scripts.items()
             if (interpreter := self._interpreters.get(script.needs_complete))
         }

@@ -57,7 +57,9 @@ class Workers:
         # In a frozen application the executable is the application, not Python.
         can_start = sys.executable and not hasattr(sys, "frozen") and os.name == "posix"
         self._identity, self._limit = identity, min(limit, _MOST_WORKERS) if can_start else 0
-        self._changed = threading.Condition()
+        # Entered directly, since Ctrl-C within a condition's `__enter__` would leave it held.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._waiting: dict[Order, None] = {}
         self._processes: list[subprocess.Popen[bytes]] = []
         self._owner = os.getpid()
@@ -69,7 +71,7 @@ class Workers:
 
     def add(self, orders: Iterable[Order], *, kept_back: float = 0.0) -> None:
         """Offer orders to the workers. This process will do `kept_back` seconds of them itself."""
-        with self._changed:
+        with self._lock:
             self._waiting.update((x, None) for x in orders if x.due is None and x.binary is None)
             seconds = sum(order.seconds for order in self._waiting) - kept_back
             wanted = min(-(-seconds // _SECONDS_WORTH_A_WORKER), len(self._waiting))
@@ -82,7 +84,7 @@ class Workers:
         left = list(orders)
         try:
             while True:
-                with self._changed:
+                with self._lock:
                     if (order := self._next_of(left)) is None:
                         return
                     left.remove(order)
@@ -91,14 +93,14 @@ class Workers:
                         self.add(left, kept_back=2 * _SECONDS_WORTH_A_WORKER - order.seconds)
                 yield order
         finally:
-            with self._changed:
+            with self._lock:
                 for order in left:
                     self._waiting.pop(order, None)
 
     def dismiss(self) -> None:
         """End the workers at once, and start no others."""
         if os.getpid() == self._owner:
-            with self._changed:
+            with self._lock:
                 self._limit = 0
                 self._changed.notify_all()
                 processes = list(self._processes)
@@ -143,13 +145,13 @@ class Workers:
                 pickle.dump(order.text, process.stdin)
                 process.stdin.flush()
                 binary = pickle.load(process.stdout)
-                with self._changed:
+                with self._lock:
                     if binary and self._limit:
                         order.deliver(binary)
                     order.due = 0.0
                     self._changed.notify_all()
         except (OSError, EOFError, pickle.UnpicklingError):
-            with self._changed:
+            with self._lock:
                 self._processes.remove(process)
                 self._limit = min(self._limit, len(self._processes))
                 if order is not None:
@@ -162,7 +164,7 @@ class Workers:
 
     def _take(self, process: subprocess.Popen[bytes]) -> Order | None:
         """Wait for the most urgent order. None means that the worker is not needed."""
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: self._waiting or not self._limit, _IDLE_SECONDS)
             if not (self._waiting and self._limit):
                 self._processes.remove(process)

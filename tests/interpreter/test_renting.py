@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from child_processes import output_of, start
-from workers import source_of, wait_until
+from workers import fresh_programs, source_of, wait_until
 
 import cldiff
 from cldiff import kernel
@@ -60,8 +60,7 @@ def test_a_kernel_is_built_once_its_rent_nears_the_price(wrap, monkeypatch):
 
 
 def test_a_hot_kernel_is_built_behind_the_run(programs, monkeypatch):
-    monkeypatch.setattr(programs.workers, "_limit", 1)
-    monkeypatch.setattr(programs.workers, "niceness", 0)
+    monkeypatch.setattr(programs, "workers", fresh_programs().workers)
     monkeypatch.setattr(programs, "_build_all", None)
     monkeypatch.setattr(renting, "_LEAST_RENT_FOR_AN_ORDER", 0.0)
     monkeypatch.setattr(renting.Lease, "is_due", lambda *arguments: False)

@@ -1,0 +1,73 @@
+"""Which launches of a hot plan become the stages of one, on a processor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from cldiff.builder.relay import relay
+from cldiff.compiler.plan import Argument, HostStep, Launch, Plan
+from cldiff.compiler.target import Target
+from cldiff.dtypes import int32
+from cldiff.runtime.profiling import Work
+
+# Beyond these, a launch's own cost is nothing, and a core that drops out would be missed.
+_LONGEST_STAGE_SECONDS, _LONGEST_RELAY_SECONDS = 1e-3, 4e-3
+# One program is built on one core.
+_MOST_CHARACTERS = 120_000
+_POINTER_BYTES = 8
+
+
+def relayed(plan: Plan) -> Plan:
+    """Return a plan whose runs of short launches are one launch each. The bits stay the same."""
+    if not plan.target.outlines:
+        return plan
+    target, steps = plan.target, []
+    for is_stage, alike in groupby(plan.steps, lambda step: _can_be_a_stage(step, target)):
+        same: list[Any] = [*alike]
+        steps += [_joined(run, target) for run in _runs(same, target)] if is_stage else same
+    return plan._replace(steps=steps)
+
+
+def _runs(launches: Sequence[Launch], target: Target) -> list[list[Launch]]:
+    runs: list[list[Launch]] = []
+    for launch in launches:
+        if runs and _fits([*runs[-1], launch], target):
+            runs[-1].append(launch)
+        else:
+            runs.append([launch])
+    return runs
+
+
+def _can_be_a_stage(step: Launch | HostStep, target: Target) -> bool:
+    if isinstance(step, HostStep) or step.repeats > 1 or step.copied:
+        return False
+    return step.assembly.size_dtype is int32 and step.seconds(target) < _LONGEST_STAGE_SECONDS
+
+
+def _fits(run: Sequence[Launch], target: Target) -> bool:
+    arguments = {key for launch in run for key in _keys(launch)}
+    characters = sum(len(source.definition) for source in {x.assembly.source for x in run})
+    return (
+        (len(arguments) + 1) * _POINTER_BYTES <= target.argument_bytes
+        and characters <= _MOST_CHARACTERS
+        and sum(launch.seconds(target) for launch in run) < _LONGEST_RELAY_SECONDS
+    )
+
+
+def _keys(launch: Launch) -> list[Argument]:
+    """Values that take turns in one buffer are one argument of a relay."""
+    arguments: list[Any] = launch.assembly.arguments
+    return [Argument(x.place, x.dtype, x.place) for x in arguments]
+
+
+def _joined(run: Sequence[Launch], target: Target) -> Launch:
+    if len(run) == 1:
+        return run[0]
+    stages = [(x.assembly, _keys(x), max(part.code.local_bytes for part in x.parts)) for x in run]
+    scalars = {key: key.dtype for launch in run for key in _keys(launch) if key.dtype}
+    operations, flops, traffic = zip(*(launch.work for launch in run), strict=True)
+    names = dict.fromkeys(name for each in operations for name in each)
+    work = Work(tuple(names), sum(flops), sum(traffic))
+    return Launch("relay", [], work, None, False, [], relay(stages, scalars, target.compute_units))

@@ -1,0 +1,35 @@
+"""A processor runs a replay's short kernels as the stages of one launch."""
+
+import numpy as np
+import pytest
+
+import cldiff
+from cldiff import nn
+from cldiff.builder import relay
+from cldiff.compiler.target import target_for
+from cldiff.execution.submission import interpreting
+
+pytestmark = pytest.mark.skipif(
+    not target_for(cldiff.get_default_device()).outlines, reason="only PoCL's CPU driver relays"
+)
+
+
+def softened(x):
+    """Each stage reads all that the one before it wrote, on many work groups."""
+    for _ in range(3):
+        x = nn.functional.softmax(x, 1).t()
+    return x.contiguous()
+
+
+@pytest.mark.parametrize("patience", [20000, 1], ids=["waiting", "leaving at once"])
+def test_a_relay_gives_the_bits_of_its_stages(patience, monkeypatch):
+    monkeypatch.setattr(relay, "_WAITING", relay._WAITING.replace("20000", str(patience)))
+    compiled = cldiff.compile(softened)
+    with interpreting("never"):
+        for _ in range(100):
+            x = cldiff.randn(400, 400).compute()
+            with cldiff.profile() as plain:
+                expected = softened(x).numpy()
+            with cldiff.profile() as relayed:
+                assert np.array_equal(compiled(x).numpy(), expected)
+    assert plain.launches > relayed.launches == 1
