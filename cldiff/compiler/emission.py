@@ -176,4 +176,4 @@ def _work(group: Group, outputs: list[Node]) -> Work:
     elif group.anchor is not None and group.anchor.op is Op.LOOP:
         flops = LoopSizes.of(group.anchor).flops
     traffic = sum(node.size * node.dtype.itemsize for node in (*group.reads, *outputs))
-    return Work(tuple(dict.fromkeys(names)), flops, traffic)
+    return Work(tuple(dict.fromkeys(names)), flops, traffic, group.size * sum(group.steps.values()))

@@ -49,7 +49,8 @@ class Launch(NamedTuple):
     def seconds(self, target: Target) -> float:
         """Estimate how long it runs."""
         flops, bandwidth = (2e11, 2e10) if target.is_gpu else (6e10, 8e9)
-        return (self.work.flops / flops + self.work.bytes / bandwidth) / target.compute_units
+        arithmetic = self.work.flops + self.work.additions
+        return (arithmetic / flops + self.work.bytes / bandwidth) / target.compute_units
 
 
 class HostStep(NamedTuple):

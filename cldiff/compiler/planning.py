@@ -153,9 +153,7 @@ def _step(
         Part(x.code, x.sizes, x.work_groups, [*map(key, x.arguments)], bool(x.overwritable))
         for x in chosen
     ]
-    works = [task.work for task in chosen]
-    operations = tuple(dict.fromkeys(name for work in works for name in work.operations))
-    work = Work(operations, sum(x.flops for x in works), sum(x.bytes for x in works))
+    work = Work.total(task.work for task in chosen)
     anchors = [group.anchor.op for group in launch if group.anchor]
     label = (
         (Op.CONTRACT if Op.CONTRACT in anchors else anchors[0]).name.lower() if anchors else "map"

@@ -23,7 +23,8 @@ def relayed(plan: Plan) -> Plan:
     """Return a plan whose runs of short launches are one launch each. The bits stay the same."""
     if not plan.target.outlines:
         return plan
-    target, steps = plan.target, []
+    target = plan.target
+    steps: list[Launch | HostStep] = []
     for is_stage, alike in groupby(plan.steps, lambda step: _can_be_a_stage(step, target)):
         same: list[Any] = [*alike]
         steps += [_joined(run, target) for run in _runs(same, target)] if is_stage else same
@@ -67,7 +68,5 @@ def _joined(run: Sequence[Launch], target: Target) -> Launch:
         return run[0]
     stages = [(x.assembly, _keys(x), max(part.code.local_bytes for part in x.parts)) for x in run]
     scalars = {key: key.dtype for launch in run for key in _keys(launch) if key.dtype}
-    operations, flops, traffic = zip(*(launch.work for launch in run), strict=True)
-    names = dict.fromkeys(name for each in operations for name in each)
-    work = Work(tuple(names), sum(flops), sum(traffic))
+    work = Work.total(launch.work for launch in run)
     return Launch("relay", [], work, None, False, [], relay(stages, scalars, target.compute_units))

@@ -25,6 +25,7 @@ from cldiff.runtime.queue import Command
 
 # Sizes are built into a plan's kernels once it has run for about this long for each of them.
 _SECONDS_WORTH_A_BUILD = 0.4
+_SECONDS_A_RELAY_SPARES_A_LAUNCH = 1e-5
 _IDENTITY = attrgetter("identity")
 
 # Buffers by their places.
@@ -251,5 +252,6 @@ class Executor:
 
 
 def _runs_worth_a_build(launches: Sequence[Launch], target: Target) -> int:
-    seconds = max(sum(launch.seconds(target) for launch in launches), 1e-12)
+    spared = _SECONDS_A_RELAY_SPARES_A_LAUNCH * target.outlines
+    seconds = max(sum(launch.seconds(target) + spared for launch in launches), 1e-12)
     return int(len(launches) * _SECONDS_WORTH_A_BUILD / seconds) + 100

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import atexit
 import functools
+import itertools
 import os
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -25,14 +27,16 @@ from cldiff.runtime import disk_cache, profiling
 from cldiff.runtime.building import build_seconds
 from cldiff.runtime.exclusion import lock
 from cldiff.runtime.kernels import Kernel
-from cldiff.runtime.programs import KERNELS_KEPT
+from cldiff.runtime.programs import KERNELS_KEPT, Programs
 from cldiff.runtime.queue import Queue
 
+_ROWS_IN_THE_TALLY = 8 * KERNELS_KEPT
 _SECONDS_AN_INSTRUCTION = 3e-9
 _SECONDS_A_LAUNCH = 2e-5
 _SHARE_OF_THE_PRICE_PAID_IN_RENT = 0.7
 _LEAST_RENT_FOR_AN_ORDER = 2e-3
 _LEAST_LAUNCHES_FOR_AN_ORDER = 3
+_LEAST_RENT_OF_ONE_USE = 0.02
 # An interpreter is itself built once this many seconds have gone on builds that it would spare.
 _REGRET_FOR_AN_INTERPRETER = {False: 0.2, True: 2.5}
 # A worker is busy with the complete one for seconds, which only a long run can spare.
@@ -47,12 +51,12 @@ forced = ""
 class Lease:
     """A kernel that is not built, and what interpreting it has cost in all its uses."""
 
-    def __init__(self, source: KernelSource, queue: Queue) -> None:
-        self.source, self._programs = source, queue.programs
+    def __init__(self, source: KernelSource, programs: Programs, row: int, counts: Any) -> None:
+        self.source, self._programs = source, programs
         self.price = build_seconds(source.definition)
         # The interpreter adds up its instructions and its launches here.
-        self._counts = np.zeros(2, np.uint32)
-        self.tally = queue.window(self._counts)
+        self.row, self._counts = row, counts
+        counts[:] = 0
         self._key = f"the rent of {source.name}"
         self._earlier = float(disk_cache.load(self._key) or 0)
 
@@ -65,7 +69,7 @@ class Lease:
 
     def carry_over(self) -> None:
         """Note the rent on disk, or a script too short for its workers would pay for ever."""
-        if self.is_hot() and self.rent > self._earlier:
+        if self.rent > self._earlier and (self.is_hot() or self.rent > _LEAST_RENT_OF_ONE_USE):
             disk_cache.store(self._key, repr(self.rent).encode())
 
     def is_hot(self) -> bool:
@@ -87,6 +91,9 @@ class Renting:
         self._queue, self._programs = queue, queue.programs
         self._source = functools.partial(interpreter_source, attributes, local_bytes)
         self._leases: Cache[Lease] = Cache(KERNELS_KEPT)
+        # Kernels write to this array, so it lasts for good. A row's reuse only blurs an account.
+        self._counts = np.zeros((_ROWS_IN_THE_TALLY, 2), np.uint32)
+        self._tally, self._rows = queue.window(self._counts), itertools.count()
         # By whether it is the complete one.
         self._interpreters: dict[bool, Kernel] = {}
         self._regret = {False: 0.0, True: 0.0}
@@ -97,8 +104,11 @@ class Renting:
 
     def lease(self, source: KernelSource) -> Lease:
         """Return a kernel's account."""
-        known = self._leases.get(source.name)
-        return known or self._leases.add(source.name, Lease(source, self._queue), 1)
+        if (known := self._leases.get(source.name)) is not None:
+            return known
+        row = next(self._rows) % _ROWS_IN_THE_TALLY
+        lease = Lease(source, self._programs, row, self._counts[row])
+        return self._leases.add(source.name, lease, 1)
 
     def stand_ins(self, launches: Mapping[int, Launch]) -> dict[int, Kernel]:
         """Return a stand-in for each of these launches that is better interpreted."""
@@ -111,14 +121,15 @@ class Renting:
         scripts = {
             at: script
             for at, launch in launches.items()
-            if leases[at] in rented and (script := script_for(launch.parts, launch.assembly))
+            if leases[at] in rented
+            if (script := script_for(launch.parts, launch.assembly, leases[at].row))
         }
         for complete in {x.needs_complete for x in scripts.values()} - self._interpreters.keys():
             served = {leases[at] for at, x in scripts.items() if x.needs_complete is complete}
             self._regret[complete] += sum(lease.price for lease in served)
             self._obtain(complete, always)
         return {
-            at: StandIn(interpreter, launches[at].assembly, script, leases[at].tally, self._queue)
+            at: StandIn(interpreter, launches[at].assembly, script, self._tally, self._queue)
             for at, script in scripts.items()
             if (interpreter := self._interpreters.get(script.needs_complete))
         }
@@ -167,7 +178,8 @@ def estimated_rent(launch: Launch) -> float:
     """Guess how many seconds the interpreter takes for a launch."""
     lines = max(part.code.text.count("\n") for part in launch.parts)
     # Each vector that is read or written passes through some of the statements.
-    instructions = launch.work.flops / 200 + launch.work.bytes / 64 * min(lines, 40)
+    work = launch.work
+    instructions = work.flops / 200 + max(work.bytes / 64 * min(lines, 40), work.additions / 4)
     return instructions * _SECONDS_AN_INSTRUCTION + _SECONDS_A_LAUNCH
 
 

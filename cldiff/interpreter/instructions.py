@@ -82,9 +82,10 @@ _MACROS = """#define R(type, field) (*(any_##type *)(registers + at[field]))
 #define JUMP { at += at[1]; continue; }
 #define ADDRESS(size) (R(ulong, 2) + (long)R(int, 3) * size)"""
 _BODY = """uchar registers[{register_bytes}] __attribute__((aligned(64)));
+tally += 2 * program[0];
 if (group == 0)
     atomic_inc(tally + 1);
-global const int *part = program;
+global const int *part = program + 1;
 for (; group >= part[0]; part += part[1])
     group -= part[0];
 global const int *at = program + part[2];

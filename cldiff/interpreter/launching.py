@@ -32,12 +32,12 @@ class Script(NamedTuple):
     needs_complete: bool
 
 
-def script_for(parts: Sequence[Part], assembly: Assembly) -> Script | None:
-    """Return a record for each part, followed by their instructions; None if it must be built."""
+def script_for(parts: Sequence[Part], assembly: Assembly, row: int) -> Script | None:
+    """Return its row in the tally, each part's record and their instructions; None to build it."""
     translations = {part.code: _translation(part.code) for part in parts}
     indices: dict[Hashable, int] = {key: at for at, key in enumerate(assembly.arguments)}
     slots: dict[int, int] = {}
-    start = sum(RECORD_HEADER + len(part.arguments) + len(part.sizes) for part in parts)
+    start = 1 + sum(RECORD_HEADER + len(part.arguments) + len(part.sizes) for part in parts)
     starts, instructions, needs_complete = {}, b"", False
     for code, translation in translations.items():
         if translation is None:
@@ -45,7 +45,7 @@ def script_for(parts: Sequence[Part], assembly: Assembly) -> Script | None:
         starts[code] = start + len(instructions) // 4
         instructions += translation.words
         needs_complete |= translation.needs_complete
-    records: list[int] = []
+    records = [row]
     for part in parts:
         entries = [
             indices[key] if parameter.is_pointer else slots.setdefault(indices[key], len(slots))

@@ -6,21 +6,32 @@ import contextlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 
 class Work(NamedTuple):
-    """What a launch does: the operations fused into it, and their arithmetic and traffic."""
+    """What a launch does: the operations fused into it, and their arithmetic and traffic.
+
+    `flops` are those of its products. The rest of its arithmetic is like so many `additions`.
+    """
 
     operations: tuple[str, ...]
     flops: int
     bytes: int
+    additions: int = 0
+
+    @staticmethod
+    def total(works: Iterable[Work]) -> Work:
+        """Return the work of several routines in one launch."""
+        operations, *amounts = zip(*works, strict=True)
+        return Work(tuple(dict.fromkeys(chain(*operations))), *map(sum, amounts))
 
     def share(self, launches: int) -> Work:
         """Return the part that falls to each of several launches."""
-        return Work(self.operations, self.flops // launches, self.bytes // launches)
+        return Work(self.operations, *(amount // launches for amount in self[1:]))
 
 
 @dataclass

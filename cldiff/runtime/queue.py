@@ -105,7 +105,7 @@ class Queue:
         event = cl.enqueue_nd_range_kernel(handle, command.kernel.handle, *command.sizes)
         if handle is self._timed:
             source, is_interpreted = command.kernel.source, command.kernel.is_interpreted
-            text, work = program_text([source]), command.work
+            text, work = program_text([source]), command.work[:3]
             profiling.record(profiling.KernelRun(source.name, text, *work, event, is_interpreted))
         if is_milestone:
             self._milestones.append(event)

@@ -72,20 +72,25 @@ def test_a_hot_kernel_is_built_behind_the_run(programs, monkeypatch):
     programs.workers.dismiss()
 
 
-def test_rent_is_carried_over_to_the_next_run(monkeypatch):
-    queue, source = cldiff.get_default_device().queue, source_of("kernel void short_lived() {}")
+def test_rent_is_carried_over_to_the_next_run(programs, monkeypatch):
+    counts, source = np.zeros(2, np.uint32), source_of("kernel void short_lived() {}")
     monkeypatch.setattr(renting, "_SECONDS_A_LAUNCH", 0.002)
     for run in range(2):
-        lease = renting.Lease(source, queue)
+        lease = renting.Lease(source, programs, 0, counts)
         assert not lease.is_due()
-        lease._counts[1] = 4
+        counts[1] = 4
         assert lease.rent == pytest.approx(0.008 * (run + 1))
         lease.carry_over()
-    assert renting.Lease(source, queue).is_due()
+    assert renting.Lease(source, programs, 0, counts).is_due()
 
 
 def test_much_work_is_built_at_once():
     assert not interpreted(new_function(), cldiff.zeros(1 << 24).compute())[0]
+
+
+def test_much_arithmetic_on_little_data_is_built_at_once():
+    function, x = new_function(), cldiff.randn(9000).compute()
+    assert not interpreted(lambda x: function(x[:, None] - x).sum(1), x)[0]
 
 
 def test_a_kernel_with_text_of_its_own_is_built():
