@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from cldiff.runtime.kernels import Kernel
 from cldiff.runtime.queue import Queue
 
 _TRANSLATED_BYTES_KEPT = 16 << 20
+_NO_BUFFER = struct.pack("P", 0)
 _SCALARS_IN_AN_ARGUMENT = 16
 _SCALAR_ARGUMENTS = SCALARS // _SCALARS_IN_AN_ARGUMENT
 _Setter = Callable[[int, bytes], None]
@@ -70,10 +72,10 @@ class StandIn(Kernel):
     ) -> None:
         self._take_after(interpreter)
         self.source = assembly.source
+        for index in range(BUFFERS):
+            self.set_bytes(index, _NO_BUFFER)
         self.set_bytes = _scalar_setter(self.set_bytes, script.slots)
         self._own_buffers = queue.table(np.frombuffer(script.words, np.int32).copy()), tally
-        for index in range(BUFFERS):
-            self.set_buffer(index, None)
         for index, buffer in enumerate(self._own_buffers, BUFFERS + _SCALAR_ARGUMENTS):
             self.set_buffer(index, buffer.handle)
 
