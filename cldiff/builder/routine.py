@@ -191,6 +191,13 @@ class Routine:
         else:
             self._write(f"vstore{value.lanes}({text}, 0, {array.name} + {position});")
 
+    def stream(self, array: Array, index: Term, value: Term) -> None:
+        """Write an aligned vector past the caches, by a function that only clang has."""
+        position, text = self.text(index), self.text(value)
+        self._record(Action.STORE, "", value.type, (array.name, position, text), array.dtype)
+        pointer = f"({array.space} {value.type.symbol} *)({array.name} + {position})"
+        self._write(f"__builtin_nontemporal_store({text}, {pointer});")
+
     @contextmanager
     def loop(
         self, start: Term | int, stop: Term | int, step: Term | int = 1, *, unroll: int = 0

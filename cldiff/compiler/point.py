@@ -13,9 +13,12 @@ from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, literal, maximum, minimum, post_order, ramp, select, vector
 from cldiff.compiler.formula import FAULT_REPORT, Draft, Formula, Output, Position
 from cldiff.graph.index import ZERO, Atom, Index, Variable
+from cldiff.graph.node import Node
 from cldiff.graph.symbolic import largest, smallest
 
 Bindings = Mapping[Variable, Term]
+
+_LEAST_STREAMED_BYTES = 24 << 20
 
 
 class Lanes(NamedTuple):
@@ -105,7 +108,10 @@ class Point:
             return
         first = index.substitute({self._lane: ZERO})
         if self._remaining is None:
-            routine.store(array, self.address(first), value, aligned=self._is_aligned(first))
+            if self._streams(position.node) and first.is_multiple_of(self.count):
+                routine.stream(array, self.address(first), value)
+            else:
+                routine.store(array, self.address(first), value, aligned=self._is_aligned(first))
             return
         with routine.when(self._remaining >= self.count):
             routine.store(array, self.address(first), value)
@@ -275,6 +281,17 @@ class Point:
         values, offsets = self._spill(value), self._spill(addresses)
         with routine.loop(0, minimum(self._remaining, self.count), unroll=1) as lane_index:
             routine.store(array, offsets.load(lane_index), values.load(lane_index))
+
+    def _streams(self, node: Node) -> bool:
+        """Whether whole lines of an output would leave the caches before anything read them."""
+        draft, itemsize = self.draft, node.dtype.itemsize
+        # Memory that is borrowed from other code may not be aligned.
+        if not (draft.target.outlines and draft.target.reads_past_ends) or itemsize < 4:
+            return False
+        is_large = self.count == draft.target.lanes and node.size * itemsize > _LEAST_STREAMED_BYTES
+        # An input as large may be the same buffer, whose lines are in the cache already.
+        reads = (read for read in draft.layouts if read not in draft.stored)
+        return is_large and all(read.size < node.size for read in reads)
 
     def _spill(self, value: Term) -> Array:
         staging = self.routine.private(value.dtype, self.count)

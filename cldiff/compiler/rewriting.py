@@ -252,6 +252,8 @@ class Rewriter:
         if not self.target.is_gpu:
             left, right = self._without_masks(left), self._without_masks(right)
         if not tuning.suits_tiles(sizes):
+            if sizes.depth == 1 and tuning.is_large_outer_product(self.target, sizes):
+                left, right = self._in_row_order(left), self._in_row_order(right)
             product = self.add(Op.MUL, (left, right), full, left.dtype)
             return self.add(Op.REDUCE, (product,), shape, left.dtype, reduction)
         if self.target.is_gpu:
@@ -259,6 +261,10 @@ class Rewriter:
         else:
             parts = cpu_parts(self.target, sizes, left.dtype)
         return self._in_parts(Op.CONTRACT, (left, right), shape, reduction._replace(parts=parts))
+
+    def _in_row_order(self, node: Node) -> Node:
+        """Return the same elements, stored as they are numbered whatever their producer prefers."""
+        return self._reshape(self._kept_apart(self._reshape(node, (node.size,))), node.shape)
 
     def _without_masks(self, view: Node) -> Node:
         """Let overlapping windows read a padded copy: no masks, and no strides that clash."""

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from cldiff.compiler.extents import Extents
 from cldiff.compiler.target import Target
 from cldiff.dtypes import Shape
-from cldiff.graph.symbolic import one_step
+from cldiff.graph.symbolic import one_step, smallest
 
 # Below this many vector operations, handing work to another core costs more than it saves.
 _LEAST_CPU_WORK = 4096
@@ -98,3 +98,9 @@ def suits_tiles(extents: Extents) -> bool:
     batch, rows, columns, depth = extents
     many_and_tiny = batch >= 8 and columns <= 4 and depth <= 16
     return min(rows, columns, depth) > 1 and not many_and_tiny
+
+
+def is_large_outer_product(target: Target, sizes: Extents) -> bool:
+    """Whether a processor reads both operands so often that they had better lie in order."""
+    repeats = smallest(sizes.rows, sizes.columns)
+    return not target.is_gpu and repeats >= 32 and math.prod(sizes) >= 1 << 20
