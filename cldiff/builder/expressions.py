@@ -96,7 +96,7 @@ def expression_text(term: Term, operands: Sequence[str]) -> str:
             picked = [f"{listed}.s{lane:x}" for lane in term.detail]
             return picked[0] if len(picked) == 1 else f"({symbol})({', '.join(picked)})"
         case Op.LOAD:
-            return _load(term, operands[0])
+            return _load(term, *operands)
         case Op.CLAIM:
             return f"atomic_cmpxchg((volatile global int *){operands[0]}, 0, {operands[1]}) == 0"
         case Op.RAW:
@@ -140,10 +140,14 @@ def _mask(term: Term, condition: str) -> str:
     return f"convert_{_MASK_SYMBOLS[term.dtype.itemsize]}{term.lanes}({condition})"
 
 
-def _load(term: Term, index: str) -> str:
+def _load(term: Term, index: str, stride: str = "") -> str:
     array, aligned = term.detail
     if term.lanes == 1:
         return f"{array.name}[{index}]"
+    if stride or term.operands[0].lanes > 1:
+        lanes = range(term.lanes)
+        places = (f"{index} + {stride} * {x}" if stride else f"{index}.s{x:x}" for x in lanes)
+        return f"({term.type.symbol})({', '.join(f'{array.name}[{x}]' for x in places)})"
     if aligned or array.whole_vectors:
         return f"*({array.space} const {pointee(term.type, aligned)} *)({array.name} + {index})"
     return f"vload{term.lanes}(0, {array.name} + {index})"

@@ -34,9 +34,19 @@ class Array:
 
     def load(self, index: Term | int, lanes: int = 1, *, aligned: bool = False) -> Term:
         """Return `lanes` neighbouring elements. `aligned` promises that `lanes` divides `index`."""
+        return self._loaded(lanes, (_index(index),), aligned)
+
+    def load_spaced(self, first: Term, stride: Term, lanes: int) -> Term:
+        """Return `lanes` elements that lie `stride` apart."""
+        return self._loaded(lanes, (first, stride))
+
+    def gather(self, indices: Term) -> Term:
+        """Return the element at each lane's index."""
+        return self._loaded(indices.lanes, (indices,))
+
+    def _loaded(self, lanes: int, operands: tuple[Term, ...], aligned: bool = False) -> Term:
         stored = dtypes.uint8 if self.dtype is dtypes.bool_ else self.dtype
-        term = Term(Op.LOAD, Type(stored, lanes), (_index(index),), (self, aligned))
-        return term.cast(self.dtype)
+        return Term(Op.LOAD, Type(stored, lanes), operands, (self, aligned)).cast(self.dtype)
 
     def claim(self, number: int) -> Term:
         """Return whether the first four bytes were zero, and if so make them `number` at once."""
@@ -54,12 +64,16 @@ class Parameter(NamedTuple):
 
 
 class Function(NamedTuple):
-    """A C function. Its definition is the last of `preamble`, after what it needs."""
+    """A C function. Its definition is the last of `preamble`, after what it needs.
+
+    `primitive` is the operation that it stands for, if it is one of our own.
+    """
 
     name: str
     result: Type
     preamble: tuple[str, ...]
     statements: bytes
+    primitive: Op | None = None
 
     def __call__(self, *operands: Term) -> Term:
         """Return the term that calls this function."""
@@ -161,6 +175,14 @@ class Routine:
         self._record(Action.DECLARE, name, initial.type, (value,))
         return Term(Op.VARIABLE, initial.type, detail=name)
 
+    def unset(self, type: Type) -> Term:
+        """Declare a variable that has no value yet."""
+        name = self._fresh("v")
+        self._note_dtype(type.dtype)
+        self._write(f"{type.symbol} {name};")
+        self._record(Action.DECLARE, name, type)
+        return Term(Op.VARIABLE, type, detail=name)
+
     def assign(self, variable: Term, value: Term | Number) -> None:
         """Change a variable."""
         term = value if isinstance(value, Term) else literal(value, variable.dtype)
@@ -178,12 +200,15 @@ class Routine:
         return self.let(raw("{0}", variable.type, variable))
 
     def store(self, array: Array, index: Term | int, value: Term, *, aligned: bool = False) -> None:
-        """Write a scalar, or a vector to neighbouring elements."""
+        """Write a scalar, or a vector to neighbouring elements or to each lane's own index."""
         value = value.cast(dtypes.uint8) if array.dtype is dtypes.bool_ else value
         position, text = self.text(_index(index)), self.text(value)
         self._record(Action.STORE, "", value.type, (array.name, position, text), array.dtype)
         if value.lanes == 1:
             self._write(f"{array.name}[{position}] = {text};")
+        elif _index(index).lanes > 1:
+            for lane in range(value.lanes):
+                self._write(f"{array.name}[{position}.s{lane:x}] = {text}.s{lane:x};")
         elif aligned or array.whole_vectors:
             self._note_access(array, value.type)
             pointer = f"{array.space} {pointee(value.type, aligned)} *"
@@ -232,21 +257,19 @@ class Routine:
         self._record(Action.ELSE)
         return self._block("else")
 
-    def announce_product(
-        self,
-        totals: Sequence[Term],
-        rows: Sequence[Array],
-        columns: Sequence[Array],
-        table: Array | None,
-        bounds: tuple[Term, Term, Term],
-    ) -> None:
-        """Say what the next loop does, so that the interpreter can do it in a few instructions.
+    def idiom(
+        self, action: Action, type: Type, operands: Sequence[Term | Array], detail: object = None
+    ) -> AbstractContextManager[None]:
+        """Say what a block does, so that the interpreter can do the same in its own way."""
+        names = [x.name if isinstance(x, Array) else self.text(x) for x in operands]
+        self._record(action, "", type, names, detail)
+        return self._block("")
 
-        `bounds` are the steps, the rows' stride unless there is a `table`, and the columns' stride.
-        """
-        arrays = [x.name for x in (*rows, *columns, *filter(None, [table]))]
-        operands = [*map(self.text, (*bounds, *totals)), *arrays]
-        self._record(Action.PRODUCT, "", totals[0].type, operands, (len(rows), len(columns)))
+    def prefetch(self, array: Array, index: Term) -> None:
+        """Ask the cache for an element, by a function that only clang has."""
+        position = self.text(index)
+        self._write(f"__builtin_prefetch({array.name} + {position}, 0, 2);")
+        self._record(Action.PREFETCH, "", None, (array.name, position), array.dtype.itemsize)
 
     def barrier(self) -> None:
         """Wait until the whole group is here and sees the same local memory."""
@@ -370,7 +393,7 @@ def _index(index: Term | int) -> Term:
 def _recorded_detail(term: Term) -> object:
     if term.op is Op.LOAD:
         return term.detail[0].name
-    return term.detail.statements if term.op is Op.CALL else term.detail
+    return (term.detail.primitive, term.detail.statements) if term.op is Op.CALL else term.detail
 
 
 def _may_change(term: Term) -> bool:

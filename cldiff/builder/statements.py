@@ -17,11 +17,11 @@ class Action(Enum):
     LOCAL = auto()  # The detail is the array's offset in the group's memory.
     PRIVATE = auto()  # The detail is the array's size in bytes.
     OFFSET = auto()  # Operands: an array and an index. The detail is the size of an element.
-    DECLARE = auto()
+    DECLARE = auto()  # Its operand, if it has one, is the first value.
     ASSIGN = auto()
-    STORE = auto()  # Operands: an array, an index and a value.
+    STORE = auto()  # Operands: an array, an index or a vector of them, and a value.
     RETURN = auto()
-    PRODUCT = auto()  # The next loop adds a tile of a matrix product to some variables.
+    PREFETCH = auto()  # Operands: an array and an index.
     TEXT = auto()  # OpenCL C that only a driver can understand.
 
     # Each of these opens a block, which END closes.
@@ -29,12 +29,15 @@ class Action(Enum):
     FOREVER = auto()
     IF = auto()
     ELSE = auto()
+    PRODUCT = auto()  # This and the next are the idioms of `tiles`.
+    TRANSPOSE = auto()
 
     BREAK_UNLESS = auto()
     END = auto()
 
 
-OPENING = frozenset({Action.LOOP, Action.FOREVER, Action.IF, Action.ELSE})
+IDIOMS = frozenset({Action.PRODUCT, Action.TRANSPOSE})
+OPENING = IDIOMS | {Action.LOOP, Action.FOREVER, Action.IF, Action.ELSE}
 
 # What it does, the name that it sets, its type, the names of its operands, and any detail.
 Statement = tuple[Op | Action, str, Type | None, Sequence[str], Any]

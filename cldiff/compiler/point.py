@@ -10,7 +10,7 @@ from cldiff.builder import rounding
 from cldiff.builder.functions import divide_avoiding_zero, rebuild
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array
-from cldiff.builder.terms import Term, literal, maximum, minimum, post_order, ramp, select, vector
+from cldiff.builder.terms import Term, literal, maximum, minimum, post_order, ramp, select
 from cldiff.compiler.formula import FAULT_REPORT, Draft, Formula, Output, Position
 from cldiff.graph.index import ZERO, Atom, Index, Variable
 from cldiff.graph.node import Node
@@ -19,6 +19,11 @@ from cldiff.graph.symbolic import largest, smallest
 Bindings = Mapping[Variable, Term]
 
 _LEAST_STREAMED_BYTES = 24 << 20
+
+
+def early_fetch(name: str) -> str:
+    """Return the hint for a prefetch that would cost the interpreter more than it saves."""
+    return f"__builtin_prefetch({name} + {{0}}, 0, 2);"
 
 
 class Lanes(NamedTuple):
@@ -135,9 +140,11 @@ class Point:
         first = index.substitute({self._lane: ZERO})
         if stride == 1 and self._ahead and (pace := first.stride_along(self._ahead[0])):
             distance = routine.size(smallest(pace * self._ahead[1], length))
-            self._touch(position, self.address(first) + distance)
-        whole = first.is_multiple_of(self.count) and length % self.count == 0 and not overruns
-        if stride == 1 and (inside or whole):
+            routine.prefetch(array, self.address(first) + distance)
+        # In this order, since each test of a size narrows the range of sizes that a plan serves.
+        if (stride == 1 and not overruns) and (
+            inside or (first.is_multiple_of(self.count) and length % self.count == 0)
+        ):
             at = clamp(self.address(first), length - self.count)
             return array.load(at, self.count, aligned=self._is_aligned(first))
         starts_inside = position.index.low >= 0 and position.index.high < length
@@ -148,10 +155,8 @@ class Point:
         if stride == 1 and not self.draft.target.is_gpu:
             return self._load_near_edge(array, self.address(first), length)
         if stride is not None and inside:
-            start, step = self.address(first), routine.size(stride)
-            return vector([array.load(start + step * lane) for lane in range(self.count)])
-        addresses = clamp(self.address(index))
-        return vector([array.load(addresses.pick(lane)) for lane in range(self.count)])
+            return array.load_spaced(self.address(first), routine.size(stride), self.count)
+        return array.gather(clamp(self.address(index)).spread(self.count))
 
     def prefetch(self, variable: Variable, steps: int) -> None:
         """Make the vector loads that follow ask the cache for what lies some steps along a loop."""
@@ -164,17 +169,13 @@ class Point:
         """Ask the cache for a formula's vectors along `lanes`, at `count` steps along `lines`."""
         for position in formula.positions:
             pace = position.index.stride_along(lines)
-            contiguous = position.node and position.index.stride_along(lanes) == 1
-            if pace and contiguous and self.draft.target.clang_builtins:
+            contiguous = position.index.stride_along(lanes) == 1
+            if pace and position.node and contiguous and self.draft.target.clang_builtins:
+                name = self.draft.array(position.node).name
                 first, stride = self.address(position.index), self.routine.size(pace)
                 unroll = count if isinstance(count, int) else 1
                 with self.routine.loop(0, count, unroll=unroll) as line:
-                    self._touch(position, first + line * stride)
-
-    def _touch(self, position: Position, at: Term) -> None:
-        assert position.node is not None
-        name = self.draft.array(position.node).name
-        self.routine.hint(f"__builtin_prefetch({name} + {{0}}, 0, 2);", at)
+                    self.routine.hint(early_fetch(name), first + line * stride)
 
     def bind(self, variable: Variable, value: Term) -> None:
         """Give a value to a variable that no loop runs over."""
@@ -275,8 +276,7 @@ class Point:
         routine = self.routine
         addresses = self.address(index)
         if self._remaining is None:
-            for lane in range(self.count):
-                routine.store(array, addresses.pick(lane), value.pick(lane))
+            routine.store(array, addresses.spread(self.count), value)
             return
         values, offsets = self._spill(value), self._spill(addresses)
         with routine.loop(0, minimum(self._remaining, self.count), unroll=1) as lane_index:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Hashable, MutableMapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
+    from cldiff.execution.rounds import Loop
     from cldiff.tensors.core import TensorCore
     from cldiff.tensors.live import Count, Live
     from cldiff.tensors.storage import Storage
@@ -55,7 +56,9 @@ class _Context(threading.local):
         self.next_sweep = self.next_hosted_sweep = FIRST_SWEEP
         self.arrived_bytes = self.turnover = 0
         self.capture: Listener | None = None
-        self.tracing = False
+        self.tracing = self.in_model = False
+        # By the identity of their models.
+        self.loops: dict[int, Loop] = {}
         # The serial of the value with a history that a tensor last handed to an operation.
         self.operand = -1
 

@@ -60,7 +60,7 @@ def compute(value: Value) -> None:
     if context.capture is not None:
         context.capture.give_up("it needs a tensor's value")
     with lock:
-        held = _held_values()
+        held = held_values()
         together = _connected(value, held) if held and held != [value] else [value]
         try:
             _enqueue(together, value.device)
@@ -77,7 +77,7 @@ def submit() -> None:
     if context.capture is None:
         with lock:
             _compute_on_host(limits.small)
-            _enqueue(_held_values())
+            _enqueue(held_values())
             _submitted()
             _note_results()
 
@@ -143,7 +143,8 @@ def _compute_on_host(most: int) -> None:
                 note_hosted(storage)
 
 
-def _held_values() -> list[Value]:
+def held_values() -> list[Value]:
+    """Return the pending values that this thread's tensors hold."""
     return [storage.value for storage in _pending_storages()]
 
 
@@ -192,7 +193,8 @@ def note_hosted(storage: Storage) -> None:
 
 
 def _note_results() -> None:
-    """Count the buffers that the pools have handed out since this was last called."""
+    """End the loops under way, and count the buffers that the pools have handed out since."""
+    context.loops = {}
     before, context.turnover = context.turnover, sum([x.pool.turnover for x in open_queues()])
     note_arrival(context.turnover - before)
 
@@ -225,7 +227,7 @@ def sweep(*, weigh: bool = False) -> None:
         with lock, contextlib.suppress(errors.OpenCLError):
             # New data is often samples, which are about to be joined.
             _compute_on_host(limits.sample if weigh else limits.small)
-            held = _held_values()
+            held = held_values()
             totals = set(following_released(held))
             plain = [x for x in held if x.record is None or x in totals]
             # Running totals come first: cutting a model in the middle would need new kernels.

@@ -175,11 +175,9 @@ _renting = functools.cache(Renting)
 
 
 def estimated_rent(launch: Launch) -> float:
-    """Guess how many seconds the interpreter takes for a launch."""
-    lines = max(part.code.text.count("\n") for part in launch.parts)
-    # Each vector that is read or written passes through some of the statements.
+    """Guess how many seconds longer a launch takes in the interpreter."""
     work = launch.work
-    instructions = work.flops / 200 + max(work.bytes / 64 * min(lines, 40), work.additions / 4)
+    instructions = work.flops / 1500 + max(work.bytes / 4, work.additions / 10)
     return instructions * _SECONDS_AN_INSTRUCTION + _SECONDS_A_LAUNCH
 
 

@@ -10,9 +10,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable, Iterator
 
+from cldiff.builder import tiles
 from cldiff.builder.assembly import KernelSource, kernel_text
 from cldiff.builder.expressions import expression_text
+from cldiff.builder.functions import own_function
 from cldiff.builder.ops import TRANSCENDENTAL, Op
+from cldiff.builder.routine import Array, Function, Routine
 from cldiff.builder.statements import Action
 from cldiff.builder.terms import Term, Type, apply, select
 from cldiff.dtypes import DType, bool_, float32, float64, int32, int64, uint32, uint64
@@ -50,6 +53,8 @@ _DOUBLE_CASTS = (
     *((int32, float64), (uint32, float64), (int64, float64), (float64, int32), (float64, int64)),
     *((float32, float64), (float64, float32)),
 )
+# Step by step, each of their instructions would wait for the one before.
+_WHOLE_FUNCTIONS = (Op.EXP, Op.TANH, Op.LOG)
 _UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 
 _CONTROL: dict[Hashable, str] = {
@@ -67,7 +72,12 @@ _CONTROL: dict[Hashable, str] = {
     Op.BUFFER: "R(ulong, 1) = (ulong)buffers[part[at[2]]];",
     Action.LOCAL: "R(ulong, 1) = (ulong)(scratch + at[2]);",
     Action.PRIVATE: "R(ulong, 1) = (ulong)(registers + at[2]);",
-    Action.OFFSET: "R(ulong, 1) = ADDRESS(at[4]);",
+    Action.OFFSET: "R(ulong, 1) = R(ulong, 2) + (long)R(int, 3) * at[4];",
+    Action.PREFETCH: "__builtin_prefetch((global uchar *)ADDRESS(at[1]), 0, 2);",
+    ("scalar", Op.FMA): "R(uint16, 1) = R(uint, 2) * R(uint, 3) + R(uint, 4);",
+    # Neither can fail, so they may be moved out of a loop that never runs.
+    ("scalar", Op.DIV): "R(int16, 1) = R(uint, 3) + 1 > 1 ? R(int, 2) / R(int, 3) : 0;",
+    ("scalar", Op.FMOD): "R(int16, 1) = R(uint, 3) + 1 > 1 ? R(int, 2) % R(int, 3) : 0;",
     Op.CLAIM: "R(int16, 1) ="
     " atomic_cmpxchg((volatile global int *)R(ulong, 2), 0, R(int, 3)) ? 0 : -1;",
 }
@@ -80,7 +90,10 @@ _OTHER_PARAMETERS = {
 _MACROS = """#define R(type, field) (*(any_##type *)(registers + at[field]))
 #define LANE(type, field) ((any_##type *)(registers + at[field]))[lane]
 #define JUMP { at += at[1]; continue; }
-#define ADDRESS(size) (R(ulong, 2) + (long)R(int, 3) * size)"""
+#define ADDRESS(size) (R(ulong, 2) + (long)(int)(R(uint, 3) + R(uint, 4)) * size)
+#define EACH_LANE(count) _Pragma("nounroll") for (int lane = 0; lane < count; lane++)
+#define unaligned_float8 any_float8
+#define unaligned_double8 any_double8"""
 _BODY = """uchar registers[{register_bytes}] __attribute__((aligned(64)));
 tally += 2 * program[0];
 if (group == 0)
@@ -149,7 +162,9 @@ def interpreter_source(attributes: str, local_bytes: int, *, complete: bool) -> 
     text = kernel_text(
         attributes, parameters, given, local_bytes, [body], outline=True, opening=arrays
     )
-    return KernelSource.named("interpret", (*preamble, _MACROS), text)
+    called = [x for _, x in _functions(float32)] + [x for _, x in _functions(float64)] * complete
+    definitions = dict.fromkeys(piece for function in called for piece in function.preamble)
+    return KernelSource.named("interpret", (*preamble, *definitions, _MACROS), text)
 
 
 def is_lane_by_lane(op: Op, dtype: DType) -> bool:
@@ -168,7 +183,9 @@ def _common() -> Iterator[tuple[Hashable, str]]:
     yield from (_elementwise(op, uint32) for op in _SIGNED)
     yield from (_elementwise(op, float32) for op in _FLOATING)
     yield from (_cast(*pair) for pair in _CASTS)
-    yield from (_product(lanes) for lanes in (4, 8, 16))
+    yield from (_product(Type(float32, lanes)) for lanes in (4, 8, 16))
+    yield _transpose(float32)
+    yield from _calls(float32)
 
 
 def _rare() -> Iterator[tuple[Hashable, str]]:
@@ -177,6 +194,25 @@ def _rare() -> Iterator[tuple[Hashable, str]]:
     for dtype in (float32, float64):
         yield from (_elementwise(op, dtype) for op in (*_RARE_FLOATING, *sorted(LANE_BY_LANE)))
     yield from (_cast(*pair) for pair in _DOUBLE_CASTS)
+    yield from (_product(Type(float64, lanes)) for lanes in (2, 4, 8))
+    yield _transpose(float64)
+    yield from _calls(float64)
+
+
+def _functions(dtype: DType) -> Iterator[tuple[tuple[Type, ...], Function]]:
+    """Yield the functions that are one instruction each, with the types of their operands."""
+    vector = Type(dtype, LANES)
+    yield from (((vector,), own_function(op, vector)) for op in _WHOLE_FUNCTIONS)
+    if dtype is float32:
+        key_and_counter = Type(int64), Type(int32, LANES)
+        yield key_and_counter, own_function(Op.RANDOM, *key_and_counter)
+        yield (vector,), own_function(Op.ERF, vector)
+
+
+def _calls(dtype: DType) -> Iterator[tuple[Hashable, str]]:
+    for types, function in _functions(dtype):
+        operands = [Term(Op.NAME, type) for type in types]
+        yield (Op.CALL, function.primitive, *types), _assignment(function(*operands))
 
 
 def _moves(size: int, stored: str) -> Iterator[tuple[Hashable, str]]:
@@ -185,7 +221,7 @@ def _moves(size: int, stored: str) -> Iterator[tuple[Hashable, str]]:
     for lanes in (1, 2, 4, 8, 16):
         suffix = lanes if lanes > 1 else ""
         memory = f"*(global any_{stored}{suffix} *)ADDRESS({size})"
-        repeated = "".join(f"{lane % lanes:x}" for lane in range(LANES))
+        repeated = _repeating(lanes)
         loaded = f"({memory}).s{repeated}" if lanes > 1 else f"({stored}16)({memory})"
         value = f"R({held}{suffix}, 1)"
         if size < 4:
@@ -193,6 +229,12 @@ def _moves(size: int, stored: str) -> Iterator[tuple[Hashable, str]]:
             value = f"__builtin_convertvector({value}, {stored}{lanes})" if lanes > 1 else value
         yield (Op.LOAD, size, lanes), f"R({held}16, 1) = {loaded};"
         yield (Action.STORE, size, lanes), f"{memory} = {value};"
+        if size >= 4 and lanes < LANES:
+            part = f"R({held}{suffix}, 2){f'.s{repeated}' * (lanes > 1)}"
+            yield (Op.SWIZZLE, size, lanes), f"R({held}16, 1) = {part};"
+    element = f"((global any_{stored} *)R(ulong, 2))[LANE(int, 3)]"
+    yield (Op.GATHER, size), f"EACH_LANE({LANES}) LANE({held}, 1) = {element};"
+    yield (Op.SCATTER, size), f"EACH_LANE(at[4]) {element} = LANE({held}, 1);"
     yield (Op.SCALAR, size), f"R({held}16, 1) = ({stored})scalars[part[at[2]]];"
     if size >= 4:
         dtype = int32 if size == 4 else int64
@@ -204,7 +246,7 @@ def _moves(size: int, stored: str) -> Iterator[tuple[Hashable, str]]:
         yield (Op.SELECT, size), _assignment(select(mask, first, second))
 
 
-def _product(lanes: int) -> tuple[Hashable, str]:
+def _product(type: Type) -> tuple[Hashable, str]:
     """Its fields are the steps, two strides and a table. The rows, columns and totals follow."""
     rows, columns = range(PRODUCT_ROWS), range(PRODUCT_COLUMNS)
     first_column, first_total = WORDS + len(rows), WORDS + len(rows) + len(columns)
@@ -213,26 +255,40 @@ def _product(lanes: int) -> tuple[Hashable, str]:
         for row in rows
         for column in columns
     }
-    vector, repeated = f"float{lanes}", "".join(f"{lane % lanes:x}" for lane in range(LANES))
+    scalar, vector = type.dtype.symbol, type.symbol
+    repeated, pointer = _repeating(type.lanes), f"(global any_{scalar} *)R(ulong"
     before = [
         "const long steps = R(int, 1), stride = R(long, 2), pitch = R(long, 3);",
         "global const int *const table = (global const int *)R(ulong, 4);",
-        *(f"global any_float *r{x} = (global any_float *)R(ulong, {WORDS + x});" for x in rows),
-        *(f"global float *c{x} = (global float *)R(ulong, {first_column + x});" for x in columns),
-        *(f"{vector} {name} = R({vector}, {field});" for name, (field, _, _) in totals.items()),
+        *(f"global any_{scalar} *r{x} = {pointer}, {WORDS + x});" for x in rows),
+        *(f"global any_{scalar} *c{x} = {pointer}, {first_column + x});" for x in columns),
+        *(f"{vector} {name} = 0;" for name in totals),
     ]
     within = [
         "const long along = table ? table[step] : step * stride;",
         *(f"const {vector} v{x} = *(global any_{vector} *)(c{x} + step * pitch);" for x in columns),
         *(f"{x} = fma(({vector})r{r}[along], v{c}, {x});" for x, (_, r, c) in totals.items()),
     ]
-    after = (f"R(float16, {field}) = {x}.s{repeated};" for x, (field, _, _) in totals.items())
+    after = (f"R({scalar}16, {field}) = {x}.s{repeated};" for x, (field, _, _) in totals.items())
     loop = f'_Pragma("nounroll") for (long step = 0; step < steps; step++) {{ {" ".join(within)} }}'
-    ending = f"count += steps; at += {first_total + len(totals) - WORDS};"
-    return (
-        Action.PRODUCT,
-        Type(float32, lanes),
-    ), f"{{ {' '.join([*before, loop, *after, ending])} }}"
+    # Only the time that a built kernel would save is counted.
+    ending = f"count += steps / 8; at += {first_total + len(totals) - WORDS};"
+    return (Action.PRODUCT, type), f"{{ {' '.join([*before, loop, *after, ending])} }}"
+
+
+def _transpose(dtype: DType) -> tuple[Hashable, str]:
+    """Its fields are the source, its pitch, the destination and its pitch."""
+    routine, pointer = Routine(whole_vectors=True), f"(global {dtype.symbol} *)R(ulong"
+    source, destination = (Array(f"({pointer}, {x}))", dtype, "global", True, True) for x in (1, 3))
+    pitch, new_pitch = (Term(Op.NAME, Type(int32), detail=f"R(int, {x})") for x in (2, 4))
+    arrays = [routine.offset(array, routine.index(0)) for array in (source, destination)]
+    tiles.transpose(routine, arrays[0], pitch, arrays[1], new_pitch)
+    return (Action.TRANSPOSE, Type(dtype, tiles.SQUARE)), f"{{ {' '.join(routine.lines)} }}"
+
+
+def _repeating(lanes: int) -> str:
+    """Return the swizzle that fills a register with a shorter vector."""
+    return "".join(f"{lane % lanes:x}" for lane in range(LANES))
 
 
 def _elementwise(op: Op, dtype: DType) -> tuple[Hashable, str]:
@@ -242,7 +298,7 @@ def _elementwise(op: Op, dtype: DType) -> tuple[Hashable, str]:
     scalars = [Term(Op.NAME, Type(dtype))] * count
     lanes = [f"LANE({dtype.symbol}, {field})" for field in range(2, 2 + count)]
     result, text = f"LANE({dtype.symbol}, 1)", expression_text(apply(op, *scalars), lanes)
-    loop = f'_Pragma("nounroll") for (int lane = 0; lane < at[4]; lane++) {result} = {text};'
+    loop = f"EACH_LANE(at[4]) {result} = {text};"
     spread = f"R({dtype.symbol}16, 1) = R({dtype.symbol}, 1);"
     return (op, dtype), f"{loop} if (at[4] == 1) {spread}"
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import struct
-from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice, product
 from typing import Any, NamedTuple
 
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Code
-from cldiff.builder.statements import OPENING, Action, Statement, unpack
+from cldiff.builder.statements import Action, Statement, unpack
 from cldiff.builder.terms import Type
 from cldiff.dtypes import DType, Number, bool_, int32, int64, uint8, uint32, uint64
 from cldiff.interpreter.instructions import (
@@ -21,6 +20,8 @@ from cldiff.interpreter.instructions import (
     WORDS,
     is_lane_by_lane,
 )
+from cldiff.interpreter.pruning import pruned
+from cldiff.interpreter.sums import Sum, Sums, addends
 from cldiff.interpreter.writing import Register, UntranslatableError, Writer, width
 
 # A part's record has its number of groups, its own length and where its instructions start.
@@ -50,19 +51,11 @@ def translate(code: Code) -> Translation | None:
 class _Function:
     """The statements of a routine or of a function that it calls, and the names in them."""
 
-    def __init__(self, packed: bytes, names: dict[str, Register]) -> None:
-        statements = unpack(packed)
+    def __init__(self, packed: bytes, names: dict[str, Any], writer: Writer) -> None:
+        statements, self.uses = pruned(unpack(packed), writer.knows)
         self.statements: Iterator[Statement] = iter(statements)
-        self.uses = Counter(name for statement in statements for name in statement[3])
         self.names = names
-
-    def skip_block(self) -> None:
-        """Pass over the statements up to the end of the next block, which nothing after it uses."""
-        depth = 0
-        for what, *_ in self.statements:
-            depth += (what in OPENING) - (what is Action.END)
-            if what is Action.END and not depth:
-                return
+        self.unwritten = {name for name in addends(statements) if self.uses[name] == 1}
 
 
 class _Translator:
@@ -70,6 +63,7 @@ class _Translator:
 
     def __init__(self, code: Code) -> None:
         self._code, self._writer = code, Writer()
+        self._sums = Sums(self._writer)
         self._known: dict[Hashable, Register] = {}
 
     def translate(self) -> Translation:
@@ -78,7 +72,7 @@ class _Translator:
             stored = Type(uint8 if parameter.dtype is bool_ else parameter.dtype)
             key = Op.BUFFER if parameter.is_pointer else (Op.SCALAR, stored.dtype.itemsize)
             names[parameter.name] = self._once(key, stored, at)
-        self._statements(_Function(self._code.statements, names))
+        self._statements(_Function(self._code.statements, names, self._writer))
         self._writer.emit(Action.RETURN)
         return Translation(*self._writer.finish())
 
@@ -88,16 +82,23 @@ class _Translator:
         for what, name, type, operand_names, detail in function.statements:
             operands = [names[x] for x in operand_names]
             match what:
+                case Op.ADD | Op.MUL if type == _INDEX:
+                    total = self._sums.combine(what, operands)
+                    waits = name in function.unwritten and self._sums.can_wait(total)
+                    names[name] = total if waits else self._sums.written(total)
                 case Op() if type is not None:
                     names[name] = self._term(what, type, operands, detail, names)
                 case Action.END:
                     break
                 case Action.RETURN | Action.BREAK_UNLESS:
                     return operands[0]
-                case Action.DECLARE | Action.ASSIGN:
+                case Action.DECLARE | Action.ASSIGN if type is not None:
                     if what is Action.DECLARE:
-                        names[name] = writer.register(operands[0].type)._replace(depth=None)
-                    self._assign(names[name], operands[0], function.uses[operand_names[0]] == 1)
+                        names[name] = writer.register(type)._replace(depth=None)
+                    for given in operand_names:
+                        self._assign(names[name], names[given], function.uses[given] == 1)
+                case Action.PREFETCH:
+                    writer.emit(what, detail, operands[0].offset, *self._address(operands[1]))
                 case Action.STORE:
                     self._store(detail, *operands)
                 case Action.LOCAL:
@@ -117,10 +118,12 @@ class _Translator:
                         self._statements(function)
                     writer.emit(what, WORDS + len(body), condition)
                     writer.extend(body)
+                case Action.PRODUCT | Action.TRANSPOSE if not writer.knows((what, type)):
+                    self._statements(function)
                 case Action.PRODUCT:
-                    if writer.knows((what, type)):
-                        self._product((what, type), operands, *detail)
-                        function.skip_block()
+                    self._product((what, type), operands, *detail)
+                case Action.TRANSPOSE:
+                    writer.emit((what, type), *_offsets(operands))
                 case _:
                     raise UntranslatableError
         return None
@@ -161,11 +164,30 @@ class _Translator:
             self._writer.extend([rows[y] for y in down] + [columns[x] for x in across])
             self._writer.extend([totals[y * breadth + x] for y in down for x in across])
 
-    def _store(self, dtype: DType, array: Register, index: Register, value: Register) -> None:
+    def _store(self, dtype: DType, array: Register, index: Register | Sum, value: Register) -> None:
         if _held(dtype) is not _held(value.type.dtype):
             value = self._cast(value, Type(dtype, value.type.lanes))
-        key = (Action.STORE, dtype.itemsize, value.type.lanes)
-        self._writer.emit(key, value.offset, array.offset, index.offset)
+        lanes, fields = value.type.lanes, (value.offset, array.offset)
+        if isinstance(index, Register) and index.type.lanes > 1:
+            self._writer.emit((Op.SCATTER, dtype.itemsize), *fields, index.offset, lanes)
+        else:
+            self._writer.emit((Action.STORE, dtype.itemsize, lanes), *fields, *self._address(index))
+
+    def _load(self, type: Type, array: Register, index: Any, *stride: Register) -> Register:
+        size, indices = type.dtype.itemsize, Type(int32, type.lanes)
+        if stride:
+            lanes = [self._constant(lane, int32) for lane in range(type.lanes)]
+            ramp = self._picked(indices, lanes, range(type.lanes))
+            steps = self._derive((Op.MUL, int32), indices, [ramp, *stride])
+            index = self._derive((Op.ADD, int32), indices, [steps, index])
+        if isinstance(index, Register) and index.type.lanes > 1:
+            return self._writer.compute((Op.GATHER, size), type, array.offset, index.offset)
+        fields = array.offset, *self._address(index)
+        return self._writer.compute((Op.LOAD, size, type.lanes), type, *fields)
+
+    def _address(self, index: Register | Sum) -> list[int]:
+        """Return the two fields whose sum is an index."""
+        return _offsets([*self._sums.in_two(index), self._constant(0, int32)][:2])
 
     def _term(
         self, op: Op, type: Type, operands: list[Register], detail: Any, names: dict[str, Register]
@@ -176,10 +198,12 @@ class _Translator:
             case Op.SIZE:
                 return self._once(op, type, RECORD_HEADER + len(self._code.parameters) + detail)
             case Op.LOAD:
-                key = (op, type.dtype.itemsize, type.lanes)
-                return self._writer.compute(key, type, names[detail].offset, operands[0].offset)
+                return self._load(type, names[detail], *operands)
             case Op.VECTOR if len(operands) > 1:
                 return self._picked(type, operands, range(type.lanes))
+            case Op.SWIZZLE if _is_run(detail, operands[0].type.lanes):
+                start = operands[0].offset + detail[0] * width(type)
+                return self._writer.derive((op, width(type), type.lanes), type, operands, start)
             case Op.SWIZZLE:
                 return self._picked(type, operands, detail)
             case Op.VECTOR | Op.BITCAST:
@@ -191,7 +215,7 @@ class _Translator:
             case Op.CLAIM:
                 return self._writer.compute(op, type, *_offsets(operands))
             case Op.CALL:
-                return self._call(detail, type, operands)
+                return self._call(*detail, type, operands)
             case Op.RAW:
                 return self._raw(detail, type, operands)
         return self._elementwise(op, type, operands)
@@ -199,6 +223,8 @@ class _Translator:
     def _elementwise(self, op: Op, type: Type, operands: Sequence[Register]) -> Register:
         given = operands[0].type.dtype
         dtype = _held(given)
+        if op in (Op.DIV, Op.FMOD) and type == _INDEX:
+            return self._derive(("scalar", op), type, operands)
         if is_lane_by_lane(op, dtype):
             # It stays where it is, since a loop that never runs may hide a division by zero.
             fields = operands[0].offset, operands[-1].offset, 1 if type.lanes == 1 else LANES
@@ -233,11 +259,16 @@ class _Translator:
             return self._derive("leading zeros", type, operands)
         raise UntranslatableError
 
-    def _call(self, statements: bytes, type: Type, operands: list[Register]) -> Register:
+    def _call(
+        self, primitive: Op | None, statements: bytes, type: Type, operands: list[Register]
+    ) -> Register:
+        *first, last = (operand.type for operand in operands)
+        if self._writer.knows(key := (Op.CALL, primitive, *first, Type(last.dtype, LANES))):
+            return self._derive(key, type, operands)
         result = self._writer.register(type)
         names = {f"x{number}": operand for number, operand in enumerate(operands)}
         with self._writer.temporaries():
-            returned = self._statements(_Function(statements, names))
+            returned = self._statements(_Function(statements, names, self._writer))
             assert returned is not None
             self._assign(result, returned, all(returned is not x for x in operands))
         return result
@@ -275,6 +306,12 @@ class _Translator:
         if (name := (key, type, fields)) not in self._known:
             self._known[name] = self._writer.derive(key, type, (), *fields)
         return self._known[name]
+
+
+def _is_run(chosen: Sequence[int], lanes: int) -> bool:
+    """Whether some lanes are neighbours, in order, within a longer vector."""
+    is_part = len(chosen) < lanes and chosen[-1] < lanes
+    return is_part and [*chosen] == [*range(chosen[0], chosen[0] + len(chosen))]
 
 
 def _held(dtype: DType) -> DType:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 from cldiff import dtypes
 from cldiff.autograd.modes import no_grad
 from cldiff.capture import compile
+from cldiff.execution.context import context
+from cldiff.execution.rounds import begin_round
 from cldiff.nn.state import State
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.core import unwrap
@@ -37,9 +39,16 @@ class Module(State):
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """Run `forward`, and the hooks around it."""
-        if self._hooks:
-            return self._call_with_hooks(arguments, keywords)
-        return self.forward(*arguments, **keywords)
+        if is_outermost := not context.in_model:
+            begin_round(self)
+        try:
+            context.in_model = True
+            if self._hooks:
+                return self._call_with_hooks(arguments, keywords)
+            return self.forward(*arguments, **keywords)
+        finally:
+            if is_outermost:
+                context.in_model = False
 
     def compile(self, **hints: Any) -> None:
         """Compile `forward` in place. It takes the arguments of `cldiff.compile`."""

@@ -6,22 +6,29 @@ Lanes run along the queries, so a softmax needs no sum across a vector.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
+from cldiff.builder import tiles
 from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, fma, literal, minimum, ramp, select
+from cldiff.builder.tiles import SQUARE, Lines
 from cldiff.compiler import tuning
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.templates import attention
 from cldiff.compiler.templates.attention import Attention, Matrices
-from cldiff.compiler.templates.cpu.blocking import LANES, SQUARE, attention_span
-from cldiff.compiler.templates.cpu.packing import Block, Range, transpose
+from cldiff.compiler.templates.cpu.blocking import LANES, attention_span
+from cldiff.compiler.templates.cpu.packing import Block, Range
 from cldiff.graph.attention import AttentionPart
 
-# Given a row and a step, an element; given a step, a vector.
-_Elements = Callable[[Term, Term], Term]
-_Vectors = Callable[[Term], Term]
+
+class _Elements(NamedTuple):
+    """The left operand of a product, with the distances between its rows and between its steps."""
+
+    array: Array
+    pitch: Term | int
+    stride: Term | int
 
 
 def attend_on_cpu(draft: Draft) -> int:
@@ -73,10 +80,9 @@ class _Pass(Attention):
         routine = self.routine
         with routine.loop(0, LANES, SQUARE, unroll=1) as top:
             with routine.loop(0, width, SQUARE, unroll=1) as edge:
-                places = (block.place(top + line, edge) for line in range(SQUARE))
-                square = [routine.let(block.array.load(at, SQUARE)) for at in places]
-                for line, values in enumerate(transpose(square, self.draft.target)):
-                    routine.store(destination, (edge + line) * LANES + top, values)
+                source = routine.offset(block.array, block.place(top, edge))
+                corner = routine.offset(destination, edge * LANES + top)
+                tiles.transpose(routine, source, block.pitch, corner, routine.index(LANES))
 
     @contextmanager
     def key_blocks(self, stop: Term) -> Iterator[Range]:
@@ -99,28 +105,27 @@ class _Pass(Attention):
 
     @contextmanager
     def products(
-        self, rows: Term | int, depth: Term | int, left: _Elements, right: _Vectors
+        self, rows: Term | int, depth: Term | int, left: _Elements, right: Lines
     ) -> Iterator[list[tuple[Term, Term]]]:
         """Yield each tile of a product that is one vector wide, as pairs of a row and its sums."""
         routine = self.routine
         with routine.loop(0, rows, self.tile_rows, unroll=1) as top:
-            tile = [(top + row, routine.variable(self.zero)) for row in range(self.tile_rows)]
-            with routine.loop(0, depth, unroll=4) as step:
-                factors = routine.let(right(step))
-                for row, total in tile:
-                    routine.assign(total, fma(left(row, step), factors, total))
-            yield tile
+            numbers = [top + row for row in range(self.tile_rows)]
+            arrays = [routine.offset(left.array, number * left.pitch) for number in numbers]
+            lines = Lines(arrays, routine.index(left.stride))
+            with tiles.product(routine, lines, right, routine.index(depth), LANES) as totals:
+                with routine.loop(0, depth, unroll=4) as step:
+                    (factors,) = map(routine.let, right.load(step, LANES))
+                    for (total,), element in zip(totals, lines.load(step), strict=True):
+                        routine.assign(total, fma(element, factors, total))
+            yield [(number, total) for number, (total,) in zip(numbers, totals, strict=True)]
 
     def against_lines(
         self, block: Block, count: Term, width: Term, transposed: Array
     ) -> Iterator[tuple[Term, Term]]:
         """Yield each of a block's lines, with its products with a vector of queries."""
-        with self.products(
-            count,
-            width,
-            lambda line, step: block.array.load(block.place(line, step)),
-            lambda step: transposed.load(step * LANES, LANES),
-        ) as tile:
+        queries = Lines([transposed], self.routine.index(LANES))
+        with self.products(count, width, _Elements(block.array, block.pitch, 1), queries) as tile:
             yield from tile
 
     def combinations(
@@ -128,9 +133,8 @@ class _Pass(Attention):
     ) -> Iterator[tuple[Term, Term, Term]]:
         """Yield (row, column, sums) for weighted sums of a block's lines."""
         with self.routine.loop(0, width, LANES, unroll=1) as column:
-            with self.products(
-                rows, depth, weight, lambda step: block.array.load(block.place(step, column), LANES)
-            ) as tile:
+            lines = Lines([self.routine.offset(block.array, column)], block.pitch)
+            with self.products(rows, depth, weight, lines) as tile:
                 yield from ((row, column, total) for row, total in tile)
 
     def scores(
@@ -147,11 +151,11 @@ class _Pass(Attention):
 
 
 def _by_query(block: Block) -> _Elements:
-    return lambda query, key: block.array.load(key * LANES + query)
+    return _Elements(block.array, 1, LANES)
 
 
 def _by_key(block: Block) -> _Elements:
-    return lambda key, query: block.array.load(key * LANES + query)
+    return _Elements(block.array, LANES, 1)
 
 
 class _Forward(_Pass):

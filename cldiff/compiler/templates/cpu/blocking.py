@@ -8,6 +8,7 @@ import itertools
 import math
 from typing import NamedTuple
 
+from cldiff.builder.tiles import SQUARE
 from cldiff.compiler.extents import Extents
 from cldiff.compiler.target import Target
 from cldiff.compiler.tuning import round_up
@@ -16,7 +17,6 @@ from cldiff.graph.attention import AttentionSizes
 from cldiff.graph.symbolic import one_step
 
 LANES = 16
-SQUARE = 8  # The side of a transpose in registers.
 # Elements this far apart, or a multiple, fall in so few cache sets that they evict each other.
 CONFLICTING_STRIDE = 128
 MOST_STRIP = 96

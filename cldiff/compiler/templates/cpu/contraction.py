@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from cldiff.builder.terms import Term, fma, literal
+from cldiff.builder import tiles
+from cldiff.builder.terms import Term, fma
+from cldiff.builder.tiles import Lines
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.point import Lanes, Point
 from cldiff.compiler.templates.contraction import Product
 from cldiff.compiler.templates.cpu import left as cpu_left
 from cldiff.compiler.templates.cpu import packing as cpu_packing
 from cldiff.compiler.templates.cpu.blocking import LANES, Reach, cpu_blocking
-from cldiff.compiler.templates.cpu.left import Rows
 from cldiff.compiler.templates.cpu.packing import Block, Range
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.dtypes import float32, int64
@@ -32,7 +33,18 @@ def contract_on_cpu(draft: Draft) -> int:
     return _Contraction(draft).write()
 
 
-def pin(draft: Draft, totals: Sequence[Term]) -> None:
+def multiply_step(
+    draft: Draft, totals: Sequence[Sequence[Term]], rows: Lines, columns: Lines, step: Term
+) -> None:
+    """Add one step's products to a tile's totals."""
+    factors = [*map(draft.routine.let, columns.load(step, totals[0][0].lanes))]
+    for line, element in zip(totals, rows.load(step), strict=True):
+        for total, factor in zip(line, factors, strict=True):
+            draft.routine.assign(total, fma(element, factor, total))
+        _pin(draft, line)
+
+
+def _pin(draft: Draft, totals: Sequence[Term]) -> None:
     """Keep clang from moving later loads before these sums, which would spill them."""
     routine, (dtype, lanes) = draft.routine, totals[0].type
     feature = _X86_FEATURES.get(lanes * dtype.itemsize)
@@ -108,32 +120,24 @@ class _Contraction:
         return Range.up_to(routine, routine.let(number * size), size, routine.size(total))
 
     def _multiply(
-        self, tile: Rows, right: Block, edge: Term, depth: Term
+        self, tile: Lines, right: Block, edge: Term, depth: Term
     ) -> dict[tuple[int, int], Term]:
         """Return one tile of the operands' product, as a vector for each row and column."""
         routine, dtype = self.routine, self.product.dtype
         register_bytes = 4 * min(max(self.draft.target.native_lanes, 4), LANES)
         lanes = register_bytes // max(dtype.itemsize, 4)
-        rows, vectors = range(self.blocking.tile_rows), range(0, self.blocking.tile_columns, lanes)
-        zero = literal(0, dtype).spread(lanes)
-        totals = {(row, column): routine.variable(zero) for row in rows for column in vectors}
+        vectors = range(0, self.blocking.tile_columns, lanes)
         starts = {x: right.place(0, edge + x) for x in vectors[:: LANES // lanes]}
-        panels = {x: routine.offset(right.array, starts[x & -LANES] + x % LANES) for x in vectors}
-        pitch = right.pitch.cast(int64)
+        panels = [routine.offset(right.array, starts[x & -LANES] + x % LANES) for x in vectors]
+        columns = Lines(panels, right.pitch.cast(int64))
         # Unrolled by hand and with no loop for a remainder, or clang copies the sums about.
         unrolling = 1 if self.product.extents.depth % _UNROLLING else _UNROLLING
-        bounds, arrays = (depth, tile.stride, pitch), (tile.arrays, [*panels.values()])
-        routine.announce_product([*totals.values()], *arrays, tile.table, bounds)
-        with routine.loop(0, depth, unrolling, unroll=1) as first:
-            # In 64 bits, addresses are plain increments.
-            for step in (first.cast(int64) + offset for offset in range(unrolling)):
-                factors = {x: routine.let(panels[x].load(step * pitch, lanes)) for x in vectors}
-                for row, element in enumerate(tile.elements(step)):
-                    for column in vectors:
-                        total = totals[row, column]
-                        routine.assign(total, fma(element, factors[column], total))
-                    pin(self.draft, [totals[row, column] for column in vectors])
-        return totals
+        with tiles.product(routine, tile, columns, depth, lanes) as totals:
+            with routine.loop(0, depth, unrolling, unroll=1) as first:
+                # In 64 bits, addresses are plain increments.
+                for step in (first.cast(int64) + offset for offset in range(unrolling)):
+                    multiply_step(self.draft, totals, tile, columns, step)
+        return {(y, x * lanes): each for y, row in enumerate(totals) for x, each in enumerate(row)}
 
     def _keep(
         self, totals: dict[tuple[int, int], Term], sums: Block, first: Term, continues: Term

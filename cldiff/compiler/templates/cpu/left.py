@@ -5,11 +5,10 @@ Its elements are read one by one, so a plain load needs no packing whatever its 
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, literal, select
+from cldiff.builder.tiles import Lines
 from cldiff.compiler import loops
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.point import Point
@@ -27,19 +26,6 @@ from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.dtypes import int64
 from cldiff.graph.index import Index
 from cldiff.graph.symbolic import smallest
-
-
-class Rows(NamedTuple):
-    """A tile's rows. A step along the depth lies where `table` says, or else `stride` apart."""
-
-    arrays: list[Array]
-    stride: Term
-    table: Array | None = None
-
-    def elements(self, step: Term) -> list[Term]:
-        """Return each row's element at a step."""
-        at = self.table.load(step) if self.table else step * self.stride
-        return [row.load(at) for row in self.arrays]
 
 
 def reach_of(left: Matrix) -> Reach:
@@ -103,14 +89,14 @@ class Left(Operand):
             step = select(wraps, slab.stop, slab.start) + edge / blocking.tile_columns * count
             self._touch(row, step, count, along=False)
 
-    def tile(self, top: Term) -> Rows:
+    def tile(self, top: Term) -> Lines:
         """Return the rows of the tile that starts at a row of the strip."""
         routine, (array, pitch, _) = self.routine, self.block
         row_stride, step_stride = (pitch, 1) if self.blocking.reach is Reach.ALONG else (1, pitch)
         corner = routine.offset(array, top * row_stride)
         starts = (routine.index(row) * row_stride for row in range(self.blocking.tile_rows))
         rows = [routine.offset(corner, start) for start in starts]
-        return Rows(rows, pitch.cast(int64) if step_stride is pitch else literal(1, int64))
+        return Lines(rows, pitch.cast(int64) if step_stride is pitch else literal(1, int64))
 
 
 class LeftInPlace(Left):
@@ -147,15 +133,15 @@ class LeftInPlace(Left):
         for row in range(self.blocking.tile_rows - 1):
             self.routine.store(self._rows, strip.length + row, self._rows.load(0))
 
-    def tile(self, top: Term) -> Rows:
+    def tile(self, top: Term) -> Lines:
         """Return the rows of the tile that starts at a row of the strip."""
         routine, steps = self.routine, self._steps
         starts = (self._rows.load(top + row) for row in range(self.blocking.tile_rows))
         rows = [routine.offset(self._array, start + self._first) for start in starts]
         stride = self._along.factor_of(self.matrix.along[0])
         if steps or stride == 1:
-            return Rows(rows, literal(1, int64), steps)
-        return Rows(rows, routine.size(stride).cast(int64))
+            return Lines(rows, literal(1, int64), steps)
+        return Lines(rows, routine.size(stride).cast(int64))
 
     def _tabulate(self, table: Array, index: Index, side: loops.Loops, span: Range) -> None:
         with Space(self.routine, side).walk(*span, 1, unroll=1) as (bound, position):

@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
+from cldiff.builder import tiles
 from cldiff.builder.routine import Array
-from cldiff.builder.terms import Term, fma, literal, minimum
+from cldiff.builder.terms import Term, literal, minimum
+from cldiff.builder.tiles import Lines
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.loop_layout import SHORT_TILE, register_lanes
+from cldiff.compiler.point import early_fetch
 from cldiff.compiler.templates.cpu.blocking import LANES
-from cldiff.compiler.templates.cpu.contraction import pin
+from cldiff.compiler.templates.cpu.contraction import multiply_step
 from cldiff.compiler.templates.loop import Loop, Moment
 from cldiff.dtypes import int64
 
@@ -75,21 +78,17 @@ class _CpuLoop(Loop):
         lanes, depth = register_lanes(self.draft.target, self.dtype), routine.size(self.sizes.depth)
         rows = (minimum(tile.top + row, tile.bottom - 1) for row in range(count))
         states = [routine.offset(self.history, tile.moment.before + x * self.pitch) for x in rows]
-        vectors, zero = range(0, panel, lanes), literal(0, self.dtype).spread(lanes)
+        left, vectors = Lines(states, literal(1, int64)), range(0, panel, lanes)
         with routine.loop(0, self.sizes.product, unroll=1) as piece:
             first = (tile.edge * self.sizes.product + piece * panel) * depth
-            weights = routine.offset(self.weights, first)
-            totals = [[routine.variable(zero) for _ in vectors] for _ in states]
-            with self._along_depth(tile, piece) as start:
-                for at in (start + offset for offset in range(_UNROLLING)):
-                    factors = [routine.let(weights.load(at * panel + x, lanes)) for x in vectors]
-                    for column in range(0, panel, LANES):
-                        self._touch(weights, at * panel + (column + _WEIGHTS_AHEAD))
-                    for state, line in zip(states, totals, strict=True):
-                        element = routine.let(state.load(at))
-                        for total, factor in zip(line, factors, strict=True):
-                            routine.assign(total, fma(element, factor, total))
-                        pin(self.draft, line)
+            weights = [routine.offset(self.weights, first + x) for x in vectors]
+            right = Lines(weights, literal(panel, int64))
+            with tiles.product(routine, left, right, depth, lanes) as totals:
+                with self._along_depth(tile, piece) as start:
+                    for at in (start + offset for offset in range(_UNROLLING)):
+                        for column in range(0, panel, LANES):
+                            self._touch(weights[0], at * panel + (column + _WEIGHTS_AHEAD))
+                        multiply_step(self.draft, totals, left, right, at)
             sums = routine.offset(self.sums, piece * panel)
             for row, line in enumerate(totals):
                 for column, total in zip(vectors, line, strict=True):
@@ -122,4 +121,4 @@ class _CpuLoop(Loop):
 
     def _touch(self, array: Array, at: Term) -> None:
         if self.draft.target.clang_builtins:
-            self.routine.hint(f"__builtin_prefetch({array.name} + {{0}}, 0, 2);", at)
+            self.routine.hint(early_fetch(array.name), at)

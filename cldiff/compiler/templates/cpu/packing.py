@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cldiff.builder.routine import Array, Routine
-from cldiff.builder.terms import Term, literal, minimum, shuffle, vector
+from cldiff.builder.terms import Term, literal, minimum
+from cldiff.builder.tiles import SQUARE, transpose
 from cldiff.compiler import loops, tuning
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.point import Lanes, Point
-from cldiff.compiler.target import Target
 from cldiff.compiler.templates.contraction import Matrix
-from cldiff.compiler.templates.cpu.blocking import LANES, SQUARE, CpuBlocking
+from cldiff.compiler.templates.cpu.blocking import LANES, CpuBlocking
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.graph.index import Variable
 from cldiff.graph.symbolic import smallest
@@ -26,13 +26,6 @@ _LINES_AHEAD = 8
 # Prefetches for one tile; more would wait for each other.
 MOST_EARLY = 24
 _LANE_BITS = LANES.bit_length() - 1
-
-# For each round: how far apart paired lines are, the first result's lanes, the second's shift.
-_SHUFFLES = (
-    (1, (0, 8, 1, 9, 4, 12, 5, 13), 2),
-    (2, (0, 1, 8, 9, 4, 5, 12, 13), 2),
-    (4, (0, 1, 2, 3, 8, 9, 10, 11), 4),
-)
 
 
 class Range(NamedTuple):
@@ -164,27 +157,6 @@ class Right(Operand):
             missing = Range(strip.length, routine.index(SQUARE))
             self._clear(staging, missing, Range(routine.index(0), slab.length))
             with routine.loop(0, slab.length, SQUARE, unroll=1) as step:
-                array, pitch, _ = staging
-                square = [array.load(pitch * line + step, SQUARE) for line in range(SQUARE)]
-                corner = block.place(step, start - columns.start)
-                turned = transpose([routine.let(x) for x in square], self.draft.target)
-                for line, values in enumerate(turned):
-                    routine.store(block.array, corner + block.pitch * line, values)
-
-
-def transpose(lines: Sequence[Term], target: Target) -> Sequence[Term]:
-    """Transpose a square in three rounds of the shuffles that processors have instructions for."""
-    if not target.clang_builtins:
-        return [vector([line.pick(lane) for line in lines]) for lane in range(SQUARE)]
-
-    def shuffled(upper: Term, lower: Term, lanes: Sequence[int], shift: int) -> Term:
-        return shuffle(upper, lower, [lane + shift for lane in lanes])
-
-    for distance, lanes, shift in _SHUFFLES:
-        uppers = (line for line in range(SQUARE) if not line & distance)
-        pairs = {x: (lines[x], lines[x + distance]) for x in uppers}
-        lines = [
-            shuffled(*pairs[line & ~distance], lanes, shift if line & distance else 0)
-            for line in range(SQUARE)
-        ]
-    return [lines[line] for line in (0, 2, 1, 3, 4, 6, 5, 7)]
+                corner = routine.offset(block.array, block.place(step, start - columns.start))
+                source = routine.offset(staging.array, step)
+                transpose(routine, source, staging.pitch, corner, block.pitch)

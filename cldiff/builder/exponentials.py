@@ -1,0 +1,176 @@
+"""Exponentials, logarithms and their kin, in arithmetic that any device and any width does alike.
+
+The float32 polynomials are minimax fits, and the float64 ones are the plain series.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cldiff.builder.terms import Term, fma, literal, select
+from cldiff.dtypes import DType, float32, float64, int32, int64, uint32, uint64
+
+
+class _Format(NamedTuple):
+    """A floating type's layout, and the numbers that depend on its precision."""
+
+    dtype: DType
+    signed: DType
+    unsigned: DType
+    mantissa: int
+    bias: int
+    # The first has so few digits that its product with an exponent is exact.
+    ln2: tuple[float, float]
+    expm1_tail: Sequence[float]
+    # Outside the first range exp is 0 or infinite. Outside the second, expm1 is -1 or exp.
+    exp_range: tuple[float, float]
+    expm1_range: tuple[float, float]
+    root_of_half_bits: int
+
+
+_FORMATS = {
+    float32: _Format(
+        *(float32, int32, uint32, 23, 127),
+        ln2=(0.693145751953125, math.log(2) - 0.693145751953125),
+        expm1_tail=(0.00139460352, 0.00836636499, 0.0416662917, 0.16666545, 0.5),
+        exp_range=(-104.0, 89.0),
+        expm1_range=(-20.0, 80.0),
+        root_of_half_bits=0x3F3504F3,
+    ),
+    float64: _Format(
+        *(float64, int64, uint64, 52, 1023),
+        ln2=(0.6931471803691238, 1.9082149292705877e-10),
+        expm1_tail=[1 / math.factorial(power) for power in range(13, 1, -1)],
+        exp_range=(-746.0, 710.0),
+        expm1_range=(-40.0, 700.0),
+        root_of_half_bits=0x3FE6A09E667F3BCD,
+    ),
+}
+_LOG1P_TAIL = (
+    *(-0.0786221772, 0.128835782, -0.131286606, 0.1418093),
+    *(-0.166245446, 0.200022966, -0.250008106, 0.333333164),
+)
+_DOUBLED_ATANH_TAIL = [2 / power for power in range(21, 1, -2)]
+_ERF_NEAR_ZERO = (
+    *(7.88912294e-05, -0.000802084222, 0.00518953567, -0.0268544443),
+    *(0.112836003, -0.37612626, 0.128379166),
+)
+_LOG_ERFC_PAST_ONE = (
+    *(0.000166680155, -0.00176051201, 0.00981067773, -0.0414586402),
+    *(-0.843127549, -2.63896608, -1.84960556),
+)
+
+
+def exp(x: Term) -> Term:
+    """Return e to the power `x`."""
+    form = _FORMATS[x.dtype]
+    lowest, highest = form.exp_range
+    # Choosing zero is much quicker than underflowing to it.
+    vanishes = x < lowest
+    # Two factors, because 2^n alone can be out of range when the result is not.
+    bounded = select(vanishes, 0.0, _at_most(x, highest))
+    exponent, fraction = _reduced(bounded, 2 * form.bias)
+    half = _power_of_two(exponent >> 1, form)
+    rest = ((exponent << form.mantissa) - half.bitcast(form.unsigned)).bitcast(x.dtype)
+    return select(vanishes, 0.0, fma(fraction, half, half) * rest)
+
+
+def expm1(x: Term) -> Term:
+    """Return `exp(x) - 1`, with all its digits near zero."""
+    lowest, highest = _FORMATS[x.dtype].expm1_range
+    # Near the overflow threshold 2^n is out of range, and the -1 no longer matters.
+    moderate = _expm1_in_range(select(x < lowest, lowest, _at_most(x, highest)))
+    return select(x > highest, exp(x), select(x.equals(0.0), x, moderate))
+
+
+def tanh(x: Term) -> Term:
+    """Return the hyperbolic tangent."""
+    saturated = -_FORMATS[x.dtype].expm1_range[0] / 2
+    grown = _expm1_in_range(_at_most(abs(x), saturated) * 2.0)
+    return _with_sign_of(x, grown / (grown + 2.0))
+
+
+def log(x: Term) -> Term:
+    """Return the natural logarithm."""
+    dtype, signed, unsigned, mantissa, bias, (ln2, ln2_rest), *_, root = _FORMATS[x.dtype]
+    subnormal = x < 2.0 ** (1 - bias)
+    bits = select(subnormal, x * 2.0**mantissa, x).bitcast(unsigned)
+    # The mantissa lands between the square roots of 1/2 and 2.
+    shift = (bits - root).bitcast(signed)
+    near_zero = ((shift & (1 << mantissa) - 1) + root).bitcast(dtype) - 1.0
+    scaled = select(subnormal, literal(mantissa, dtype), 0.0)
+    exponent = (shift >> mantissa).cast(int32).cast(dtype) - scaled
+    small = fma(near_zero * near_zero, _log1p_tail(near_zero), exponent * ln2_rest)
+    result = fma(exponent, ln2, near_zero + small)
+    special = select(x.equals(0.0), -math.inf, select(x < 0.0, math.nan, x))
+    return select((x > 0.0) & (x < math.inf), result, special)
+
+
+def log1p(x: Term) -> Term:
+    """Return `log(1 + x)`, with all its digits near zero."""
+    total = x + 1.0
+    lost = (x - (total - 1.0)) / total
+    feels_one = total < 2.0 ** (_FORMATS[x.dtype].mantissa + 1)
+    corrected = log(total) + select((total > 0.0) & feels_one, lost, 0.0)
+    return select(x.equals(0.0), x, corrected)
+
+
+def erf(x: Term) -> Term:
+    """Return the error function of a float32."""
+    near = fma(x, _polynomial(x * x, _ERF_NEAR_ZERO), x)
+    log_erfc = _polynomial(_at_most(abs(x), 4.0) - 1.0, _LOG_ERFC_PAST_ONE)
+    exponent, fraction = _reduced(log_erfc)
+    far = fma(-_power_of_two(exponent, _FORMATS[float32]), fraction + 1.0, 1.0)
+    return select(abs(x) >= 1.0, _with_sign_of(x, far), near)
+
+
+def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
+    """Evaluate by Horner's rule, highest power first."""
+    total = literal(coefficients[0], x.dtype)
+    for coefficient in coefficients[1:]:
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _log1p_tail(x: Term) -> Term:
+    """Return `(log(1 + x) - x) / x**2` for a small `x`."""
+    if x.dtype is float32:
+        return fma(x, _polynomial(x, _LOG1P_TAIL), -0.5)
+    # The logarithm is twice the atanh of this ratio, whose series is far shorter.
+    inverse = 1.0 / (x + 2.0)
+    ratio = x * inverse
+    series = _polynomial(ratio * ratio, _DOUBLED_ATANH_TAIL)
+    return fma(ratio, fma(inverse * inverse, series, 0.5), -0.5)
+
+
+def _power_of_two(biased_exponent: Term, form: _Format) -> Term:
+    return (biased_exponent << form.mantissa).bitcast(form.dtype)
+
+
+def _reduced(x: Term, bias: int | None = None) -> tuple[Term, Term]:
+    """Return (bits, p), where exp(x) is 2^n (1 + p) and the lowest of the bits hold n + bias."""
+    form = _FORMATS[x.dtype]
+    # Adding so large a number leaves the nearest integer in the lowest bits.
+    rounder = 1.5 * 2**form.mantissa + (bias or form.bias)
+    shifted = fma(x, 1 / math.log(2), rounder)
+    whole = shifted - rounder
+    rest = fma(whole, -form.ln2[1], fma(whole, -form.ln2[0], x))
+    tail = _polynomial(rest, form.expm1_tail)
+    return shifted.bitcast(form.unsigned), fma(rest * rest, tail, rest)
+
+
+def _expm1_in_range(x: Term) -> Term:
+    exponent, fraction = _reduced(x)
+    scale = _power_of_two(exponent, _FORMATS[x.dtype])
+    return fma(scale, fraction, scale - 1.0)
+
+
+def _at_most(x: Term, limit: float) -> Term:
+    return select(x > limit, limit, x)
+
+
+def _with_sign_of(x: Term, magnitude: Term) -> Term:
+    signed = _FORMATS[x.dtype].signed
+    return (magnitude.bitcast(signed) | (x.bitcast(signed) & signed.lowest)).bitcast(x.dtype)
