@@ -49,7 +49,8 @@ def product(
     totals = [[routine.unset(type) for _ in columns.arrays] for _ in rows.arrays]
     flat = [total for line in totals for total in line]
     bounds = depth, rows.stride.cast(int64), columns.stride.cast(int64)
-    operands = (*bounds, *flat, *rows.arrays, *columns.arrays, *filter(None, [rows.table]))
+    arrays = [*rows.arrays, *columns.arrays, *filter(None, [rows.table])]
+    operands: list[Term | Array] = [*bounds, *flat, *arrays]
     with routine.idiom(Action.PRODUCT, type, operands, (len(rows.arrays), len(columns.arrays))):
         zero = literal(0, type.dtype).spread(lanes)
         for total in flat:

@@ -29,7 +29,7 @@ from cldiff.runtime.queue import Queue
 from cldiff.tape.primitives import COSTLY, PRODUCTS
 
 # In kilobytes, roughly.
-_CACHE_CAPACITY = 48_000
+_CACHE_CAPACITY = 96_000
 _GRAPH_WEIGHT, _NODES_PER_WEIGHT, _LAUNCH_WEIGHT = 24, 4, 3
 _VARIANTS_KEPT = 16
 

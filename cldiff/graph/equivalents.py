@@ -242,20 +242,22 @@ def _merge(node: Node, runs: Array) -> Array:
 
 
 def _random(node: Node, key: Array, counter: Array) -> Array:
-    keys = [key.item() & _WORD, key.item() >> 32 & _WORD]
-    keys.append(keys[0] ^ keys[1] ^ THREEFRY_PARITY)
-    # For one draw, Python's integers are many times quicker than arrays.
-    count: Any = counter.item() if counter.size == 1 else counter.astype(np.int64)
-    left, right = count + keys[0] & _WORD, keys[1]
+    """Each draw has 64 bits of one Python integer, which for a few is far quicker than arrays."""
+    words = np.broadcast_to(counter, node.shape).astype(np.uint32).astype("<u8").tobytes()
+    ones = int.from_bytes(b"\1\0\0\0\0\0\0\0" * node.size, "little")
+    low, high = key.item() & _WORD, key.item() >> 32 & _WORD
+    keys, mask = [x * ones for x in (low, high, low ^ high ^ THREEFRY_PARITY)], _WORD * ones
+    left, right = int.from_bytes(words, "little") + keys[0] & mask, keys[1]
     for number in range(THREEFRY_ROUNDS):
-        rotation = THREEFRY_ROTATIONS[number % 8]
-        left = left + right & _WORD
-        right = (right << rotation & _WORD | right >> 32 - rotation) ^ left
+        left = left + right & mask
+        shifted = right << THREEFRY_ROTATIONS[number % 8]
+        right = (shifted | shifted >> 32) & mask ^ left
         if number % 4 == 3:
             injection = number // 4 + 1
-            left = left + keys[injection % 3] & _WORD
-            right = right + keys[(injection + 1) % 3] + injection & _WORD
-    return np.array(left, np.int64).astype(np.int32).reshape(node.shape)
+            left = left + keys[injection % 3] & mask
+            right = right + keys[(injection + 1) % 3] + injection * ones & mask
+    drawn = np.frombuffer(left.to_bytes(len(words), "little"), "<u8")
+    return drawn.astype(np.int32).reshape(node.shape)
 
 
 def _of_node(op: Op) -> Callable[..., Array | None]:

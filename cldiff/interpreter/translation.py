@@ -215,7 +215,7 @@ class _Translator:
             case Op.CLAIM:
                 return self._writer.compute(op, type, *_offsets(operands))
             case Op.CALL:
-                return self._call(*detail, type, operands)
+                return self._call(type, operands, *detail)
             case Op.RAW:
                 return self._raw(detail, type, operands)
         return self._elementwise(op, type, operands)
@@ -260,7 +260,7 @@ class _Translator:
         raise UntranslatableError
 
     def _call(
-        self, primitive: Op | None, statements: bytes, type: Type, operands: list[Register]
+        self, type: Type, operands: list[Register], primitive: Op | None, statements: bytes
     ) -> Register:
         *first, last = (operand.type for operand in operands)
         if self._writer.knows(key := (Op.CALL, primitive, *first, Type(last.dtype, LANES))):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import os
 import pkgutil
 import runpy
@@ -15,6 +16,8 @@ from types import ModuleType, TracebackType
 from cldiff.ops.tensor import Tensor
 from cldiff.paths import absence
 from cldiff.runner.standing_in import stand_in_for_torch
+
+_OBJECTS_BETWEEN_COLLECTIONS = 5000
 
 USAGE = """\
 usage: python -m cldiff run (SCRIPT | -m MODULE) [ARGUMENT ...]
@@ -39,6 +42,9 @@ def main(arguments: Sequence[str]) -> int:
             print(USAGE, file=sys.stderr)
             return 2
     stand_in_for_torch()
+    # A step makes thousands of nodes and no cycles, so collections would only rescan them.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     sys.argv[:] = [target, *rest]
     try:
         start(target)

@@ -31,6 +31,8 @@ class Work(NamedTuple):
 
     def share(self, launches: int) -> Work:
         """Return the part that falls to each of several launches."""
+        if launches == 1:
+            return self
         return Work(self.operations, *(amount // launches for amount in self[1:]))
 
 

@@ -38,12 +38,15 @@ class Programs:
         # What this process would spend on loading the compiler, where a worker can do so instead.
         self.first_build_seconds = _SECONDS_TO_LOAD_THE_COMPILER * self.workers.can_work
 
-    def at_hand(self, sources: Iterable[Source]) -> dict[str, Kernel]:
-        """Return, by name, those kernels that need no build."""
+    def at_hand(self, sources: Iterable[Source], *, look_again: bool = False) -> dict[str, Kernel]:
+        """Return, by name, those kernels that need no build. The disk is asked once for each."""
         wanted = {source.name: source for source in sources}
-        profiling.count_builds(len(wanted.keys() - self._met.keys()))
+        new = wanted.keys() - self._met.keys()
+        profiling.count_builds(len(new))
         self._met.update(dict.fromkeys(wanted))
-        self._load_stored([x for name, x in wanted.items() if name not in self._kernels])
+        missing = (x for name, x in wanted.items() if name not in self._kernels)
+        unseen = wanted.keys() if look_again else new
+        self._load_stored([x for x in missing if x.name in unseen or self.has_arrived(x)])
         found = {name: self._kernels[name] for name in wanted if name in self._kernels}
         for name in wanted:
             self._met.move_to_end(name)
@@ -56,7 +59,7 @@ class Programs:
     def kernels(self, sources: Iterable[Source]) -> dict[str, Kernel]:
         """Return the kernels by name, and wait for those that have to be built."""
         wanted = list(sources)
-        found = self.at_hand(wanted)
+        found = self.at_hand(wanted, look_again=True)
         if missing := [*{x.name: x for x in wanted if x.name not in found}.values()]:
             name = self._device.name.strip()
             with notice.waiting(f"building kernels for {name}; later runs will reuse them"):

@@ -8,7 +8,7 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
 from cldiff.execution.context import context
 from cldiff.graph.index import row_major_strides
-from cldiff.tape.value import Value, mode, recording
+from cldiff.tape.value import Value, mode
 from cldiff.tensors.aliasing import Reshape, Step, Strides, is_contiguous, read_through
 from cldiff.tensors.collapsing import collapsed
 from cldiff.tensors.core import MOST_DIMENSIONS, TensorCore, refresh, refuse_dimensions, unwrap
@@ -80,16 +80,17 @@ def _shortened(
 
 def detach(tensor: Tensor) -> Tensor:
     """Return an alias of a tensor that shares its data but not its history."""
-    with recording(False):
-        if tensor._steps:
-            if context.capture is not None:
-                context.capture.use(tensor)
-            _forget_history(tensor._storage)
-            value = tensor._cached
-            if value is None or value.record or tensor._seen != tensor._storage.version:
-                value = read_through(tensor._storage.value, tensor._steps)
-            return _alias_of(tensor, value, tensor._steps, tensor._strides)
-        return view(tensor)
+    if context.capture is not None:
+        context.capture.use(tensor)
+    storage, steps, value = tensor._storage, tensor._steps, tensor._cached
+    _forget_history(storage)
+    if not steps:
+        alias = _alias_of(tensor, storage.value, steps, tensor._strides)
+        alias._cached = None
+        return alias
+    if value is None or value.record or tensor._seen != storage.version:
+        value = read_through(storage.value, steps)
+    return _alias_of(tensor, value, steps, tensor._strides)
 
 
 def replace_data(tensor: TensorCore, source: Tensor) -> None:

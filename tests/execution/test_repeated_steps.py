@@ -198,3 +198,52 @@ def test_momentum_that_starts_late_starts_from_the_whole_gradient():
     optimizer.param_groups[0]["momentum"] = 0.9
     optimizer.step()
     assert weight.item() == -2
+
+
+class Speaker(nn.Module):
+    """Predicts a token from those before it, through a graph of many nodes."""
+
+    def __init__(self, depth):
+        super().__init__()
+        layers = [x for _ in range(depth) for x in (nn.Linear(4, 4), nn.Tanh())]
+        self.embedding, self.layers = nn.Embedding(4, 4), nn.Sequential(*layers)
+
+    def forward(self, tokens):
+        return self.layers(self.embedding(tokens)).mean(0, keepdim=True).argmax(1)
+
+
+def sampled(model, count, *, read):
+    tokens = cldiff.tensor([1, 2]).compute()
+    for _ in range(count):
+        tokens = cldiff.cat([tokens[-1:], model(tokens)])
+        if read:
+            tokens.tolist()
+    return tokens.tolist()
+
+
+@pytest.mark.parametrize(("depth", "records"), [(16, False), (16, True), (1, False)])
+def test_a_sampling_loop_that_never_reads_is_planned_once(made, depth, records):
+    model = Speaker(depth)
+    cldiff.synchronize()
+    with cldiff.set_grad_enabled(records):
+        assert sampled(model, 17, read=False) == sampled(model, 17, read=True)
+        made.clear()
+        sampled(model, 17 + 8 * 13, read=False)
+    assert made["Executor"] == 0
+
+
+def test_a_model_that_one_step_calls_three_times_stays_in_one_graph():
+    model, tokens = Speaker(16), cldiff.tensor([1, 2])
+    with cldiff.profile() as profile:
+        results = [model(tokens) for _ in range(3)]
+    assert (profile.launches, len(results)) == (0, 3)
+
+
+def test_a_model_that_raises_leaves_later_loops_noticed():
+    model, tokens = Speaker(16), cldiff.tensor([1, 2])
+    with pytest.raises(TypeError):
+        model()
+    cldiff.synchronize()
+    with cldiff.no_grad(), cldiff.profile() as profile:
+        model(cldiff.cat([tokens[:1], model(tokens)]))
+    assert profile.launches > 0

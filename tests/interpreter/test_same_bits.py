@@ -76,6 +76,23 @@ def test_every_instruction_on_the_edges_of_its_type(name):
     assert_same_bits(compute)
 
 
+@pytest.mark.parametrize("name", ["uint8", "float32", "float64"])
+def test_elements_that_lie_apart(name):
+    def compute():
+        x = (cldiff.rand(32, 48) * 200).to(getattr(cldiff, name)).compute()
+        picked = x.flatten()[cldiff.randint(x.numel(), (50,))]
+        results = [
+            x[:, ::3] + 1,
+            (x.T + 1).contiguous(),
+            picked,
+            x.amax(1),
+            x + x.T.reshape(32, 48),
+        ]
+        return results if name == "uint8" else [*results, x @ x.T, x.T @ x]
+
+    assert_same_bits(compute)
+
+
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()

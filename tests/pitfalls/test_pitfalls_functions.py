@@ -52,3 +52,21 @@ def test_within_four_units_in_the_last_place(results, name):
     np.testing.assert_array_equal(np.signbit(found[x == 0]), np.signbit(rounded[x == 0]))
     ulps = np.abs(found[ordinary] - exact[ordinary]) / unit[ordinary]
     assert ulps.max() <= MOST_ULPS, f"at {x[ordinary][ulps.argmax()]!r}"
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="the reference needs more digits")
+@pytest.mark.parametrize("name", ["exp", "expm1", "tanh", "log", "log1p"])
+def test_float64_functions_over_their_whole_range(name):
+    if not cldiff.get_default_device().supports_float64:
+        pytest.skip("the device has no float64")
+    even = np.random.default_rng(0).uniform(-1, 1, 4000)
+    edges = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 5e-324, 709.782712893384, 709.79, -745.2]
+    x = np.concatenate([edges, 2 * even, 45 * even, 750 * even, np.exp(709 * even), -(even**40)])
+    found = getattr(cldiff, name)(cldiff.tensor(x)).numpy()
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(x.astype(np.longdouble))
+        rounded = exact.astype(np.float64)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(found[~finite], rounded[~finite])
+    np.testing.assert_array_equal(np.signbit(found[finite]), np.signbit(rounded[finite]))
+    assert (abs(found[finite] - exact[finite]) / abs(np.spacing(rounded[finite]))).max() <= 3

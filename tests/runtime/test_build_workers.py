@@ -93,7 +93,8 @@ def test_a_failure_in_a_worker_is_reported_with_its_log():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGKILL])
 def test_a_process_that_ends_during_a_build_leaves_nothing(ending, tmp_path):
-    process = start("-c", BUSY_SCRIPT, "1000" if ending else "0")
+    cache = tmp_path / "child"  # This process's own workers may deliver at any time.
+    process = start("-c", BUSY_SCRIPT, "1000" if ending else "0", CLDIFF_CACHE_DIR=cache)
     worker = int(process.stdout.readline())
     if ending:
         process.send_signal(ending)
@@ -102,7 +103,7 @@ def test_a_process_that_ends_during_a_build_leaves_nothing(ending, tmp_path):
         wait_until(lambda: not is_running(worker))
     assert not is_running(worker)
     # At most the note that the driver works, so the build was not waited for.
-    assert sum(x.stat().st_size for x in tmp_path.glob("programs/*")) < 100
+    assert sum(x.stat().st_size for x in cache.glob("programs/*")) < 100
 
 
 def test_what_a_killed_writer_left_is_removed(monkeypatch):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from cldiff import dtypes
+from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
 from cldiff.ops.arguments import NUMBERS, require_tensor
 from cldiff.ops.casting import follows_autocast
@@ -19,6 +20,7 @@ from cldiff.tape import primitives
 from cldiff.tape.value import Value, broadcast_shapes, scalar, select
 from cldiff.tensors.aliasing import Reshape, Strides, dense_strides, read_through
 from cldiff.tensors.core import TensorCore, unwrap, wrap, write
+from cldiff.tensors.fusing import one_node
 from cldiff.tensors.viewing import view
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ class _Selection:
         leading, trailing = ([x.shape[axis] for axis in axes] for axes in (before, after))
         count = math.prod(x.shape[axis] for axis in picked)
         self.merged = primitives.reshape(self._arranged, (*leading, count, *trailing))
-        index = _combined(picks, x.shape, primitives.index_dtype(count))
+        index = _positions(picks, x)
         self.index = positions.along(index, self.axis, self.merged.shape)
         self.shape = (*leading, *index.shape, *trailing)
 
@@ -66,19 +68,36 @@ def _permuted(x: Value, order: tuple[int, ...]) -> Value:
     return x if list(order) == sorted(order) else primitives.permute(x, order)
 
 
-def _combined(picks: Sequence[Pick], shape: Shape, dtype: dtypes.DType) -> Value:
+def _positions(picks: Sequence[Pick], x: Value) -> Value:
     """Return the row-major position within the picked axes, or -1 where any index is bad."""
-    indices = [positions.true_positions(x) if x.dtype is dtypes.bool_ else x for _, x in picks]
+    sizes = tuple([math.prod(x.shape[axes.start : axes.stop]) for axes, _ in picks])
+    choosers = [pick.chooser for pick in picks]
+    # The host cannot follow a trace, and a broadcast within one would be checked in full.
+    is_simple = all(map(_is_plain_index, choosers))
+    if not (is_simple and (x.record or x.op is Op.BUFFER)):
+        return _combined(*choosers, sizes=sizes)
+    result: Value = _traced_combined(*choosers, sizes=sizes)
+    for chooser, size in zip(choosers, sizes, strict=True):
+        positions.check_on_host("index", chooser, size, -size)
+    return result
+
+
+def _is_plain_index(chooser: Value) -> bool:
+    return chooser.dtype is not dtypes.bool_ and chooser.op is not Op.EXPAND and chooser.size > 0
+
+
+def _combined(*choosers: Value, sizes: Shape) -> Value:
+    dtype = primitives.index_dtype(math.prod(sizes))
+    indices = [positions.true_positions(x) if x.dtype is dtypes.bool_ else x for x in choosers]
     try:
         common = broadcast_shapes("index", *(index.shape for index in indices))
     except RuntimeError as error:
         raise IndexError(f"shape mismatch in {error}") from None
     total = None
-    for pick, index in zip(picks, indices, strict=True):
-        size = math.prod(shape[axis] for axis in pick.axes)
+    for chooser, index, size in zip(choosers, indices, sizes, strict=True):
         if 0 in common:
             return scalar(0, dtype, common)
-        if pick.chooser.dtype is not dtypes.bool_:
+        if chooser.dtype is not dtypes.bool_:
             index = positions.checked("index", index, size, from_end=True)
         index = index.cast(dtype)
         if total is not None:
@@ -86,6 +105,9 @@ def _combined(picks: Sequence[Pick], shape: Shape, dtype: dtypes.DType) -> Value
         total = index
     assert total is not None
     return total
+
+
+_traced_combined = one_node(_combined)
 
 
 def _broadcast(source: Value, shape: Shape) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from cldiff.ops.options import (
 )
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, constant, recording
+from cldiff.tensors import hosting
 from cldiff.tensors.core import TensorCore, attach, unwrap, wrap
 from cldiff.tensors.live import Live, current
 from cldiff.tensors.size import Size
@@ -80,13 +82,14 @@ def value_of(data: Any, dtype: DType | None = None) -> Value:
         return value
     if isinstance(data, (*_NESTING, int, float, Live)):
         found: set[DType] = set()
-        has_tensors = _survey(data, found, infer=dtype is None)
+        tensors = _survey(data, found, infer=dtype is None)
         dtype = dtype or functools.reduce(dtypes.promote_types, found or [get_default_dtype()])
-        if has_tensors and context.capture is not None:
+        if tensors and context.capture is not None:
             with recording(False):
                 return _assembled(data, dtype).alias()
-        if has_tensors:
-            submit()
+        if tensors > 1:
+            submit()  # Together, and not in a launch for each.
+        if tensors:
             data = _with_tensors_read(data)
     else:
         if not hasattr(data, "__array__") and not isinstance(data, (bytearray, memoryview)):
@@ -143,12 +146,12 @@ def _as_list(data: Any) -> list[Any]:
     return list(data)
 
 
-def _survey(data: Any, found: set[DType], *, infer: bool) -> bool:
-    """Collect the dtypes in nested lists; return whether they hold tensors or live numbers."""
+def _survey(data: Any, found: set[DType], *, infer: bool) -> int:
+    """Collect the dtypes in nested lists; return how many tensors and live numbers they hold."""
     if isinstance(data, _NESTING):
         kinds = set(map(type, data))
         items = [kind() for kind in kinds] if kinds <= _PYTHON_NUMBERS else data
-        return sum(_survey(item, found, infer=infer) for item in items) > 0
+        return sum(_survey(item, found, infer=infer) for item in items)
     if isinstance(data, TensorCore):
         found.add(data.dtype)
     elif isinstance(data, (np.ndarray, np.generic)):
@@ -167,12 +170,13 @@ def _with_tensors_read(data: Any) -> Any:
     if isinstance(data, _NESTING):
         return [_with_tensors_read(item) for item in data]
     if isinstance(data, TensorCore):
-        if (value := unwrap(data)).size != 1:
+        if math.prod(data._shape) != 1:
             raise ValueError(
-                f"tensor: a list may hold only one-element tensors, not shape {value.shape}; "
+                f"tensor: a list may hold only one-element tensors, not shape {data._shape}; "
                 "use stack()"
             )
-        return read(value).item()
+        array = hosting.peek(data) if data._steps else None
+        return (read(unwrap(data)) if array is None else array).item()
     return current(data)
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _LOW_HALF = 2**32 - 1
 _SMALLEST_CHUNK = 16
+_MOST_PASSES = 5
 
 
 def _integer_keys(x: Value) -> Value:
@@ -40,10 +41,20 @@ def _order_of(keys: Value, count: int) -> Value:
     if keys.dtype is int32:
         # With its position in the low half, every key is distinct and the sort is stable.
         packed = (keys.cast(int64) << 32) | p.iota(keys.shape, 1, int64)
+        if count <= _MOST_PASSES:
+            return _by_passes(packed, count) & _LOW_HALF
         return p.smallest(_contenders(packed, count), count) & _LOW_HALF
     by_low = _order_of(((keys & _LOW_HALF) + int32.lowest).cast(int32), keys.shape[1])
     by_high = _order_of(p.gather((keys >> 32).cast(int32), 1, by_low), count)
     return p.gather(by_low, 1, by_high)
+
+
+def _by_passes(packed: Value, count: int) -> Value:
+    """Return a few of each row's smallest keys, each of which is the least after the one before."""
+    found = [p.reduce(Op.MIN, packed, [1])]
+    while len(found) < count:
+        found.append(p.reduce(Op.MIN, select(packed > found[-1], packed, int64.highest), [1]))
+    return p.concatenate(found, 1)
 
 
 def _contenders(packed: Value, count: int) -> Value:
