@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import os
+import time
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
@@ -40,7 +42,9 @@ _MILESTONES_AHEAD = 2
 _UPLOADS_AHEAD = 8
 _ARRAYS_AHEAD = 128
 _LARGEST_LIGHT_UPLOAD = 64 << 10
+_SECONDS_AWAKE = 2e-4
 
+_give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
 _opened: list[Queue] = []
 
 
@@ -208,7 +212,11 @@ class Queue:
             handle = self.handle
             if self.may_have_faulted:
                 self._start_reading(handle, self.fault_report, report)
-            if source is None:
+            if self.side is None:
+                if source is not None and destination is not None:
+                    self._start_reading(handle, source, destination)
+                _wait_awake(handle)
+            elif source is None:
                 handle.finish()
             elif not direct.read(handle, source.handle, destination, True):
                 cl.enqueue_copy(handle, destination, source.handle)
@@ -228,6 +236,15 @@ class Queue:
         if not direct.read(handle, source.handle, destination, False):
             copy = cl.enqueue_copy(handle, destination, source.handle, is_blocking=False)
             self._uploads.append(copy)
+
+
+def _wait_awake(handle: Any) -> None:
+    """Wait for a processor's queue, polling at first: a wake-up outlasts a small model."""
+    end, deadline = cl.enqueue_marker(handle), time.perf_counter() + _SECONDS_AWAKE
+    handle.flush()
+    while end.command_execution_status > 0 and time.perf_counter() < deadline:
+        _give_way()
+    handle.finish()
 
 
 @atexit.register
