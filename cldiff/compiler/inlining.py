@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from cldiff.builder.ops import Op
 from cldiff.compiler.chains import NO_VIEWS, Chain, link
+from cldiff.compiler.extents import classify_axes
+from cldiff.compiler.target import Target
 from cldiff.dtypes import Shape
 from cldiff.graph.node import Node
 from cldiff.tape.primitives import ELEMENTWISE, PRIMITIVES, PRODUCTS, VIEWS, Trait
@@ -21,6 +23,7 @@ _COST_WORTH_TWICE = 8
 _RECOMPUTED_COST = 24
 _MOST_INLINED_COST = 96
 _MOST_INLINED_READS = 20
+_MOST_ROWS_IN_A_BLOCK = 512
 
 INLINABLE = ELEMENTWISE | {Op.GATHER}
 TRANSPARENT = VIEWS | {Op.BARRIER}
@@ -84,6 +87,8 @@ class _Use(NamedTuple):
     user: Node
     must_be_stored: bool
     chain: Chain
+    # Whether a product would evaluate it many times over.
+    is_factor: bool
 
 
 class _Source(NamedTuple):
@@ -95,7 +100,9 @@ class _Source(NamedTuple):
     chain: Chain = NO_VIEWS
 
 
-def find_roots(nodes: Sequence[Node], outputs: Iterable[Node]) -> dict[Node, Expression]:
+def find_roots(
+    nodes: Sequence[Node], outputs: Iterable[Node], target: Target
+) -> dict[Node, Expression]:
     """Choose the nodes that are computed once; return each, in order, with its expression."""
     sources = _sources(nodes)
     uses: dict[Node, list[_Use]] = defaultdict(list)
@@ -104,7 +111,8 @@ def find_roots(nodes: Sequence[Node], outputs: Iterable[Node]) -> dict[Node, Exp
             for position, operand in enumerate(node.inputs):
                 base, access, barred, chain = sources[operand]
                 stored = position == 0 and Trait.NEEDS_BUFFER in PRIMITIVES[node.op].traits
-                uses[base].append(_Use(access, node, barred or stored, chain))
+                is_factor = node.op in PRODUCTS and not _is_packed_once(node, position, target)
+                uses[base].append(_Use(access, node, barred or stored, chain, is_factor))
     pinned = set(outputs)
     roots: dict[Node, Expression] = {}
     inlined: dict[Node, Expression] = {}
@@ -117,6 +125,16 @@ def find_roots(nodes: Sequence[Node], outputs: Iterable[Node]) -> dict[Node, Exp
         else:
             roots[node] = expression
     return roots
+
+
+def _is_packed_once(product: Node, position: int, target: Target) -> bool:
+    """Whether an operand is a processor's right one, in a product whose rows make one block."""
+    if target.is_gpu or product.op is not Op.CONTRACT:
+        return False
+    left, right = (x.shape for x in product.inputs)
+    axes = classify_axes(left, right, product.arg.axes)
+    rows = axes.extents(tuple(map(max, left, right))).rows
+    return position != axes.swapped and product.arg.parts > 1 and rows <= _MOST_ROWS_IN_A_BLOCK
 
 
 def _sources(nodes: Sequence[Node]) -> dict[Node, _Source]:
@@ -201,12 +219,16 @@ def _inlines(expression: Expression, uses: Sequence[_Use]) -> bool:
         return False
     if any(use.chain.views and use.chain.then(expression.chain).is_too_long for use in uses):
         return False
-    multiplied = any(use.access.repeats or use.user.op in PRODUCTS for use in uses)
+    whole_reads = [access for access in reads.values() if not access.repeats]
+    # What spreads out smaller arrays, as pooling's gradient does, is quicker to make than to read.
+    multiplied = any(
+        use.access.repeats or (use.user.op in PRODUCTS if whole_reads else use.is_factor)
+        for use in uses
+    )
     # A check must see every element of its input, and nothing else.
     checks = any(step.op is Op.REQUIRE for step in expression.steps)
     if checks and (multiplied or any(use.access.pattern is None for use in uses)):
         return False
-    whole_reads = [access for access in reads.values() if not access.repeats]
     if multiplied:
         # A computed input's kernel can take this node in for free.
         from_leaves = _reads_only_leaves(expression) and len(whole_reads) <= 1

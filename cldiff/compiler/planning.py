@@ -65,7 +65,7 @@ def _run_passes(request: Request, rewriter: Rewriter) -> Plan:
     wanted = {at: node for at, node in wanted.items() if node.size}
     outputs = dict.fromkeys(map(memory.buffer_under, wanted.values()))
     nodes = sorted(walk(outputs)[0], key=lambda node: node.serial)
-    groups = fuse(find_roots(nodes, outputs), target)
+    groups = fuse(find_roots(nodes, outputs, target), target)
 
     stored = {*outputs, *(read for group in groups for read in group.reads)}
     _check_limits(nodes, stored, target)

@@ -148,10 +148,11 @@ class Point:
             at = clamp(self.address(first), length - self.count)
             return array.load(at, self.count, aligned=self._is_aligned(first))
         starts_inside = position.index.low >= 0 and position.index.high < length
-        if stride == 1 and starts_inside and self.draft.target.reads_past_ends:
+        may_overrun = stride == 1 and self.draft.target.reads_past_ends
+        if may_overrun and (starts_inside or self._runs_along_a_row(position, length)):
+            at = self.address(first) if starts_inside else clamp(self.address(first))
             # What lies past the end could be subnormal, which is slow.
-            loaded = array.load(self.address(first), self.count)
-            return select(self.valid, loaded, literal(0, array.dtype))
+            return select(self.valid, array.load(at, self.count), literal(0, array.dtype))
         if stride == 1 and not self.draft.target.is_gpu:
             return self._load_near_edge(array, self.address(first), length)
         if stride is not None and inside:
@@ -249,6 +250,13 @@ class Point:
                 quotient = dividend / divisor
                 self._atoms[atom] = quotient - self.routine.size(borrowed) if borrowed else quotient
         return self._atoms[atom]
+
+    def _runs_along_a_row(self, position: Position, length: int) -> bool:
+        """Whether the valid lanes lie either all inside a buffer or all outside it."""
+        assert self.lanes is not None
+        variable = self.lanes.variable
+        start = position.index - Index.of(variable)
+        return start.is_multiple_of(variable.size) and length % variable.size == 0
 
     def _load_near_edge(self, array: Array, first: Term, length: int) -> Term:
         routine = self.routine

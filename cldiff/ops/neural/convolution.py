@@ -7,9 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from cldiff.compiler.target import target_for
 from cldiff.dtypes import Shape
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.casting import with_casts
+from cldiff.ops.neural import winograd
 from cldiff.ops.neural.geometry import Geometry
 from cldiff.ops.neural.spreading import spread_back
 from cldiff.ops.neural.windows import (
@@ -47,15 +49,18 @@ def _over_positions(x: Value, y: Value, *, g: Geometry) -> Value:
 
 
 def _convolve(x: Value, weight: Value, g: Geometry) -> Value:
-    return with_rule(_over_channels(x, weight, g=g), _convolve_rule, x, weight, arg=g)
+    compute = winograd.over_channels if g.by_winograd else _over_channels
+    return with_rule(compute(x, weight, g=g), _convolve_rule, x, weight, arg=g)
 
 
 def _toward_weight(x: Value, y: Value, g: Geometry) -> Value:
-    return with_rule(_over_positions(x, y, g=g), _toward_weight_rule, x, y, arg=g)
+    compute = winograd.over_positions if g.by_winograd else _over_positions
+    return with_rule(compute(x, y, g=g), _toward_weight_rule, x, y, arg=g)
 
 
 def _toward_input(y: Value, weight: Value, g: Geometry) -> Value:
-    return with_rule(spread_back(y, weight, g=g), _toward_input_rule, y, weight, arg=g)
+    compute = winograd.spread_back if g.by_winograd else spread_back
+    return with_rule(compute(y, weight, g=g), _toward_input_rule, y, weight, arg=g)
 
 
 _Pair = tuple[Value | None, Value | None]
@@ -86,6 +91,8 @@ def _convolution(
     x, w, biases = unwrap(input), unwrap(weight), [] if bias is None else [unwrap(bias)]
     require_same_dtype(name, x, w, *biases)
     geometry = _geometry(name, axes, x.shape, w.shape, *map(hashable, settings))
+    if winograd.saves_work(geometry) and x.dtype.is_floating_point:
+        geometry = geometry._replace(by_winograd=not target_for(input.device).is_gpu)
     unbatched = len(x.shape) == axes + 1
     x = p.reshape(x, (1, *x.shape)) if unbatched else x
     result = _toward_input(x, w, geometry) if transposed else _convolve(x, w, geometry)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 
+from cldiff.compiler.tuning import round_up
 from cldiff.ops.neural.geometry import Geometry
 from cldiff.ops.neural.windows import Slidings, affine_row, gathered_back
 from cldiff.tape import primitives as p
@@ -16,17 +17,30 @@ from cldiff.tape.value import Value
 from cldiff.tensors.fusing import one_node
 
 # The products of all the taps are stored only if they are at most this many images.
-_MOST_STORED_IMAGES = 7
+_MOST_STORED_IMAGES, _MOST_STORED_TO_SPARE_WASTE = 7, 12
+_WASTE_WORTH_STORING = 3
+_VECTOR = 16
 
 
 @one_node
 def spread_back(y: Value, weight: Value, *, g: Geometry) -> Value:
     """Return the image to which each element of `y` has added its scaled filter."""
     filters = g.filters_of(weight)
+    return (_by_taps if _suits_taps(g) else _in_even_parts)(y, filters, g)
+
+
+def _suits_taps(g: Geometry) -> bool:
+    """Whether the phases are uneven, or would mostly multiply padding and idle lanes."""
+    overlap = math.prod(s.size / s.stride for s in g.slidings)
     uneven = any(s.stride > 1 and (s.size % s.stride or s.dilation > 1) for s in g.slidings)
-    if uneven and math.prod(s.size / s.stride for s in g.slidings) <= _MOST_STORED_IMAGES:
-        return _by_taps(y, filters, g)
-    return _in_even_parts(y, filters, g)
+    if uneven and overlap <= _MOST_STORED_IMAGES:
+        return True
+    windows, columns = math.prod(g.counts), math.prod(g.kernel) * g.inputs
+    larger = max(windows * g.outputs, math.prod(g.image) * g.inputs)
+    if g.outputs < _VECTOR or windows * columns > _MOST_STORED_TO_SPARE_WASTE * larger:
+        return False
+    by_phases = math.prod(g.image) * overlap * round_up(g.inputs, _VECTOR)
+    return by_phases >= _WASTE_WORTH_STORING * windows * round_up(columns, _VECTOR)
 
 
 def _by_taps(y: Value, filters: Value, g: Geometry) -> Value:
@@ -36,10 +50,13 @@ def _by_taps(y: Value, filters: Value, g: Geometry) -> Value:
     outputs = p.reshape(y, (g.batch, g.groups, g.outputs, *g.counts, *[1] * axes, 1))
     filters = p.permute(filters, (0, 1, *spatial, 2))
     filters = p.reshape(filters, (1, g.groups, g.outputs, *[1] * axes, *g.kernel, g.inputs))
-    products = p.move_axis(p.contract(outputs, filters, [2]), 3 + 2 * axes, 2)
+    # Depthwise, each product has one term, and is cheaper to make than to store.
+    factors = [outputs, filters] if g.outputs == 1 else [p.contract(outputs, filters, [2])]
+    whole = (g.batch, g.groups, 1, *g.counts, *g.kernel, g.inputs)
     channels = (g.batch, g.groups * g.inputs)
-    products = p.reshape(products, (*channels, *g.counts, *g.kernel))
-    return gathered_back(products, g.slidings, (*channels, *g.image))
+    turned = (p.move_axis(p.expand(x, whole), 3 + 2 * axes, 2) for x in factors)
+    factors = [p.reshape(x, (*channels, *g.counts, *g.kernel)) for x in turned]
+    return gathered_back(g.slidings, (*channels, *g.image), *factors)
 
 
 def _in_even_parts(y: Value, filters: Value, g: Geometry) -> Value:

@@ -108,7 +108,7 @@ def fold(x: Value, slidings: Slidings, shape: Shape) -> Value:
         whole = p.reshape(tiled, (*shape[:kept], *(s.count * s.size for s in slidings)))
         return placed(whole, [0] * len(slidings), False)
     if math.prod(sliding.size for sliding in slidings) > LARGEST_UNROLLED:
-        return with_rule(gathered_back(x, slidings, shape), _fold_gradient, x, arg=slidings)
+        return with_rule(gathered_back(slidings, shape, x), _fold_gradient, x, arg=slidings)
     pieces = (placed(at_place(x, place), place, True) for place in places(slidings))
     return functools.reduce(operator.add, pieces)
 
@@ -117,8 +117,15 @@ def _fold_gradient(grad: Value, result: Value, x: Value, slidings: Slidings) -> 
     return (windows(grad, slidings),)
 
 
-def gathered_back(x: Value, slidings: Slidings, shape: Shape) -> Value:
-    """`fold`, as a loop over the windows that cover each position, however many those are.
+def gathered_back(slidings: Slidings, shape: Shape, *factors: Value) -> Value:
+    """`fold` of a product, as a loop over the windows that cover each position, however many."""
+    covering = (_covering(factor, slidings, shape) for factor in factors)
+    terms = functools.reduce(operator.mul, covering)
+    return p.reshape(p.reduce(Op.ADD, terms, range(len(shape), len(terms.shape))), shape)
+
+
+def _covering(x: Value, slidings: Slidings, shape: Shape) -> Value:
+    """Return the view whose last axes run over what falls on each position.
 
     With stride s, position s*q + r is the place s*j + r of the window q - j.
     """
@@ -139,9 +146,7 @@ def gathered_back(x: Value, slidings: Slidings, shape: Shape) -> Value:
         skipped.append(padding % stride)
     rows = [*(affine_row(rank, {axis: 1}) for axis in range(kept)), *window_rows, *place_rows]
     covering = p.affine(x, rows, (*shape[:kept], *phases, *terms))
-    total = p.reshape(
-        p.reduce(Op.ADD, covering, range(rank - axes, rank)), (*shape[:kept], *lengths)
-    )
+    covering = p.reshape(covering, (*shape[:kept], *lengths, *terms))
     for axis, start in enumerate(skipped, kept):
-        total = p.take_slice(total, axis, start, shape[axis])
-    return total
+        covering = p.take_slice(covering, axis, start, shape[axis])
+    return covering

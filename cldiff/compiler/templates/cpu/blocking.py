@@ -112,7 +112,7 @@ def cpu_blocking(
     target: Target, extents: Extents, dtype: DType, parts: int, reach: Reach, scatters: bool = False
 ) -> CpuBlocking:
     """Return the blocks that fit local memory and finish soonest on the device's cores."""
-    tile = _tile(target, extents)
+    tile = _tile(target, extents, dtype)
     per_part = round_up(-(-extents.depth // parts), LANES)
 
     def sizes(total: int, multiple: int, most: int) -> list[int]:
@@ -140,12 +140,15 @@ def cpu_blocking(
     return best if fits(best) else next(filter(fits, ranked(depths)))
 
 
-def _tile(target: Target, extents: Extents) -> tuple[int, int]:
+def _tile(target: Target, extents: Extents, dtype: DType) -> tuple[int, int]:
     """Return the rows and columns of the sums that registers hold."""
     if target.native_lanes < LANES:
         return 6, 16
-    # Of one vector or of three, a wide tile would waste too much.
-    return (12, 16) if -(-extents.columns // LANES) in (1, 3) else (8, 32)
+    vectors = -(-extents.columns // LANES)
+    if vectors == 1 or dtype.itemsize > 4:
+        return (12, 16) if vectors % 2 else (6, 32)
+    # The widest that wastes nothing. It loads least for each product, and has fewest pointers.
+    return (6, 64) if vectors % 4 == 0 else (8, 48) if vectors % 3 == 0 else (8, 32)
 
 
 def _time(target: Target, extents: Extents, parts: int, blocking: CpuBlocking) -> float:
