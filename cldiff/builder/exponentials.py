@@ -13,7 +13,7 @@ from cldiff.builder.terms import Term, fma, literal, select
 from cldiff.dtypes import DType, float32, float64, int32, int64, uint32, uint64
 
 
-class _Format(NamedTuple):
+class Format(NamedTuple):
     """A floating type's layout, and the numbers that depend on its precision."""
 
     dtype: DType
@@ -30,8 +30,8 @@ class _Format(NamedTuple):
     root_of_half_bits: int
 
 
-_FORMATS = {
-    float32: _Format(
+FORMATS = {
+    float32: Format(
         *(float32, int32, uint32, 23, 127),
         ln2=(0.693145751953125, math.log(2) - 0.693145751953125),
         expm1_tail=(0.00139460352, 0.00836636499, 0.0416662917, 0.16666545, 0.5),
@@ -39,7 +39,7 @@ _FORMATS = {
         expm1_range=(-20.0, 80.0),
         root_of_half_bits=0x3F3504F3,
     ),
-    float64: _Format(
+    float64: Format(
         *(float64, int64, uint64, 52, 1023),
         ln2=(0.6931471803691238, 1.9082149292705877e-10),
         expm1_tail=[1 / math.factorial(power) for power in range(13, 1, -1)],
@@ -65,68 +65,81 @@ _LOG_ERFC_PAST_ONE = (
 
 def exp(x: Term) -> Term:
     """Return e to the power `x`."""
-    form = _FORMATS[x.dtype]
+    form = FORMATS[x.dtype]
     lowest, highest = form.exp_range
     # Choosing zero is much quicker than underflowing to it.
     vanishes = x < lowest
-    # Two factors, because 2^n alone can be out of range when the result is not.
-    bounded = select(vanishes, 0.0, _at_most(x, highest))
+    bounded = select(vanishes, 0.0, at_most(x, highest))
     exponent, fraction = _reduced(bounded, 2 * form.bias)
-    half = _power_of_two(exponent >> 1, form)
-    rest = ((exponent << form.mantissa) - half.bitcast(form.unsigned)).bitcast(x.dtype)
+    half, rest = factors_of_power(exponent, form)
     return select(vanishes, 0.0, fma(fraction, half, half) * rest)
+
+
+def factors_of_power(exponent: Term, form: Format) -> tuple[Term, Term]:
+    """Return two factors of 2^n, which itself may be out of range. n has twice the bias."""
+    half = _power_of_two(exponent >> 1, form)
+    return half, ((exponent << form.mantissa) - half.bitcast(form.unsigned)).bitcast(form.dtype)
 
 
 def expm1(x: Term) -> Term:
     """Return `exp(x) - 1`, with all its digits near zero."""
-    lowest, highest = _FORMATS[x.dtype].expm1_range
+    lowest, highest = FORMATS[x.dtype].expm1_range
     # Near the overflow threshold 2^n is out of range, and the -1 no longer matters.
-    moderate = _expm1_in_range(select(x < lowest, lowest, _at_most(x, highest)))
+    moderate = _expm1_in_range(select(x < lowest, lowest, at_most(x, highest)))
     return select(x > highest, exp(x), select(x.equals(0.0), x, moderate))
 
 
 def tanh(x: Term) -> Term:
     """Return the hyperbolic tangent."""
-    saturated = -_FORMATS[x.dtype].expm1_range[0] / 2
-    grown = _expm1_in_range(_at_most(abs(x), saturated) * 2.0)
+    saturated = -FORMATS[x.dtype].expm1_range[0] / 2
+    grown = _expm1_in_range(at_most(abs(x), saturated) * 2.0)
     return _with_sign_of(x, grown / (grown + 2.0))
 
 
 def log(x: Term) -> Term:
     """Return the natural logarithm."""
-    dtype, signed, unsigned, mantissa, bias, (ln2, ln2_rest), *_, root = _FORMATS[x.dtype]
+    ln2, ln2_rest = FORMATS[x.dtype].ln2
+    exponent, near_zero = taken_apart(x)
+    small = fma(near_zero * near_zero, _log1p_tail(near_zero), exponent * ln2_rest)
+    return with_special_logarithms(x, fma(exponent, ln2, near_zero + small))
+
+
+def taken_apart(x: Term) -> tuple[Term, Term]:
+    """Return (n, f), where `x` is 2^n (1 + f) and 1 + f is between the roots of 1/2 and 2."""
+    dtype, signed, unsigned, mantissa, bias, *_, root = FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - bias)
     bits = select(subnormal, x * 2.0**mantissa, x).bitcast(unsigned)
-    # The mantissa lands between the square roots of 1/2 and 2.
     shift = (bits - root).bitcast(signed)
     near_zero = ((shift & (1 << mantissa) - 1) + root).bitcast(dtype) - 1.0
     scaled = select(subnormal, literal(mantissa, dtype), 0.0)
-    exponent = (shift >> mantissa).cast(int32).cast(dtype) - scaled
-    small = fma(near_zero * near_zero, _log1p_tail(near_zero), exponent * ln2_rest)
-    result = fma(exponent, ln2, near_zero + small)
+    return (shift >> mantissa).cast(int32).cast(dtype) - scaled, near_zero
+
+
+def with_special_logarithms(x: Term, logarithm: Term) -> Term:
+    """Return a logarithm, put right where `x` is not positive and finite."""
     special = select(x.equals(0.0), -math.inf, select(x < 0.0, math.nan, x))
-    return select((x > 0.0) & (x < math.inf), result, special)
+    return select((x > 0.0) & (x < math.inf), logarithm, special)
 
 
 def log1p(x: Term) -> Term:
     """Return `log(1 + x)`, with all its digits near zero."""
     total = x + 1.0
     lost = (x - (total - 1.0)) / total
-    feels_one = total < 2.0 ** (_FORMATS[x.dtype].mantissa + 1)
+    feels_one = total < 2.0 ** (FORMATS[x.dtype].mantissa + 1)
     corrected = log(total) + select((total > 0.0) & feels_one, lost, 0.0)
     return select(x.equals(0.0), x, corrected)
 
 
 def erf(x: Term) -> Term:
     """Return the error function of a float32."""
-    near = fma(x, _polynomial(x * x, _ERF_NEAR_ZERO), x)
-    log_erfc = _polynomial(_at_most(abs(x), 4.0) - 1.0, _LOG_ERFC_PAST_ONE)
+    near = fma(x, polynomial(x * x, _ERF_NEAR_ZERO), x)
+    log_erfc = polynomial(at_most(abs(x), 4.0) - 1.0, _LOG_ERFC_PAST_ONE)
     exponent, fraction = _reduced(log_erfc)
-    far = fma(-_power_of_two(exponent, _FORMATS[float32]), fraction + 1.0, 1.0)
+    far = fma(-_power_of_two(exponent, FORMATS[float32]), fraction + 1.0, 1.0)
     return select(abs(x) >= 1.0, _with_sign_of(x, far), near)
 
 
-def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
+def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     """Evaluate by Horner's rule, highest power first."""
     total = literal(coefficients[0], x.dtype)
     for coefficient in coefficients[1:]:
@@ -137,40 +150,47 @@ def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
 def _log1p_tail(x: Term) -> Term:
     """Return `(log(1 + x) - x) / x**2` for a small `x`."""
     if x.dtype is float32:
-        return fma(x, _polynomial(x, _LOG1P_TAIL), -0.5)
+        return fma(x, polynomial(x, _LOG1P_TAIL), -0.5)
     # The logarithm is twice the atanh of this ratio, whose series is far shorter.
     inverse = 1.0 / (x + 2.0)
     ratio = x * inverse
-    series = _polynomial(ratio * ratio, _DOUBLED_ATANH_TAIL)
+    series = polynomial(ratio * ratio, _DOUBLED_ATANH_TAIL)
     return fma(ratio, fma(inverse * inverse, series, 0.5), -0.5)
 
 
-def _power_of_two(biased_exponent: Term, form: _Format) -> Term:
+def _power_of_two(biased_exponent: Term, form: Format) -> Term:
     return (biased_exponent << form.mantissa).bitcast(form.dtype)
 
 
 def _reduced(x: Term, bias: int | None = None) -> tuple[Term, Term]:
     """Return (bits, p), where exp(x) is 2^n (1 + p) and the lowest of the bits hold n + bias."""
-    form = _FORMATS[x.dtype]
-    # Adding so large a number leaves the nearest integer in the lowest bits.
-    rounder = 1.5 * 2**form.mantissa + (bias or form.bias)
-    shifted = fma(x, 1 / math.log(2), rounder)
-    whole = shifted - rounder
+    form = FORMATS[x.dtype]
+    bits, whole = doublings_in(x, bias or form.bias)
     rest = fma(whole, -form.ln2[1], fma(whole, -form.ln2[0], x))
-    tail = _polynomial(rest, form.expm1_tail)
-    return shifted.bitcast(form.unsigned), fma(rest * rest, tail, rest)
+    tail = polynomial(rest, form.expm1_tail)
+    return bits, fma(rest * rest, tail, rest)
+
+
+def doublings_in(x: Term, bias: int) -> tuple[Term, Term]:
+    """Return (bits, n), where n is the nearest to x / log(2), and the lowest bits are n + bias."""
+    form = FORMATS[x.dtype]
+    # Adding so large a number leaves the nearest integer in the lowest bits.
+    rounder = 1.5 * 2**form.mantissa + bias
+    shifted = fma(x, 1 / math.log(2), rounder)
+    return shifted.bitcast(form.unsigned), shifted - rounder
 
 
 def _expm1_in_range(x: Term) -> Term:
     exponent, fraction = _reduced(x)
-    scale = _power_of_two(exponent, _FORMATS[x.dtype])
+    scale = _power_of_two(exponent, FORMATS[x.dtype])
     return fma(scale, fraction, scale - 1.0)
 
 
-def _at_most(x: Term, limit: float) -> Term:
+def at_most(x: Term, limit: float) -> Term:
+    """Return `x`, or the limit if it is larger. NaN stays."""
     return select(x > limit, limit, x)
 
 
 def _with_sign_of(x: Term, magnitude: Term) -> Term:
-    signed = _FORMATS[x.dtype].signed
+    signed = FORMATS[x.dtype].signed
     return (magnitude.bitcast(signed) | (x.bitcast(signed) & signed.lowest)).bitcast(x.dtype)

@@ -10,7 +10,7 @@ import functools
 import hashlib
 from collections.abc import Callable, Sequence
 
-from cldiff.builder import exponentials
+from cldiff.builder import angles, exponentials, powers
 from cldiff.builder.ops import TRANSCENDENTAL, Op
 from cldiff.builder.routine import Function, Routine, define
 from cldiff.builder.terms import Term, Type, apply, select
@@ -37,8 +37,8 @@ def rebuild(term: Term, operands: Sequence[Term], *, trust_driver: bool = False)
     result = Type(term.dtype, lanes)
     if op is Op.RANDOM:
         return own_function(op, operands[0].type, operands[1].type)(*operands)
-    if op in _OWN and (term.dtype is float32 or op is not Op.ERF):
-        return own_function(op, result)(*operands)
+    if op in _OWN and (term.dtype is float32 or op not in _ONLY_FLOAT32):
+        return own_function(op, *[result] * len(operands))(*[x.spread(lanes) for x in operands])
     if lanes == 1:
         return Term(op, result, operands, term.detail)
     types = tuple(Type(operand.dtype, lanes) for operand in operands)
@@ -104,5 +104,13 @@ _OWN: dict[Op, Callable[..., Term]] = {
     Op.LOG: exponentials.log,
     Op.LOG1P: exponentials.log1p,
     Op.ERF: exponentials.erf,
+    Op.POW: powers.power,
+    Op.EXP2: powers.exp2,
+    Op.LOG2: functools.partial(powers.logarithm, 2),
+    Op.LOG10: functools.partial(powers.logarithm, 10),
+    Op.SIN: angles.sin,
+    Op.COS: angles.cos,
+    Op.TAN: angles.tan,
     Op.RANDOM: _random_bits,
 }
+_ONLY_FLOAT32 = (Op.ERF, Op.SIN, Op.COS, Op.TAN)
