@@ -13,10 +13,9 @@ from cldiff.nn.functional.formulas import (
     reduced,
     reduction_of,
     require_floating,
-    setting,
     total,
 )
-from cldiff.ops.arguments import promote, require_tensor, wrap_like
+from cldiff.ops.arguments import as_value, promote, require_tensor, wrap_like
 from cldiff.ops.casting import follows_autocast
 from cldiff.ops.tensor import Tensor
 from cldiff.ops.widening import rounds_once
@@ -24,11 +23,19 @@ from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, broadcast_shapes, scalar, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.fusing import one_node
 
 _LOWEST_LOGARITHM = -100
 
 
-def _difference(operation: str, input: Tensor, target: Tensor) -> Value:
+def _compare(
+    operation: str,
+    input: Tensor,
+    target: Tensor,
+    reduction: str,
+    weight: Tensor | None = None,
+    bend: float | None = None,
+) -> Tensor:
     require_tensor(operation, input, target)
     if input._shape != target._shape:
         broadcast_shapes(operation, input._shape, target._shape)
@@ -40,15 +47,25 @@ def _difference(operation: str, input: Tensor, target: Tensor) -> Value:
     x, y = promote(input, target)
     if not x.dtype.is_floating_point:
         raise RuntimeError(f"{operation}: expected floating tensors, not {x.dtype.name}")
-    return x - y
+    shares = None if weight is None else as_value(weight, x.dtype)
+    delta = None if bend is None else as_value(bend, x.dtype)
+    loss = _loss_of_errors(x, y, shares, delta, operation=operation, reduction=reduction)
+    return wrap_like(loss, input, target)
 
 
-def _weighted(operation: str, losses: Value, weight: Tensor | None, reduction: str) -> Value:
-    if weight is None:
+@one_node
+def _loss_of_errors(
+    x: Value, y: Value, shares: Value | None, delta: Value | None, *, operation: str, reduction: str
+) -> Value:
+    error = x - y
+    if delta is None:
+        losses = error * error if operation == "mse_loss" else abs(error)
+    else:
+        losses = _huber(error, delta) if operation == "huber_loss" else _huber(error, delta) / delta
+    if shares is None:
         return reduced(operation, losses, reduction)
-    if weight._shape != losses.shape:
-        raise ValueError(f"{operation}: weight has shape {weight._shape}, not {losses.shape}")
-    shares = unwrap(weight).cast(losses.dtype)
+    if shares.shape != losses.shape:
+        raise ValueError(f"{operation}: weight has shape {shares.shape}, not {losses.shape}")
     if reduction == "mean" and operation != "huber_loss":
         return total(losses * shares) / total(shares)
     return reduced(operation, losses * shares, reduction)
@@ -65,9 +82,8 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """Return the squared error."""
-    error = _difference("mse_loss", input, target)
     reduction = reduction_of(size_average, reduce, reduction)
-    return wrap_like(_weighted("mse_loss", error * error, weight, reduction), input, target)
+    return _compare("mse_loss", input, target, reduction, weight)
 
 
 @follows_autocast
@@ -81,9 +97,8 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """Return the absolute error."""
-    error = _difference("l1_loss", input, target)
     reduction = reduction_of(size_average, reduce, reduction)
-    return wrap_like(_weighted("l1_loss", abs(error), weight, reduction), input, target)
+    return _compare("l1_loss", input, target, reduction, weight)
 
 
 @follows_autocast
@@ -99,10 +114,8 @@ def smooth_l1_loss(
     """Return the absolute error, rounded to a parabola within `beta` of zero."""
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, but is {beta}")
-    error = wrap(_difference("smooth_l1_loss", input, target))
-    losses = _huber(error, setting(beta, error)) / beta if beta else error.abs()
     reduction = reduction_of(size_average, reduce, reduction)
-    return wrap_like(reduced("smooth_l1_loss", unwrap(losses), reduction), input, target)
+    return _compare("smooth_l1_loss", input, target, reduction, bend=beta or None)
 
 
 @follows_autocast
@@ -117,9 +130,7 @@ def huber_loss(
     """Return half the squared error within `delta` of zero, and a straight line beyond."""
     if delta <= 0:
         raise RuntimeError(f"huber_loss: delta must be positive, not {delta}")
-    error = wrap(_difference("huber_loss", input, target))
-    losses = unwrap(_huber(error, setting(delta, error)))
-    return wrap_like(_weighted("huber_loss", losses, weight, reduction), input, target)
+    return _compare("huber_loss", input, target, reduction, weight, delta)
 
 
 @formula

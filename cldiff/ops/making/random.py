@@ -19,6 +19,7 @@ from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, binary, broadcast_shapes, constant, scalar, select
 from cldiff.tensors.core import TensorCore, unwrap, write
+from cldiff.tensors.fusing import one_node
 from cldiff.tensors.live import derive, number_value
 
 if TYPE_CHECKING:
@@ -34,17 +35,30 @@ _LOW_BITS = 16
 
 def wide_bits(shape: Shape, generator: Generator | None) -> Value:
     """Return random int64 values that are not negative."""
-    high, low = (draw_bits(shape, generator).cast(dtypes.int64) for _ in range(2))
+    return _wide_bits_from([draw_key(generator), draw_key(generator)], shape)
+
+
+def _wide_bits_from(keys: Sequence[Value], shape: Shape) -> Value:
+    high, low = (primitives.random_bits(key, shape).cast(dtypes.int64) for key in keys)
     return ((high & (LOW_WORD >> 1)) << 32) | (low & LOW_WORD)
 
 
 def uniform(dtype: DType, shape: Shape, generator: Generator | None = None) -> Value:
     """Return values from 0 up to but without 1. For a half type they are still float32."""
+    return _uniform_from_keys(_keys_for(dtype, generator), shape)
+
+
+def _keys_for(dtype: DType, generator: Generator | None) -> list[Value]:
+    """Draw a key for each 32 bits of a float."""
     if not dtype.is_floating_point:
         raise NotImplementedError(f"random floats cannot be drawn as {dtype}; use randint()")
-    if dtype is dtypes.float64:
-        return (wide_bits(shape, generator) >> 10).cast(dtype) * 2.0**-53
-    return uniform_from(draw_key(generator), shape)
+    return [draw_key(generator) for _ in range(dtype.wide.itemsize // 4)]
+
+
+def _uniform_from_keys(keys: Sequence[Value], shape: Shape) -> Value:
+    if len(keys) == 1:
+        return uniform_from(keys[0], shape)
+    return (_wide_bits_from(keys, shape) >> 10).cast(dtypes.float64) * 2.0**-53
 
 
 def _fractions(dtype: DType, shape: Shape, generator: Generator | None) -> Value:
@@ -72,9 +86,15 @@ def waiting_times(even: Value) -> Value:
 
 
 def _gaussian(dtype: DType, shape: Shape, generator: Generator | None) -> Value:
-    """Return standard normal values, by the Box-Muller transform."""
-    radius = (exponential(dtype, shape, generator) * 2).apply(Op.SQRT)
-    return radius * _sine((uniform(dtype, shape, generator) - 0.5) * math.pi)
+    """Return standard normal values."""
+    return _box_muller(*_keys_for(dtype, generator), *_keys_for(dtype, generator), shape=shape)
+
+
+@one_node
+def _box_muller(*keys: Value, shape: Shape) -> Value:
+    half = len(keys) // 2
+    radius = (waiting_times(_uniform_from_keys(keys[:half], shape)) * 2).apply(Op.SQRT)
+    return radius * _sine((_uniform_from_keys(keys[half:], shape) - 0.5) * math.pi)
 
 
 def _sine(angle: Value) -> Value:

@@ -141,24 +141,25 @@ def _average_pool(axes: int) -> Callable[..., Tensor]:
     ) -> Tensor:
         """Return the mean of each window."""
         slidings = _slidings(name, axes, input, kernel_size, stride, padding, 1, bool(ceil_mode))
-        x = unwrap(input)
-        if not x.dtype.is_floating_point:
-            raise RuntimeError(f"{name} is not implemented for {x.dtype.name}")
-        x = x.cast(x.dtype.wide)
-        if (divisor_override := hashable(divisor_override)) == 0:
+        if not input.dtype.is_floating_point:
+            raise RuntimeError(f"{name} is not implemented for {input.dtype.name}")
+        if (divisor := hashable(divisor_override)) == 0:
             raise RuntimeError(f"{name}: the divisor must not be zero")
-        elements = windows(x, slidings)
-        total = p.reduce(Op.ADD, elements, range(len(x.shape), len(elements.shape)))
-        total = p.reshape(total, elements.shape[: len(x.shape)])
-        if divisor_override is None:
-            divisor = _window_sizes(x, slidings, count_include_pad).cast(x.dtype)
-        else:
-            divisor = scalar(divisor_override, x.dtype)
-        result = wrap((total / divisor).cast(input.dtype))
+        result = _means(input, slidings=slidings, padded=bool(count_include_pad), divisor=divisor)
         return like_images(result, input) if axes == 2 else result
 
     pool.__name__ = pool.__qualname__ = name
     return follows_autocast(pool) if axes == 3 else pool
+
+
+@one_node
+def _means(x: Value, *, slidings: Slidings, padded: bool, divisor: int | None) -> Value:
+    elements = windows(x, slidings)
+    total = p.reduce(Op.ADD, elements, range(len(x.shape), len(elements.shape)))
+    total = p.reshape(total, elements.shape[: len(x.shape)])
+    if divisor is None:
+        return total / _window_sizes(x, slidings, padded).cast(x.dtype)
+    return total / scalar(divisor, x.dtype)
 
 
 def _window_sizes(x: Value, slidings: Slidings, include_padding: bool) -> Value:
