@@ -90,6 +90,12 @@ def place_outputs(formula: Formula, loops: Sequence[Variable]) -> None:
             formula.place(output, tuple(sorted(range(len(depths)), key=depths.__getitem__)))
 
 
+def axes_to_be_written(formula: Formula) -> list[Position]:
+    """Return the coordinates of the outputs that have no layout yet, to vote like addresses."""
+    unplaced = (output for output in formula.outputs if output.position is None)
+    return [Position(axis, output.node) for output in unplaced for axis in output.coordinates]
+
+
 def _find_split(formulas: Sequence[Formula], loops: Loops) -> tuple[Variable, int] | None:
     parts = (part for f in formulas for position in f.positions for part in position.index.parts())
     for division in (atom for part in parts for atom, _ in part.terms):

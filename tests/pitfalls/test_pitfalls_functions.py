@@ -8,22 +8,9 @@ from scipy import special
 import cldiff
 from cldiff.compiler.target import target_for
 
-REFERENCES = {"erf": special.erf} | {
-    name: getattr(np, name)
-    for name in [
-        "exp",
-        "exp2",
-        "expm1",
-        "log",
-        "log2",
-        "log10",
-        "log1p",
-        "tanh",
-        "sin",
-        "cos",
-        "tan",
-    ]
-}
+IN_BOTH_PRECISIONS = ["exp", "exp2", "expm1", "tanh", "log", "log2", "log10", "log1p"]
+REFERENCES = {name: getattr(np, name) for name in (*IN_BOTH_PRECISIONS, "sin", "cos", "tan")}
+REFERENCES["erf"] = special.erf
 SPECIAL = [0, np.inf, np.nan, 1, 1e-4, 1e7, 1e30, 1e-45, 2.0**-126, 3.4028235e38, 88.72, 103.9]
 MOST_ULPS = 4
 
@@ -70,7 +57,7 @@ def test_within_four_units_in_the_last_place(results, name):
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="the reference needs more digits")
-@pytest.mark.parametrize("name", ["exp", "exp2", "expm1", "tanh", "log", "log2", "log10", "log1p"])
+@pytest.mark.parametrize("name", IN_BOTH_PRECISIONS)
 def test_float64_functions_over_their_whole_range(name):
     if not cldiff.get_default_device().supports_float64:
         pytest.skip("the device has no float64")

@@ -72,6 +72,10 @@ class Product:
         if not draft.target.is_gpu and terms[0].op is not Op.LOAD:
             # The left operand will be packed, and more often than the right one: its order counts.
             depth, rows = (loops.by_stride(x, formulas[0].positions) for x in (depth, rows))
+        if not draft.target.is_gpu:
+            # No layout can reorder the parts of one axis, such as a flattened image's.
+            addresses = [*formulas[1].positions, *formulas[2].positions]
+            columns = loops.by_stride(columns, addresses + loops.axes_to_be_written(formulas[2]))
         # Vectors run along the innermost column loop, so a strided convolution's phases go outside.
         columns.sort(key=lambda loop: loop.size >= _SHORT_LOOP)
         self.extents = Extents(*map(extent, (batch, rows, columns, depth)))
