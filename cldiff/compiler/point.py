@@ -138,7 +138,7 @@ class Point:
         if stride == 0:
             return array.load(clamp(self.address(index)))
         first = index.substitute({self._lane: ZERO})
-        if stride == 1 and self._ahead and (pace := first.stride_along(self._ahead[0])):
+        if stride == 1 and self._ahead and (pace := position.index.stride_along(self._ahead[0])):
             distance = routine.size(smallest(pace * self._ahead[1], length))
             routine.prefetch(array, self.address(first) + distance)
         # In this order, since each test of a size narrows the range of sizes that a plan serves.

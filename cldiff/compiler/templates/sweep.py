@@ -24,6 +24,8 @@ _WIDEST_EXCHANGE = 16
 _LARGEST_UNROLLED_WINDOW = 9
 # Unrolling keeps several loads in flight, but a costlier body would run out of registers.
 _LIGHT_BODY = 24
+# Rows this long lie in few cache sets and many pages, so the next columns are fetched instead.
+_LONG_ROW, _COLUMNS_AHEAD = 128, 32
 
 
 def sweep(draft: Draft) -> int:
@@ -177,7 +179,7 @@ class _Sweep:
             for inner in self._steps(start, stop):
                 point = Point(self.draft, bound | inner, self.lanes, self.known)
                 if not self.along_rows and not self.is_window:
-                    point.prefetch(self.reduced.loops[-1], tuning.steps_ahead(self.steps_per_part))
+                    point.prefetch(*self._ahead())
                 for reduction, accumulator in zip(reductions, accumulators, strict=True):
                     value = point.value(reduction.operands[0])
                     if self.along_rows:
@@ -195,6 +197,13 @@ class _Sweep:
                 halves = value.pick(*range(half)), value.pick(*range(half, 2 * half))
                 value = apply(reduction.detail, *halves)
             self.known[reduction] = routine.let(self._across_team(reduction.detail, value))
+
+    def _ahead(self) -> tuple[Variable, int]:
+        """Return how far a sum down columns prefetches, and along which loop."""
+        rows, columns = self.reduced.loops[-1], self.kept.loops[-1]
+        if not self.draft.target.is_gpu and columns.size >= _LONG_ROW:
+            return columns, _COLUMNS_AHEAD
+        return rows, tuning.steps_ahead(self.steps_per_part)
 
     def _accumulator(self, reduction: Term) -> Term:
         return self.routine.variable(
