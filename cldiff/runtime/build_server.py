@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import pickle
 import queue
@@ -19,7 +20,9 @@ def serve(identity: str) -> None:
     """Build for the device with this identity, for as long as the parent lives."""
     os.setpgid(0, 0)  # Ctrl-C is for the parent, which may go on.
     replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Drivers print.
+    _end_when_closed(os.dup(2))
+    for stream in (1, 2):  # Drivers print.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     texts: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=[texts], daemon=True).start()
     processors = (device.queue.programs for device in devices() if device.device_type == "cpu")
@@ -34,8 +37,18 @@ def serve(identity: str) -> None:
             binary = programs.binary(text)
 
 
+def _end_when_closed(pipe: int) -> None:
+    """Have Linux end this process when the parent closes a pipe that it never reads.
+
+    `_listen` cannot run while the driver makes a binary, since pyopencl then holds the GIL.
+    """
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
 def _listen(texts: queue.SimpleQueue[str]) -> None:
-    """The pipe closes however the parent ends, and then so does this, even within a build."""
+    """The pipe closes however the parent ends, and then so does this."""
     try:
         while True:
             texts.put(pickle.load(sys.stdin.buffer))

@@ -125,7 +125,7 @@ class Workers:
                 command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,  # Never read: the worker ends when it closes.
                 cwd=os.sep,
                 env={**os.environ, "POCL_CACHE_DIR": folder, "OPENBLAS_NUM_THREADS": "1"},
             )

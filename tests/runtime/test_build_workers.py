@@ -19,9 +19,10 @@ pytestmark = pytest.mark.skipif(
 
 # It has no `__main__` guard, and says when a worker has a program that takes long to build.
 BUSY_SCRIPT = """
-import sys, time
+import signal, sys, time
 import cldiff
 from workers import source_of, wait_until
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 programs = cldiff.get_default_device().queue.programs
 programs.workers._limit, programs.workers.niceness = 1, 0
 lines = "".join(f"x[{n}] = tan(x[{n + 1}]) + pow(x[0], x[{n + 2}]);" for n in range(2000))
@@ -104,6 +105,32 @@ def test_a_process_that_ends_during_a_build_leaves_nothing(ending, tmp_path):
     assert not is_running(worker)
     # At most the note that the driver works, so the build was not waited for.
     assert sum(x.stat().st_size for x in cache.glob("programs/*")) < 100
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_worker_that_holds_the_interpreter_lock_ends_with_a_killed_parent(tmp_path):
+    """pyopencl holds it while PoCL makes a binary, which is most of a build."""
+    begun = tmp_path / "begun"
+    stall = f"""
+import itertools, pathlib
+from cldiff.runtime.programs import Programs
+def binary(self, text):
+    if "slow" in text:
+        pathlib.Path({str(begun)!r}).touch()
+        sum(itertools.repeat(0))
+Programs.binary = binary
+"""
+    patch = f"import cldiff.runtime.build_workers as w; w._COMMAND = {stall!r} + w._COMMAND"
+    process = start("-c", patch + BUSY_SCRIPT, "1000")
+    worker = int(process.stdout.readline())
+    wait_until(begun.exists)
+    process.kill()
+    output_of(process, status=-signal.SIGKILL)
+    try:
+        wait_until(lambda: not is_running(worker))
+    finally:
+        if is_running(worker):
+            os.kill(worker, signal.SIGKILL)
 
 
 def test_what_a_killed_writer_left_is_removed(monkeypatch):
