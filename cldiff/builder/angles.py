@@ -53,7 +53,8 @@ def _in_quarters(x: Term) -> tuple[Term, Term, Term]:
     rest = select(size < math.inf, _radians((turns << 2).bitcast(int64)), math.nan)
     quarters, rest = select(size < 1.0, 0, quarters), select(size < 1.0, size, rest)
     square = rest * rest
-    sine = fma(rest * square, polynomial(square, _SINE), rest)
+    # Mesa's fma would give a zero the sign of the product.
+    sine = select(square > 0.0, fma(rest * square, polynomial(square, _SINE), rest), rest)
     return quarters, sine, polynomial(square, _COSINE)
 
 

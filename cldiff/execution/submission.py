@@ -28,9 +28,9 @@ from cldiff.runtime.exclusion import lock
 from cldiff.runtime.queue import Queue
 from cldiff.tape.primitives import COSTLY, PRODUCTS
 
-# In kilobytes, roughly.
+# In kilobytes, roughly. A graph counts for more than its size, so that under 2,000 are kept.
 _CACHE_CAPACITY = 96_000
-_GRAPH_WEIGHT, _NODES_PER_WEIGHT, _LAUNCH_WEIGHT = 24, 4, 3
+_GRAPH_WEIGHT, _NODES_PER_WEIGHT, _LAUNCH_WEIGHT = 48, 4, 3
 _VARIANTS_KEPT = 16
 
 _HOST, _BUFFER = Op.HOST, Op.BUFFER
