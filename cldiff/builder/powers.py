@@ -13,7 +13,7 @@ from typing import NamedTuple
 from cldiff.builder import exponentials
 from cldiff.builder.exponentials import FORMATS, at_most, polynomial
 from cldiff.builder.terms import Term, fma, literal, select
-from cldiff.dtypes import DType, float32, float64
+from cldiff.dtypes import DType, float32, float64, int64
 
 _DIGITS = Context(prec=40)
 # The highest power in the series of atanh, and in that of exp.
@@ -32,8 +32,7 @@ def power(x: Term, y: Term) -> Term:
     form, base = FORMATS[x.dtype], abs(x)
     high, low = _log(base)
     high = exponentials.with_special_logarithms(base, high)
-    product = y * high
-    magnitude = _exp(_Pair(product, fma(y, low, fma(y, high, -product))))
+    magnitude = _exp(_scaled(y, _Pair(high, low)))
     magnitude = select(base.equals(1.0) & y.equals(y), 1.0, magnitude)
     # From here on floats are whole, and the lowest bit is the last digit.
     unit = 2.0**form.mantissa
@@ -54,8 +53,8 @@ def logarithm(base: int, x: Term) -> Term:
     """Return the logarithm to a base."""
     factor = _constant(_DIGITS.divide(1, _DIGITS.ln(base)), x.dtype)
     high, low = _log(x)
-    result = fma(high, factor.high, fma(high, factor.low, low * factor.high))
-    return exponentials.with_special_logarithms(x, result)
+    result = _scaled(high, factor)
+    return exponentials.with_special_logarithms(x, result.high + fma(low, factor.high, result.low))
 
 
 def _log(x: Term) -> _Pair:
@@ -65,9 +64,10 @@ def _log(x: Term) -> _Pair:
     divisor = _sum(literal(2, x.dtype), fraction)
     inverse = 1.0 / divisor.high
     ratio = fraction * inverse
-    ratio_low = fma(-ratio, divisor.low, fma(-ratio, divisor.high, fraction)) * inverse
-    square = ratio * ratio
-    cube = _scaled(ratio, _Pair(square, fma(ratio, ratio, -square)))
+    back = _scaled(ratio, divisor)
+    ratio_low = ((fraction - back.high) - back.low) * inverse
+    square, square_low = _product(ratio, ratio)
+    cube = _scaled(ratio, _Pair(square, square_low))
     series = [2 / odd for odd in range(_ORDERS[x.dtype][0], 3, -2)]
     two_thirds = _constant(_DIGITS.divide(2, 3), x.dtype)
     factor = _sum(two_thirds.high, fma(square, polynomial(square, series), two_thirds.low))
@@ -103,8 +103,19 @@ def _sum(larger: Term, smaller: Term) -> _Pair:
 
 
 def _scaled(factor: Term, x: _Pair) -> _Pair:
-    product = factor * x.high
-    return _Pair(product, fma(factor, x.low, fma(factor, x.high, -product)))
+    high, low = _product(factor, x.high)
+    return _Pair(high, fma(factor, x.low, low))
+
+
+def _product(x: Term, y: Term) -> _Pair:
+    product = x * y
+    if x.dtype is float32:
+        return _Pair(product, fma(x, y, -product))
+    # Mesa's float64 fma rounds twice, so this multiplies halves, which is exact (Dekker, 1971).
+    x_high, y_high = ((z.bitcast(int64) & -(2**27)).bitcast(float64) for z in (x, y))
+    x_low, y_low = x - x_high, y - y_high
+    lost = fma(x_low, y_high, fma(x_high, y_low, fma(x_high, y_high, -product)))
+    return _Pair(product, fma(x_low, y_low, lost))
 
 
 def _constant(number: Decimal, dtype: DType) -> _Pair:
