@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cldiff import dtypes
 from cldiff.builder.expressions import literal_text
-from cldiff.builder.routine import BARRIER, LOCAL_ALIGNMENT, Code, Parameter
+from cldiff.builder.routine import LOCAL_ALIGNMENT, Code, Parameter
 from cldiff.dtypes import DType
 
 # Stands for a kernel's name until the digest of its text is known.
@@ -68,21 +68,19 @@ def assemble(
     attributes: str = "",
     *,
     specialise: bool,
-    fence: bool = False,
     outline: bool = False,
 ) -> Assembly:
     """Make one kernel in which each part has its own range of work groups.
 
     Parts with the same text share it. With `specialise`, sizes are built into the source. With
-    `fence`, every part ends in a barrier if any part has one. With `outline`, which suits groups
-    of one work item, the kernel only calls a function that does the work.
+    `outline`, which suits groups of one work item, the kernel only calls a function that does the
+    work.
     """
-    return _Assembler(parts, specialise, fence).assemble(label, attributes, outline)
+    return _Assembler(parts, specialise).assemble(label, attributes, outline)
 
 
 class _Assembler:
-    def __init__(self, parts: Sequence[Part], specialise: bool, fence: bool) -> None:
-        self.fence = fence
+    def __init__(self, parts: Sequence[Part], specialise: bool) -> None:
         self.specialise = specialise
         self.table: list[int] = []
         wide = any(part.code.index_dtype is dtypes.int64 for part in parts)
@@ -116,10 +114,10 @@ class _Assembler:
         return Assembly(source, list(self.parameters), tuple(self.table), self.size_dtype, groups)
 
     def _body(self) -> Iterator[str]:
-        first, is_fenced = 0, self.fence and self._local_bytes > 0
+        first = 0
         for number, family in enumerate(self.families.values()):
             end = first + sum(part.groups for part in family)
-            lines = [*self._family(family, first), *[BARRIER] * is_fenced]
+            lines = list(self._family(family, first))
             if len(self.families) == 1:
                 yield from lines
                 return

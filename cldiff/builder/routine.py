@@ -16,7 +16,6 @@ from cldiff.builder.terms import Term, Type, literal, post_order, raw
 from cldiff.dtypes import DType, Number
 
 LOCAL_ALIGNMENT = 64
-BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -273,7 +272,7 @@ class Routine:
 
     def barrier(self) -> None:
         """Wait until the whole group is here and sees the same local memory."""
-        self.emit(BARRIER)
+        self.emit("barrier(CLK_LOCAL_MEM_FENCE);")
 
     def perform(self, code: str, *operands: Term) -> None:
         """Emit OpenCL text as a statement; {0}, {1}, ... stand for the operands."""

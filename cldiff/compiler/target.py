@@ -53,8 +53,6 @@ class Target:
     folds_zeros: bool = False
     # Whether a zero dividend sends float division down a much slower path.
     divides_zero_slowly: bool = False
-    # PoCL 7 miscompiles branches that follow the last barrier; PoCL 3 crashes on the cure.
-    needs_fenced_branches: bool = False
     # PoCL 3's compiler crashes on some kernels that have barriers in several branches.
     fragile_barriers: bool = False
 
@@ -70,10 +68,7 @@ class Target:
 
     def assemble(self, label: str, parts: Sequence[Part], *, specialise: bool) -> Assembly:
         """Join routines into a kernel, in the form that suits this device's compiler."""
-        fence, outline = self.needs_fenced_branches, self.outlines
-        return assemble(
-            label, parts, self.attributes, specialise=specialise, fence=fence, outline=outline
-        )
+        return assemble(label, parts, self.attributes, specialise=specialise, outline=self.outlines)
 
     @property
     def lanes(self) -> int:
@@ -143,6 +138,9 @@ def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: 
         return common
     if device.device_type == "cpu":
         units, local_bytes = _IMITATED_COMPUTE_UNITS, _LEAST_GPU_LOCAL_BYTES
+        if pocl > 3:
+            # Its default method gives wrong sums where several branches have barriers.
+            os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
     else:
         units, local_bytes = common.compute_units, min(handle.local_mem_size, _MOST_GPU_LOCAL_BYTES)
         attributes.append(f"reqd_work_group_size({GPU_GROUP_SIZE}, 1, 1)")
@@ -159,7 +157,6 @@ def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: 
         trusted_functions=is_nvidia,
         divides_zero_slowly=is_nvidia,
         fragile_barriers=0 < pocl <= 3,
-        needs_fenced_branches=pocl > 3,
     )
 
 
