@@ -175,3 +175,19 @@ def test_topk_of_long_rows_finds_clustered_and_repeated_values(length, count):
     expected = np.argsort(-rows, kind="stable")[:, :count]
     np.testing.assert_array_equal(indices.numpy(), expected)
     np.testing.assert_array_equal(values.numpy(), np.take_along_axis(rows, expected, 1))
+
+
+@pytest.mark.parametrize(
+    ("equation", "expected", "dtype"),
+    [
+        ("ij->i", [300, 300], cldiff.int64),
+        ("ii->", 200, cldiff.int64),
+        ("ij,kl->", 360_000, cldiff.int64),
+        ("ij,ik->i", [90_000, 90_000], cldiff.int64),
+        ("ij,ij->i", [30_000 % 256] * 2, cldiff.uint8),
+    ],
+)
+def test_einsum_widens_integers_that_one_operand_sums(equation, expected, dtype):
+    x = cldiff.full((2, 2 if "ii" in equation else 3), 100, dtype=cldiff.uint8)
+    result = cldiff.einsum(equation, [x] * len(equation.split(",")))
+    assert (result.tolist(), result.dtype) == (expected, dtype)

@@ -93,13 +93,16 @@ def sum_products(
                 f"{operation}: subscript {label} has the sizes {sorted(sizes)}, which do not match"
             )
     summed = range(len(output), len(order))
+    # As in PyTorch, summing integers along an axis that no other operand has gives int64.
+    owners = [sum(x.shape[axis] != 1 for x in aligned) for axis in summed]
+    sums_alone = 1 in owners or (len(aligned) == 1 and bool(summed))
+    if sums_alone and not any(x.dtype.is_floating_point for x in aligned):
+        aligned = [x.cast(dtypes.int64) for x in aligned]
     result, *waiting = aligned
     while waiting:
         other = waiting.pop(0)
         finished = [axis for axis in summed if all(x.shape[axis] == 1 for x in waiting)]
         result = _contract_pair(operation, result, other, finished)
-    if result.dtype is dtypes.bool_:
-        result = result.cast(dtypes.int64) if summed else result
     return reshape(reduce(Op.ADD, result, summed), result.shape[: len(output)])
 
 
@@ -124,7 +127,7 @@ def _contract_pair(operation: str, left: Value, right: Value, axes: Sequence[int
             f"but got {left.dtype.name} and {right.dtype.name}"
         )
     dtype = dtypes.promote_types(left.dtype, right.dtype)
-    if dtype is dtypes.bool_:
+    if shared and dtype is dtypes.bool_:
         raise NotImplementedError(f"{operation}: not implemented for bool tensors")
     # An axis that only one operand has is summed first, which is less work.
     alone = [axis for axis in axes if axis not in shared]
