@@ -117,7 +117,7 @@ class _Assembler:
         first = 0
         for number, family in enumerate(self.families.values()):
             end = first + sum(part.groups for part in family)
-            lines = list(self._family(family, first))
+            lines = self._family(family, first)
             if len(self.families) == 1:
                 yield from lines
                 return
@@ -247,5 +247,5 @@ def _declare(parameter: Parameter, restrict: bool) -> str:
     return f"global {const}{parameter.dtype.symbol} *{qualifier}{parameter.name}"
 
 
-def _indent(lines: Sequence[str]) -> list[str]:
+def _indent(lines: Iterable[str]) -> list[str]:
     return ["    " + line.replace("\n", "\n    ") for line in lines]

@@ -21,7 +21,7 @@ from cldiff.ops.elementwise.arithmetic import mul
 from cldiff.ops.ordering import like_operands
 from cldiff.ops.products.einsum import sum_products
 from cldiff.ops.products.matrix import matmul
-from cldiff.ops.reducing.reductions import finish, floats_only, widened
+from cldiff.ops.reducing.reductions import finish, floats_only
 from cldiff.ops.reducing.statistics import p_norm
 from cldiff.ops.shaping.diagonals import triu_indices
 from cldiff.ops.widening import rounds_once
@@ -217,7 +217,7 @@ def trace(input: Tensor) -> Tensor:
     require_tensor("trace", input)
     if input.ndim != 2:
         raise RuntimeError(f"trace: expected a matrix, but got the shape {input._shape}")
-    x, side = widened(input, None), min(input._shape)
+    x, side = unwrap(input), min(input._shape)
     return wrap(
         sum_products("trace", [take_slice(take_slice(x, 0, 0, side), 1, 0, side)], ["ii"], "")
     )
