@@ -27,6 +27,12 @@ class Plan:
     timeout: float = 300
 
 
+def restart_with_peer_environment() -> None:
+    """Start this command again unless it has those variables, which are read only at start-up."""
+    if PEER_ENVIRONMENT.keys() - os.environ.keys():
+        os.execve(sys.executable, sys.orig_argv, PEER_ENVIRONMENT | os.environ)
+
+
 def run_module(
     arguments: list[str], environment: dict[str, str], **options: Any
 ) -> subprocess.CompletedProcess[str]:

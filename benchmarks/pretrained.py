@@ -16,6 +16,7 @@ import torch
 
 import cldiff
 from benchmarks import pretrained_peers as peers
+from benchmarks.plan import restart_with_peer_environment
 from benchmarks.report import table
 
 sys.path += [str(Path(__file__).parents[1] / "examples" / name) for name in ("gpt", "resnet")]
@@ -90,6 +91,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2, help="for each figure")
     parser.add_argument("--profile", action="store_true", help="also print cldiff's kernels")
     options = parser.parse_args()
+    restart_with_peer_environment()
     device = cldiff.get_default_device()
     torch.backends.cudnn.allow_tf32 = False  # Both compute in float32.
     rows = [[f"On {device.name}", "cldiff", "PyTorch, eager", "PyTorch / cldiff"]]

@@ -3,7 +3,6 @@
 import argparse
 import os
 import statistics
-import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 
 import cldiff
-from benchmarks.plan import PEER_ENVIRONMENT
+from benchmarks.plan import restart_with_peer_environment
 from benchmarks.report import table
 
 Call = Callable[[], list[Any]]
@@ -39,8 +38,7 @@ def compare(description: str, cases: Mapping[str, Case], *, rtol: float, atol: f
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--calls", type=int, default=5, help="calls in each round")
     options, rows = parser.parse_args(), []
-    if PEER_ENVIRONMENT.keys() - os.environ.keys():  # The allocator reads them at start-up.
-        os.execve(sys.executable, sys.orig_argv, PEER_ENVIRONMENT | os.environ)
+    restart_with_peer_environment()
 
     os.environ.setdefault("CLDIFF_INTERPRET", "never")
     torch.backends.cudnn.allow_tf32 = False
