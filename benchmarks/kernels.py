@@ -20,7 +20,7 @@ from cldiff.builder.assembly import KernelSource
 from cldiff.builder.ops import Op
 from cldiff.compiler.plan import Launch, Plan
 from cldiff.compiler.planning import Request, make_plan
-from cldiff.compiler.target import Target
+from cldiff.compiler.target import Target, TensorCores
 from cldiff.execution import submission
 from cldiff.graph.host import limits
 from cldiff.graph.structure import creation_order, describe, walk
@@ -54,12 +54,14 @@ GPU = Target(
     inline_assembly=False,
     trusted_functions=True,
     divides_zero_slowly=True,
+    global_fence="mem_fence(CLK_GLOBAL_MEM_FENCE);",
 )
 TARGETS = {
     "cpu": CPU,
     "avx2": dataclasses.replace(CPU, native_lanes=8, attributes="__attribute__((flatten))"),
     "gpu": GPU,
-    "tf32": dataclasses.replace(GPU, tensor_cores=True),
+    "ampere": dataclasses.replace(GPU, tensor_cores=TensorCores("mma", 99 << 10, tf32=True)),
+    "hopper": dataclasses.replace(GPU, tensor_cores=TensorCores("wgmma", 227 << 10, tf32=True)),
 }
 
 Tensors = Sequence[cldiff.Tensor]

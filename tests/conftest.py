@@ -6,7 +6,7 @@ from cldiff.graph.host import limits
 
 KERNEL_FOLDERS = {
     *("capture", "compiler", "drivers", "execution", "interpreter", "kernel"),
-    *("ops", "pitfalls", "properties", "runtime"),
+    *("ops", "pitfalls", "properties", "runtime", "tensor_cores"),
 }
 
 

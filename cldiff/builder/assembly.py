@@ -28,8 +28,8 @@ class KernelSource:
 
     @property
     def outlined(self) -> str:
-        """The function `do_<name>`, of a kernel that only calls it."""
-        return self.definition[: self.definition.index("\n}\n\n") + 2]
+        """The function `do_<name>`, of a stage or of a kernel that only calls it."""
+        return self.definition.partition("\n}\n\n")[0].removesuffix("\n}") + "\n}"
 
     @classmethod
     def named(cls, label: str, preamble: tuple[str, ...], text: str) -> KernelSource:
@@ -79,6 +79,11 @@ def assemble(
     return _Assembler(parts, specialise).assemble(label, attributes, outline)
 
 
+def as_stage(parts: Sequence[Part]) -> Assembly:
+    """Like `assemble`, with sizes built in, for only a function that a GPU's relay will call."""
+    return _Assembler(parts, specialise=True).assemble("stage", "", None)
+
+
 class _Assembler:
     def __init__(self, parts: Sequence[Part], specialise: bool) -> None:
         self.specialise = specialise
@@ -86,6 +91,7 @@ class _Assembler:
         wide = any(part.code.index_dtype is dtypes.int64 for part in parts)
         self.size_dtype = dtypes.int64 if wide else dtypes.int32
         self._local_bytes = max(part.code.local_bytes for part in parts)
+        self._alignment = max(part.code.local_alignment for part in parts)
         self.families: dict[Code, list[Part]] = {}
         self.parameters: dict[Hashable, Parameter] = {}
         self.aliased = {key for part in parts if part.in_place for key in part.arguments}
@@ -98,7 +104,7 @@ class _Assembler:
                 known = self.parameters.setdefault(key, parameter._replace(name=name))
                 self.parameters[key] = known._replace(writable=known.writable or parameter.writable)
 
-    def assemble(self, label: str, attributes: str, outline: bool) -> Assembly:
+    def assemble(self, label: str, attributes: str, outline: bool | None) -> Assembly:
         body = tuple(self._body())
         declared = [
             (p.name, _declare(p, x not in self.aliased)) for x, p in self.parameters.items()
@@ -108,7 +114,7 @@ class _Assembler:
         # Fusing a multiply with an add would make a value's bits depend on its neighbours.
         pieces = (piece for part in self.parts for piece in part.code.preamble)
         preamble = tuple(dict.fromkeys(["#pragma OPENCL FP_CONTRACT OFF", *pieces]))
-        frame = (attributes, self.size_dtype, self._local_bytes, outline)
+        frame = (attributes, self.size_dtype, self._local_bytes, self._alignment, outline)
         source = _source(label, preamble, tuple(declared), body, frame)
         groups = sum(part.groups for part in self.parts)
         return Assembly(source, list(self.parameters), tuple(self.table), self.size_dtype, groups)
@@ -182,12 +188,18 @@ def _source(
     preamble: tuple[str, ...],
     parameters: tuple[tuple[str, str], ...],
     body: tuple[str, ...],
-    frame: tuple[str, DType, int, bool],
+    frame: tuple[str, DType, int, int, bool | None],
 ) -> KernelSource:
     """Most of a long plan's launches repeat a few kernels, whose text is slow to join and hash."""
-    attributes, size_dtype, local_bytes, outline = frame
+    attributes, size_dtype, local_bytes, alignment, outline = frame
     given = {f"{size_dtype.symbol} group": "get_group_id(0)"}
-    text = kernel_text(attributes, dict(parameters), given, local_bytes, body, outline=outline)
+    if outline is None:
+        passed = [*dict(parameters).values(), *given, *["local uchar *scratch"] * bool(local_bytes)]
+        head = f"static inline __attribute__((always_inline)) void do_{_NAME}"
+        return KernelSource.named(label, preamble, _function(head, passed, body))
+    text = kernel_text(
+        attributes, dict(parameters), given, local_bytes, body, outline=outline, alignment=alignment
+    )
     return KernelSource.named(label, preamble, text)
 
 
@@ -200,13 +212,14 @@ def kernel_text(
     *,
     outline: bool,
     opening: Sequence[str] = (),
+    alignment: int = LOCAL_ALIGNMENT,
 ) -> str:
     """Return a kernel with no name yet, from its parameters' declarations by name.
 
     The body also sees `scratch`, and each declaration in `given`, whose value may use `opening`.
     """
-    alignment = f"__attribute__((aligned({LOCAL_ALIGNMENT})))"
-    opening = [*[f"local uchar scratch[{local_bytes}] {alignment};"] * (local_bytes > 0), *opening]
+    aligned = f"__attribute__((aligned({alignment})))"
+    opening = [*[f"local uchar scratch[{local_bytes}] {aligned};"] * (local_bytes > 0), *opening]
     head = f"{attributes}\nkernel void {_NAME}".lstrip()
     if not outline:
         opening += (f"{declaration} = {value};" for declaration, value in given.items())

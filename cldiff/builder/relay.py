@@ -1,12 +1,12 @@
-"""Outlined kernels as the stages of one launch, which wakes a processor's threads only once.
+"""Kernels as the stages of one launch, which spares the host and the driver the others.
 
-Each work item takes tickets for pieces of the stages in order, but only once the stages before
-are done. So one that waits holds nothing, and may leave: whoever is late will carry on alone.
+Tickets for pieces of the stages are taken in order, and a piece waits only for those with earlier
+tickets, which are running. So it cannot hang, however few groups the device runs at once.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from cldiff.builder.assembly import Assembly, KernelSource, kernel_text
@@ -15,6 +15,7 @@ from cldiff.dtypes import DType, int32
 # The next ticket, the pieces done and the work items gone, each in a cache line of its own.
 _COUNTERS = 48
 _PIECES_FOR_A_CORE = 2
+# A core that waits holds no ticket, and may leave: whoever is late will carry on alone.
 _LOOP = """volatile global int *next = sizes, *done = sizes + 16, *gone = sizes + 32;
 for (int ticket, patience = PATIENCE; (ticket = *next) < {total} && patience;) {{
     int first = 0;
@@ -38,47 +39,96 @@ _WAITING = """#define PATIENCE 20000
 #else
 #define PAUSE
 #endif"""
+# On a GPU each work group takes one ticket. The last to end makes ready for the next launch.
+_TURN = """volatile global int *next = sizes, *done = sizes + 32;
+if (get_local_id(0) == 0) {{
+    int ticket = taken = atomic_inc(next), first = 0;
+{starts}
+    while (*done < first) {{}}
+    {fence}
+}}
+barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+const int ticket = taken;
+{stages}
+barrier(CLK_GLOBAL_MEM_FENCE);
+if (get_local_id(0) == 0) {{
+    {fence}
+    if (atomic_inc(done) == {total} - 1)
+        *next = *done = 0;
+}}"""
+
+# A kernel, keys for its arguments, and its bytes of local memory.
+Stage = tuple[Assembly, Sequence[Hashable], int]
 
 
-def relay(
-    stages: Sequence[tuple[Assembly, Sequence[Hashable], int]],
-    scalars: Mapping[Any, DType],
-    cores: int,
-) -> Assembly:
-    """Join kernels, each given with keys for its arguments and with its bytes of local memory."""
-    keys = [*dict.fromkeys(key for _, arguments, _ in stages for key in arguments)]
-    names = {key: f"argument{at}" for at, key in enumerate(keys)}
-    parameters = {
-        name: f"{scalars[key].symbol} {name}" if key in scalars else f"global void *{name}"
-        for key, name in names.items()
-    }
-    table, starts, total = [0] * _COUNTERS, [], 0
-    cases: list[str] = []
-    for assembly, arguments, local_bytes in stages:
-        passed = [names[key] for key in arguments]
-        passed += [f"sizes + {len(table)}"] * bool(assembly.sizes)
-        passed += ["at", *["scratch + get_local_id(0)"] * bool(local_bytes)]
-        table += assembly.sizes
-        size = -(-assembly.groups // (_PIECES_FOR_A_CORE * cores))
-        starts.append(f"    first = ticket < {total} ? first : {total};")
-        cases += _case(assembly, passed, total, size)
-        total += -(-assembly.groups // size)
+class _Relay:
+    def __init__(self, stages: Sequence[Stage], scalars: Mapping[Any, DType]) -> None:
+        self.stages, self.scalars = stages, scalars
+        keys = dict.fromkeys(key for _, arguments, _ in stages for key in arguments)
+        self.names = {key: f"argument{at}" for at, key in enumerate(keys)}
+        self.table = [0] * _COUNTERS
+        self.starts: list[str] = []
+        self.total = 0
+
+    def add(self, stage: Stage, pieces: int, group: str, scratch: str) -> str:
+        """Give a stage its tickets, and return the call that runs one of its groups."""
+        assembly, arguments, local_bytes = stage
+        passed = [self.names[key] for key in arguments]
+        passed += [f"sizes + {len(self.table)}"] * bool(assembly.sizes)
+        passed += [group, *[scratch] * bool(local_bytes)]
+        self.table += assembly.sizes
+        self.starts.append(f"    first = ticket < {self.total} ? first : {self.total};")
+        self.total += pieces
+        return f"do_{assembly.source.name}({', '.join(passed)});"
+
+    def assembly(
+        self, body: str, groups: int, attributes: str = "", needs: Sequence[str] = ()
+    ) -> Assembly:
+        parameters = {
+            name: f"{self.scalars[x].symbol} {name}"
+            if x in self.scalars
+            else f"global void *{name}"
+            for x, name in self.names.items()
+        }
+        parameters["sizes"] = "global int *sizes"
+        most_local = max(local_bytes for _, _, local_bytes in self.stages)
+        text = kernel_text(attributes, parameters, {}, most_local, [body], outline=False)
+        sources = [assembly.source for assembly, _, _ in self.stages]
+        preamble = dict.fromkeys(piece for source in sources for piece in source.preamble)
+        functions = dict.fromkeys(source.outlined for source in sources)
+        source = KernelSource.named("relay", (*preamble, *needs), "\n\n".join([*functions, text]))
+        return Assembly(source, [*self.names], tuple(self.table), int32, groups)
+
+
+def relay_on_cpu(stages: Sequence[Stage], scalars: Mapping[Any, DType], cores: int) -> Assembly:
+    """Join outlined kernels, for one work item on each core."""
+    relay, cases = _Relay(stages, scalars), []
+    for stage in stages:
+        groups, first = stage[0].groups, relay.total
+        size = -(-groups // (_PIECES_FOR_A_CORE * cores))
+        call = relay.add(stage, -(-groups // size), "at", "scratch + get_local_id(0)")
+        start = f"(ticket - {first}) * {size}"
+        cases += [
+            f"        case {first}:",
+            '            _Pragma("nounroll")',
+            f"            for (int at = {start}; at < min({start} + {size}, {groups}); at++)",
+            f"                {call}",
+            "            break;",
+        ]
     cores = min(cores, max(assembly.groups for assembly, _, _ in stages))
-    body = _LOOP.format(total=total, cores=cores, starts="\n".join(starts), stages="\n".join(cases))
-    parameters["sizes"] = "global int *sizes"
-    most_local = max(local_bytes for _, _, local_bytes in stages)
-    text = kernel_text("", parameters, {}, most_local, [body], outline=False)
-    sources = [assembly.source for assembly, _, _ in stages]
-    preamble = dict.fromkeys(piece for source in sources for piece in source.preamble)
-    functions = dict.fromkeys(source.outlined for source in sources)
-    source = KernelSource.named("relay", (*preamble, _WAITING), "\n\n".join([*functions, text]))
-    return Assembly(source, keys, tuple(table), int32, cores)
+    starts = "\n".join(relay.starts)
+    body = _LOOP.format(total=relay.total, cores=cores, starts=starts, stages="\n".join(cases))
+    return relay.assembly(body, cores, needs=[_WAITING])
 
 
-def _case(assembly: Assembly, passed: Sequence[str], first: int, size: int) -> Iterator[str]:
-    start = f"(ticket - {first}) * {size}"
-    yield f"        case {first}:"
-    yield '            _Pragma("nounroll")'
-    yield f"            for (int at = {start}; at < min({start} + {size}, {assembly.groups}); at++)"
-    yield f"                do_{assembly.source.name}({', '.join(passed)});"
-    yield "            break;"
+def relay_on_gpu(
+    stages: Sequence[Stage], scalars: Mapping[Any, DType], attributes: str, fence: str
+) -> Assembly:
+    """Join the functions that `as_stage` made. `fence` orders memory among all work groups."""
+    relay, branches = _Relay(stages, scalars), []
+    for stage in stages:
+        call = relay.add(stage, stage[0].groups, f"ticket - {relay.total}", "scratch")
+        branches.append(f"if (ticket < {relay.total})\n    {call}\n")
+    starts, calls = "\n".join(relay.starts), "else ".join(branches).rstrip()
+    turn = _TURN.format(total=relay.total, starts=starts, stages=calls, fence=fence)
+    return relay.assembly(f"local int taken;\n{turn}", relay.total, attributes)

@@ -89,6 +89,7 @@ class Code:
     local_bytes: int
     index_dtype: DType
     statements: bytes = dataclasses.field(compare=False, repr=False)
+    local_alignment: int = LOCAL_ALIGNMENT
 
 
 class Routine:
@@ -104,7 +105,7 @@ class Routine:
         self.parameters: list[Parameter] = []
         self.sizes: list[int] = []
         self.preamble: dict[str, None] = {}
-        self.local_bytes = 0
+        self.local_bytes, self.local_alignment = 0, LOCAL_ALIGNMENT
         self.lines: list[str] = []
         self.statements: list[Statement] = []
         self.group = Term(Op.NAME, Type(index_dtype), detail="group")
@@ -140,8 +141,16 @@ class Routine:
         """Return this work item's position in its group."""
         return self.let(raw("get_local_id(0)", Type(self.index_dtype)))
 
-    def local(self, dtype: DType, length: int) -> Array:
-        """Declare memory that the work group shares."""
+    def divide(self, dividend: Term, divisor: Term) -> tuple[Term, Term]:
+        """Return the quotient and the remainder of indices that are not negative."""
+        # Unsigned, a power of two takes one instruction and not four.
+        unsigned = dtypes.uint32 if self.index_dtype is dtypes.int32 else dtypes.uint64
+        x, y = dividend.bitcast(unsigned), divisor.bitcast(unsigned)
+        return (x / y).bitcast(self.index_dtype), (x % y).bitcast(self.index_dtype)
+
+    def local(self, dtype: DType, length: int, alignment: int = LOCAL_ALIGNMENT) -> Array:
+        """Declare memory that the work group shares. Only the first can ask for an alignment."""
+        self.local_alignment = max(self.local_alignment, alignment)
         name, pointer = self._fresh("shared"), f"local {dtype.symbol} *"
         self._write(f"{pointer}{name} = ({pointer})(scratch + {self.local_bytes});")
         self._record(Action.LOCAL, name, detail=int(self.local_bytes))
@@ -157,13 +166,15 @@ class Routine:
         self._note_dtype(dtype)
         return Array(name, dtype, "private", True, self.whole_vectors)
 
-    def offset(self, array: Array, start: Term) -> Array:
-        """Return the part of an array that begins at `start`."""
+    def offset(self, array: Array, start: Term, dtype: DType | None = None) -> Array:
+        """Return the part of an array that begins at `start`, perhaps as other elements."""
         first, name = self.text(start), self._fresh("at")
         const = "" if array.writable else "const "
-        self._write(f"{array.space} {const}{array.dtype.symbol} *{name} = {array.name} + {first};")
+        pointer = f"{array.space} {const}{(dtype or array.dtype).symbol} *"
+        place = f"{array.name} + {first}"
+        self._write(f"{pointer}{name} = {f'({pointer})({place})' if dtype else place};")
         self._record(Action.OFFSET, name, None, (array.name, first), array.dtype.itemsize)
-        return dataclasses.replace(array, name=name)
+        return dataclasses.replace(array, name=name, dtype=dtype or array.dtype)
 
     def variable(self, initial: Term | int) -> Term:
         """Declare a value that `assign` can change."""
@@ -297,7 +308,10 @@ class Routine:
         """Return what has been written."""
         text, preamble = sys.intern("\n".join(self.lines)), tuple(self.preamble)
         parameters, statements = tuple(self.parameters), pack(self.statements)
-        return Code(text, parameters, preamble, int(self.local_bytes), self.index_dtype, statements)
+        local_bytes, alignment = int(self.local_bytes), self.local_alignment
+        return Code(
+            text, parameters, preamble, local_bytes, self.index_dtype, statements, alignment
+        )
 
     def _name(self, term: Term) -> str:
         if term.op is Op.CONSTANT:

@@ -21,6 +21,9 @@ from cldiff.compiler.templates.gpu.attention import attend_on_gpu
 from cldiff.compiler.templates.gpu.contraction import contract_on_gpu
 from cldiff.compiler.templates.gpu.loop import loop_on_gpu
 from cldiff.compiler.templates.sweep import sweep
+from cldiff.compiler.templates.tensor_cores.attention import attend_on_tensor_cores
+from cldiff.compiler.templates.tensor_cores.contraction import contract_on_tensor_cores
+from cldiff.compiler.templates.tensor_cores.tiling import runs_on_tensor_cores
 from cldiff.dtypes import DType, Shape, int32, int64
 from cldiff.graph.attention import attention_flops
 from cldiff.graph.loop import LoopSizes
@@ -148,6 +151,8 @@ def _write(structure: Structure, roles: _Roles) -> _Written:
 
 
 def _template(anchor: Node | None, target: Target) -> Callable[[Draft], int]:
+    if anchor is not None and runs_on_tensor_cores(anchor, target):
+        return contract_on_tensor_cores if anchor.op is Op.CONTRACT else attend_on_tensor_cores
     match anchor and anchor.op:
         case Op.CONTRACT:
             return contract_on_gpu if target.is_gpu else contract_on_cpu

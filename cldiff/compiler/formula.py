@@ -235,6 +235,9 @@ class Formula:
         match node.op:
             case Op.IDENTITY:
                 return operands[0]
+            case Op.CAST if self.draft.target.tensor_cores:
+                # The card's own conversions take pairs, so they wait until there are lanes.
+                return Term(Op.CAST, Type(node.dtype), operands)
             case Op.CAST:
                 return operands[0].cast(node.dtype)
             case Op.SELECT:

@@ -62,8 +62,8 @@ def vector_cost(formula: Formula, variable: Variable, lanes: int) -> float:
     return cost * round_up(variable.size, lanes) / variable.size
 
 
-def lanes_for(formula: Formula, variable: Variable) -> int:
-    """Return the vector width to use along a loop."""
+def lanes_for(formula: Formula, variable: Variable, widest: int = 0) -> int:
+    """Return the vector width to use along a loop. On a GPU it is at most `widest`, if given."""
     target = formula.draft.target
     if formula.magnitude > _MOST_FOR_VECTORS:
         return 1
@@ -72,8 +72,14 @@ def lanes_for(formula: Formula, variable: Variable) -> int:
     # A GPU's neighbouring work items already share memory transactions; only whole vectors help.
     strides = [p.index.stride_along(variable) for p in formula.positions if p.node is not None]
     scattered = sum(stride not in (0, 1) for stride in strides)
-    whole = variable.size % target.lanes == 0 and 2 * scattered <= len(strides)
-    return target.lanes if whole else 1
+    if 2 * scattered > len(strides) or variable.size % target.lanes:
+        return 1
+    buffers = [p.node for p in formula.positions if p.node and p.index.stride_along(variable)]
+    buffers += [output.node for output in formula.outputs]
+    # Four halves are too few bytes to keep the memory busy.
+    has_halves = any(buffer.dtype.is_half for buffer in buffers)
+    widest = widest or target.lanes << has_halves
+    return widest if variable.size % widest == 0 else target.lanes
 
 
 def place_outputs(formula: Formula, loops: Sequence[Variable]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
+from cldiff.builder import ptx
 from cldiff.builder.assembly import Assembly, Part
 from cldiff.compiler.target import Target
 from cldiff.dtypes import DType
@@ -85,6 +86,13 @@ class Plan(NamedTuple):
             for at, step in enumerate(self.steps)
             if isinstance(step, Launch) and not (step.copied and len(set(step.copied)) == 1)
         }
+
+    @property
+    def uses_ptx(self) -> bool:
+        """Whether any kernel has one of the instructions that come with tensor cores."""
+        sources = (launch.assembly.source for launch in self.launches().values())
+        pieces = (piece for source in sources for piece in source.preamble)
+        return self.target.tensor_cores is not None and any(ptx.PREFIX in x for x in pieces)
 
     def specialised(self) -> Plan:
         """Return the plan with its sizes built into its kernels."""

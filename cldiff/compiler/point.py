@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cldiff import dtypes
-from cldiff.builder import rounding
+from cldiff.builder import ptx, rounding
 from cldiff.builder.functions import divide_avoiding_zero, rebuild
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array
@@ -199,6 +199,8 @@ class Point:
             return rounding.quotient(*operands) if term.op is Op.DIV else rounding.root(*operands)
         if term.op is Op.DIV and term.dtype is dtypes.float32 and target.divides_zero_slowly:
             return divide_avoiding_zero(*operands)
+        if term.op is Op.CAST and target.tensor_cores:
+            return ptx.cast(operands[0], term.dtype)
         trusted = target.trusted_functions
         return rebuild(term, operands, trust_driver=trusted) if operands else term
 

@@ -1,4 +1,4 @@
-"""Which launches of a hot plan become the stages of one, on a processor."""
+"""Which launches of a hot plan become the stages of one."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from cldiff.builder.relay import relay
+from cldiff.builder.assembly import as_stage
+from cldiff.builder.relay import relay_on_cpu, relay_on_gpu
+from cldiff.builder.routine import LOCAL_ALIGNMENT
 from cldiff.compiler.plan import Argument, HostStep, Launch, Plan
 from cldiff.compiler.target import Target
 from cldiff.dtypes import int32
@@ -14,6 +16,8 @@ from cldiff.runtime.profiling import Work
 
 # Beyond these, a launch's own cost is nothing, and a core that drops out would be missed.
 _LONGEST_STAGE_SECONDS, _LONGEST_RELAY_SECONDS = 1e-3, 4e-3
+# On a GPU, a longer stage hides its launch, and more groups need registers of their own.
+_LONGEST_GPU_STAGE_SECONDS, _MOST_GROUPS_FOR_A_UNIT = 6e-6, 4
 # One program is built on one core.
 _MOST_CHARACTERS = 120_000
 _POINTER_BYTES = 8
@@ -21,7 +25,7 @@ _POINTER_BYTES = 8
 
 def relayed(plan: Plan) -> Plan:
     """Return a plan whose runs of short launches are one launch each. The bits stay the same."""
-    if not plan.target.outlines:
+    if not (plan.target.outlines or plan.target.global_fence):
         return plan
     target = plan.target
     steps: list[Launch | HostStep] = []
@@ -44,12 +48,22 @@ def _runs(launches: Sequence[Launch], target: Target) -> list[list[Launch]]:
 def _can_be_a_stage(step: Launch | HostStep, target: Target) -> bool:
     if isinstance(step, HostStep) or step.repeats > 1 or step.copied:
         return False
-    return step.assembly.size_dtype is int32 and step.seconds(target) < _LONGEST_STAGE_SECONDS
+    if step.assembly.size_dtype is not int32:
+        return False
+    if not target.is_gpu:
+        return step.seconds(target) < _LONGEST_STAGE_SECONDS
+    return (
+        step.seconds(target) < _LONGEST_GPU_STAGE_SECONDS
+        and step.assembly.groups <= _MOST_GROUPS_FOR_A_UNIT * target.compute_units
+        and all(part.code.local_alignment == LOCAL_ALIGNMENT for part in step.parts)
+    )
 
 
 def _fits(run: Sequence[Launch], target: Target) -> bool:
     arguments = {key for launch in run for key in _keys(launch)}
-    characters = sum(len(source.definition) for source in {x.assembly.source for x in run})
+    sources = [launch.assembly.source for launch in run]
+    # A GPU's stages are inlined, once for each use.
+    characters = sum(len(x.definition) for x in (sources if target.is_gpu else set(sources)))
     return (
         (len(arguments) + 1) * _POINTER_BYTES <= target.argument_bytes
         and characters <= _MOST_CHARACTERS
@@ -66,7 +80,17 @@ def _keys(launch: Launch) -> list[Argument]:
 def _joined(run: Sequence[Launch], target: Target) -> Launch:
     if len(run) == 1:
         return run[0]
-    stages = [(x.assembly, _keys(x), max(part.code.local_bytes for part in x.parts)) for x in run]
+    stages = [
+        (
+            as_stage(launch.parts) if target.is_gpu else launch.assembly,
+            _keys(launch),
+            max(part.code.local_bytes for part in launch.parts),
+        )
+        for launch in run
+    ]
     scalars = {key: key.dtype for launch in run for key in _keys(launch) if key.dtype}
-    work = Work.total(launch.work for launch in run)
-    return Launch("relay", [], work, None, False, [], relay(stages, scalars, target.compute_units))
+    if target.is_gpu:
+        assembly = relay_on_gpu(stages, scalars, target.attributes, target.global_fence)
+    else:
+        assembly = relay_on_cpu(stages, scalars, target.compute_units)
+    return Launch("relay", [], Work.total(x.work for x in run), None, False, [], assembly)

@@ -19,6 +19,8 @@ from cldiff.compiler.templates.cpu.blocking import (
     cpu_parts,
 )
 from cldiff.compiler.templates.gpu.tiling import gpu_fuses_attention, gpu_tiling
+from cldiff.compiler.templates.tensor_cores.operands import tensor_attention, tensor_operands
+from cldiff.compiler.templates.tensor_cores.tiling import tensor_tiling
 from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph.attention import AttentionSizes
 from cldiff.graph.index import NARROW_LIMIT
@@ -66,7 +68,7 @@ class Rewriter:
             return self._inline(arg, inputs)
         if op is Op.ATTEND:
             node = self.intern(op, inputs, shape, dtype, arg)
-            return node if self._fuses(node) else self._inline(arg.spelled_out, inputs)
+            return self._fused(node) or self._inline(arg.spelled_out, inputs)
         if op is Op.RESULT:
             return self._calls[inputs[0]][arg]
         if op is not Op.BUFFER and (0 in shape or any(0 in source.shape for source in inputs)):
@@ -137,13 +139,15 @@ class Rewriter:
         self._calls[call] = results
         return call
 
-    def _fuses(self, attention: Node) -> bool:
-        """Whether attention gets its own kernel. With few queries, the scores are small anyway."""
+    def _fused(self, attention: Node) -> Node | None:
+        """Return attention with its own kernel, if that pays. Few queries have small scores."""
         sizes = AttentionSizes.of(attention)
         suits = gpu_fuses_attention if self.target.is_gpu else cpu_fuses_attention
         if any(0 in x.shape for x in attention.inputs) or sizes.queries < _FEWEST_FUSED_QUERIES:
-            return False
-        return suits(self.target, sizes, attention.dtype)
+            return None
+        if self.target.tensor_cores and (quicker := tensor_attention(self, attention)):
+            return quicker
+        return attention if suits(self.target, sizes, attention.dtype) else None
 
     def _without_elements(
         self, op: Op, inputs: tuple[Node, ...], shape: Shape, dtype: DType, arg: Any
@@ -256,11 +260,25 @@ class Rewriter:
                 left, right = self._in_row_order(left), self._in_row_order(right)
             product = self.add(Op.MUL, (left, right), full, left.dtype)
             return self.add(Op.REDUCE, (product,), shape, left.dtype, reduction)
-        if self.target.is_gpu:
+        if self.target.tensor_cores and (pair := tensor_operands(self, left, right, axes.depth)):
+            left, right = pair
+            parts = tensor_tiling(self.target, sizes, left.dtype)[1]
+        elif self.target.is_gpu:
             parts = gpu_tiling(self.target, sizes, left.dtype)[1]
         else:
             parts = cpu_parts(self.target, sizes, left.dtype)
         return self._in_parts(Op.CONTRACT, (left, right), shape, reduction._replace(parts=parts))
+
+    def cast(self, node: Node, dtype: DType) -> Node:
+        """Return a node's elements as another type."""
+        return node if node.dtype is dtype else self.add(Op.CAST, (node,), node.shape, dtype)
+
+    def in_order(self, node: Node, axes: tuple[int, ...]) -> Node:
+        """Return the same elements, stored with their axes in this order."""
+        shape = tuple(node.shape[axis] for axis in axes)
+        copy = self._in_row_order(self.add(Op.PERMUTE, (node,), shape, node.dtype, axes))
+        back = tuple(map(axes.index, range(len(axes))))
+        return self.add(Op.PERMUTE, (copy,), node.shape, node.dtype, back)
 
     def _in_row_order(self, node: Node) -> Node:
         """Return the same elements, stored as they are numbered whatever their producer prefers."""
@@ -288,7 +306,7 @@ class Rewriter:
     def _in_parts(
         self, op: Op, inputs: tuple[Node, ...], shape: Shape, reduction: Reduction
     ) -> Node:
-        dtype = inputs[0].dtype
+        dtype = inputs[0].dtype.wide
         if reduction.parts == 1:
             return self.intern(op, inputs, shape, dtype, reduction)
         partial = self.intern(op, inputs, (reduction.parts, *shape), dtype, reduction)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from cldiff.builder.ops import Op
+from cldiff.builder.routine import LOCAL_ALIGNMENT
 from cldiff.compiler.emission import Task
 from cldiff.compiler.fusion import Group, is_plain_copy
 from cldiff.compiler.loop_layout import launches_of
@@ -19,6 +20,7 @@ _CANDIDATES_TRIED = 256
 _MOST_ROUTINES = 6
 # Work that moves more than this keeps a GPU busy by itself, and running it early costs memory.
 _MOST_SHARED_BYTES = 96 << 20
+_MOST_WAITING_BYTES = 24 << 20
 _MOST_SHARED_CPU_BYTES = 512 << 10
 
 
@@ -47,6 +49,7 @@ def schedule(
     while ready:
         candidates = [groups[at] for _, at in ready[:_CANDIDATES_TRIED]]
         launch = _fill(candidates, tasks, target, shared_bytes)
+        launch = _waited_for(launch, candidates, tasks) or launch
         # On a fragile compiler only replays, whose time is their launch count, take the risk.
         cautious = target.fragile_barriers and not replayed and len(launch) > 1
         if cautious and any(tasks[group].code.local_bytes for group in launch):
@@ -59,6 +62,21 @@ def schedule(
                 if not waiting[dependant]:
                     bisect.insort(ready, rank[dependant])
     return launches
+
+
+def _waited_for(
+    launch: Sequence[Group], ready: Sequence[Group], tasks: dict[Group, Task]
+) -> list[Group]:
+    """Return a launch on tensor cores to go before a small one, which may then find company."""
+    if any(x not in tasks or _has_tiles(tasks[x]) for x in launch):
+        return []
+    if sum(tasks[group].work.bytes for group in launch) > _MOST_WAITING_BYTES:
+        return []
+    return [group for group in ready if group in tasks and _has_tiles(tasks[group])][:1]
+
+
+def _has_tiles(task: Task) -> bool:
+    return task.code.local_alignment > LOCAL_ALIGNMENT
 
 
 def _fill(
@@ -92,6 +110,9 @@ def _fill(
 def _can_share(task: Task, target: Target) -> bool:
     """Whether a task runs just once. A plain copy is dropped when its source's buffer is free."""
     if launches_of(task.group.anchor, target) > 1:
+        return False
+    # The tensor cores' tiles would leave other routines no room on a compute unit.
+    if _has_tiles(task):
         return False
     return not is_plain_copy(task.group.members[0]) or not task.group.is_needed
 

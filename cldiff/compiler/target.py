@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cldiff.builder.assembly import Assembly, Part, assemble
 from cldiff.runtime.building import rounds_correctly
@@ -20,10 +21,33 @@ _MOST_CPU_LOCAL_BYTES = 512 << 10
 _MOST_ARGUMENT_BYTES = 4096
 # With CLDIFF_TARGET=gpu a processor plans like a large card, so that it tests the same kernels.
 _IMITATED_COMPUTE_UNITS = 132
+_NVIDIA_FENCE = 'asm volatile("fence.acq_rel.gpu;" ::: "memory");'
 _PRECISIONS = ("highest", "high", "medium")
 
 _precision = "highest"
 _single_item_devices: set[Device] = set()
+# How many of a device's kinds of tensor cores have failed.
+_refusals: dict[Device, int] = {}
+
+
+class TensorCores(NamedTuple):
+    """NVIDIA's instruction for products, and the local memory that its kernels may declare."""
+
+    instruction: str
+    local_bytes: int
+    tf32: bool = False
+    fewest_products: int = 1 << 26
+
+
+# Best first, with the compute capabilities that may have each. The driver reports less memory.
+_TENSOR_CORES = {
+    TensorCores("wgmma", 227 << 10): [(9, 0)],
+    TensorCores("mma", 227 << 10): [(9, 0), (10, 0)],
+    TensorCores("mma", 163 << 10): [(8, 0), (8, 7)],
+    TensorCores("mma", 99 << 10): None,
+    TensorCores("mma", 48 << 10): None,
+}
+_FIRST_WITH_TENSOR_CORES = (8, 0)
 
 
 @dataclass(frozen=True)
@@ -44,7 +68,7 @@ class Target:
     reads_past_ends: bool
     # PoCL 4 to 6 abort on inline assembly.
     inline_assembly: bool
-    tensor_cores: bool = False
+    tensor_cores: TensorCores | None = None
     # Whether the driver's exp, log and the like are known to be accurate, and alike in all lanes.
     trusted_functions: bool = False
     # OpenCL allows float32 quotients and square roots to be up to 3 ulp off.
@@ -55,6 +79,8 @@ class Target:
     divides_zero_slowly: bool = False
     # PoCL 3's compiler crashes on some kernels that have barriers in several branches.
     fragile_barriers: bool = False
+    # A statement that orders memory among all of a GPU's work groups. OpenCL 1.2 has none.
+    global_fence: str = ""
 
     @property
     def group_size(self) -> int:
@@ -95,7 +121,13 @@ def get_float32_matmul_precision() -> str:
 def target_for(device: Device) -> Target:
     """Return the target for a device under the current settings."""
     choice = "cpu" if device in _single_item_devices else os.environ.get("CLDIFF_TARGET", "")
-    return _target(device, choice, _precision != "highest", device.queue.pool.has_foreign_buffers)
+    borrows = device.queue.pool.has_foreign_buffers
+    return _target(device, choice, _precision != "highest", borrows, _refusals.get(device, 0))
+
+
+def avoid_tensor_cores(device: Device) -> None:
+    """From now on use the next best kind of tensor cores, or none."""
+    _refusals[device] = _refusals.get(device, 0) + 1
 
 
 def avoid_work_groups(device: Device) -> None:
@@ -104,7 +136,9 @@ def avoid_work_groups(device: Device) -> None:
 
 
 @functools.cache
-def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: bool) -> Target:
+def _target(
+    device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: bool, refusals: int
+) -> Target:
     if choice not in ("", "cpu", "gpu"):
         raise ValueError(f"CLDIFF_TARGET must be 'cpu' or 'gpu', not {choice!r}")
     handle = device.handle
@@ -153,11 +187,21 @@ def _target(device: Device, choice: str, allow_tf32: bool, has_foreign_buffers: 
         compute_units=units,
         local_bytes=local_bytes,
         attributes=_attribute_text(attributes),
-        tensor_cores=allow_tf32 and is_nvidia and handle.compute_capability_major_nv >= 8,
+        tensor_cores=_tensor_cores(device, allow_tf32, refusals) if is_nvidia else None,
+        global_fence=_NVIDIA_FENCE if is_nvidia and handle.compute_capability_major_nv >= 7 else "",
         trusted_functions=is_nvidia,
         divides_zero_slowly=is_nvidia,
         fragile_barriers=0 < pocl <= 3,
     )
+
+
+def _tensor_cores(device: Device, allow_tf32: bool, refusals: int) -> TensorCores | None:
+    handle = device.handle
+    capability = handle.compute_capability_major_nv, handle.compute_capability_minor_nv
+    kinds = [kind for kind, cards in _TENSOR_CORES.items() if not cards or capability in cards]
+    if capability < _FIRST_WITH_TENSOR_CORES or refusals >= len(kinds):
+        return None
+    return kinds[refusals]._replace(tf32=allow_tf32)
 
 
 def _attribute_text(attributes: list[str]) -> str:

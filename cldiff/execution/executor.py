@@ -14,8 +14,9 @@ import numpy as np
 from cldiff.builder.assembly import Assembly
 from cldiff.compiler.plan import Argument, HostStep, Launch, Plan
 from cldiff.compiler.planning import Request, make_plan
-from cldiff.compiler.target import Target, avoid_work_groups, target_for
+from cldiff.compiler.target import Target, avoid_tensor_cores, avoid_work_groups, target_for
 from cldiff.dtypes import DType, Number
+from cldiff.execution import proving
 from cldiff.execution.supply import GroupTooLargeError, Supply
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.devices import Device
@@ -51,17 +52,15 @@ class Executor:
     _bound: tuple[list[Any], list[Any]]
     _supply: Supply | None
 
-    def __init__(self, request: Request, device: Device) -> None:
+    def __init__(self, request: Request, device: Device, trial: Target | None = None) -> None:
         self._request, self._queue = request, device.queue
         self._runs = 0
         is_replayed = request.replacing is not None
-        plan = make_plan(request, target_for(device))
-        try:
-            self._equip(Supply(self._queue, plan, is_replayed=is_replayed))
-        except GroupTooLargeError:
-            avoid_work_groups(device)
+        plan = make_plan(request, trial or target_for(device))
+        if trial is not None:
+            self._equip(Supply(self._queue, plan))
+        while trial is None and not self._accepts(plan, device, is_replayed):
             plan = make_plan(request, target_for(device))
-            self._equip(Supply(self._queue, plan, is_replayed=is_replayed))
         launches = [step for step in plan.steps if isinstance(step, Launch)]
         # Not the plan's own, which may be a copy from the disk.
         self.target, self.inputs, self.results = target_for(device), plan.inputs, plan.results
@@ -71,6 +70,17 @@ class Executor:
         self._in_place = [pair for launch in launches for pair in launch.in_place]
         self._specialised_after = 0 if is_replayed else _runs_worth_a_build(launches, plan.target)
         self._lay_out(plan)
+
+    def _accepts(self, plan: Plan, device: Device, is_replayed: bool) -> bool:
+        """Take a plan's kernels. If the device refuses them, ask less of it from now on."""
+        uses_ptx = plan.uses_ptx
+        refusals = proving.REFUSALS if uses_ptx else (GroupTooLargeError,) * plan.target.is_gpu
+        if not uses_ptx or proving.is_proved(device, target_for(device), Executor):
+            with contextlib.suppress(*refusals):
+                self._equip(Supply(self._queue, plan, is_replayed=is_replayed))
+                return True
+        (avoid_tensor_cores if uses_ptx else avoid_work_groups)(device)
+        return False
 
     def _lay_out(self, plan: Plan) -> None:
         """Sort the slots into those that each run finds a buffer for, and mere temporaries."""

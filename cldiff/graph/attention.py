@@ -32,11 +32,15 @@ class AttentionPart(enum.IntEnum):
 
 
 class Attending(NamedTuple):
-    """The `arg` of an ATTEND node. `spelled_out` is the same value in the other primitives."""
+    """The `arg` of an ATTEND node. `spelled_out` is the same value in the other primitives.
+
+    `rounded_to` names the half type, if any, that the matrices come from and the results go to.
+    """
 
     part: AttentionPart
     is_causal: bool
     spelled_out: Subgraph
+    rounded_to: str
 
 
 class AttentionInputs(NamedTuple):

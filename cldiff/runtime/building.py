@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from cldiff import errors
-from cldiff.runtime import advice, disk_cache, pocl_folder, pocl_header
+from cldiff.runtime import advice, disk_cache, pocl_folder, pocl_header, ptx
 from cldiff.runtime.driver import DriverError, check_process, cl, translate, translating
 
 # `cl.Program` would add a second cache, drop the log of a failure and warn of any other log.
@@ -64,7 +64,10 @@ def from_source(context: Any, device: Any, text: str) -> Any:
         # Users' own code can make a function's name with a macro, and then needs the whole header.
         with contextlib.suppress(errors.BuildProgramFailure):
             return build(context, device, shortened, pocl_header.SKIP_OPTION)
-    return build(context, device, text)
+    program = build(context, device, text)
+    if ptx.has_marks(text):
+        return build(context, device, ptx.amended(binary_of(program)))
+    return program
 
 
 def build(context: Any, device: Any, content: str | bytes, option: str = "") -> Any:

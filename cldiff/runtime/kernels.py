@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from cldiff import errors
+from cldiff.runtime import ptx
 from cldiff.runtime.driver import DriverError, cl, translate, translating
 from cldiff.runtime.kernel_objects import bare_kernel
 
@@ -55,7 +56,9 @@ class Kernel:
             group_limit = self.handle.get_work_group_info(info.WORK_GROUP_SIZE, device)
             # A driver may add local memory of its own, and refuse the kernel only at its launch.
             local_bytes = self.handle.get_work_group_info(info.LOCAL_MEM_SIZE, device)
-            self.group_limit = group_limit if local_bytes <= device.local_mem_size else 1
+        # NVIDIA's driver runs kernels with more than it reports, where the card has it.
+        fits = local_bytes <= device.local_mem_size or any(map(ptx.has_marks, source.preamble))
+        self.group_limit = group_limit if fits else 1
 
     def _make_handle(self) -> None:
         try:

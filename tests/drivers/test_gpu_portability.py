@@ -27,9 +27,10 @@ def portable(monkeypatch):
         compute_units=8,
         local_bytes=LOCAL_BYTES,
         argument_bytes=ARGUMENT_BYTES,
-        tensor_cores=False,
+        tensor_cores=None,
         trusted_functions=False,
         divides_zero_slowly=False,
+        global_fence="",
     )
     for module in (submission, executor, replay):
         monkeypatch.setattr(module, "target_for", lambda device: least)

@@ -23,13 +23,13 @@ class Matrices:
         self._draft, self._owner = owner.draft, owner
         self.rows, self.columns = map(Variable, node.shape[-2:])
         point = tuple(map(Index.of, (*owner.batch_loops, self.rows, self.columns)))
-        formula = Formula(owner.draft)
+        self.formula = formula = Formula(owner.draft)
         self._position: Position | None = None
         if node in owner.draft.members:
             layout = owner.draft.layouts.setdefault(node, row_major(node))
             self._position = formula.position(address(node, point, layout), node)
         else:
-            self._term = formula.value(node, point)
+            self.term = formula.value(node, point)
 
     def at(self, row: Term, column: Term, lanes: int = 1, *, down: bool = False) -> Point:
         """Return the point of an element, with lanes along its row or `down` its column."""
@@ -40,7 +40,7 @@ class Matrices:
         """Return elements from here on, with zeros past the end."""
         point = self.at(row, column, lanes, down=down)
         point.prefetch(self.rows, lanes)
-        value = point.load(self._position) if self._position else point.value(self._term)
+        value = point.load(self._position) if self._position else point.value(self.term)
         return select(point.valid, value.spread(lanes), 0)
 
     def read_anywhere(self, row: Term, column: Term, lanes: int, *, down: bool = False) -> Term:
@@ -67,7 +67,7 @@ class Attention:
 
     def __init__(self, draft: Draft) -> None:
         node = draft.members[0]
-        self.draft, self.routine, self.dtype = draft, draft.routine, node.dtype
+        self.draft, self.routine, self.dtype = draft, draft.routine, node.dtype.wide
         inputs = AttentionInputs.of(node)
         self.sizes = AttentionSizes.of(node)
         self.batch_loops = loops.variables_for(node.shape[:-2])[0]
@@ -84,6 +84,16 @@ class Attention:
     def choose_matrix(self, number: Term) -> None:
         """Say which matrix of the batch this work group takes."""
         self.batch = Space(self.routine, self.batch_loops).coordinates(number)
+
+    def own_block(self, rows: int, of_keys: bool) -> tuple[int, Term]:
+        """Give a GPU's group a block of a matrix. Return the count of groups, and its first row."""
+        routine, batch = self.routine, self.sizes.batch
+        blocks = -(-(self.sizes.keys if of_keys else self.sizes.queries) // rows)
+        number, matrix = routine.divide(routine.group, routine.size(batch))
+        self.choose_matrix(matrix)
+        # The longest walks start first.
+        number = number if of_keys else routine.size(blocks - 1) - number
+        return blocks * batch, routine.let(number * rows)
 
     def keys_seen_by(self, queries: Term) -> Term:
         """Return how many keys each of some queries attends to; none for those past the end."""

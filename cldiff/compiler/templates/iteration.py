@@ -35,9 +35,8 @@ class Space:
             if variable is self.loops[0]:
                 bound[variable] = self.routine.let(position)
             else:
-                size = self.routine.size(extent)
-                bound[variable] = self.routine.let(position % size)
-                position = position / size
+                position, remainder = self.routine.divide(position, self.routine.size(extent))
+                bound[variable] = self.routine.let(remainder)
         return bound
 
     @contextmanager

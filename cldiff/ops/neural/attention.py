@@ -72,10 +72,10 @@ def scaled_dot_product_attention(
         return wrap(dropped.cast(dtype))
     if mode.observer is not None or any(x.record is not None for x in inputs[3:]):
         return wrap(_spelled_out(inputs, (AttentionPart.RESULT, is_causal))[0].cast(dtype))
-    inputs = _with_one_batch(inputs)
-    result = _attend(AttentionPart.RESULT, inputs, bool(is_causal))
-    statistics = _attend(AttentionPart.STATISTICS, inputs, bool(is_causal))
-    return wrap(with_rule(result, _gradient, statistics, *inputs, arg=bool(is_causal)).cast(dtype))
+    inputs, settings = _with_one_batch(inputs), (bool(is_causal), dtype.name * dtype.is_half)
+    result = _attend(AttentionPart.RESULT, inputs, *settings)
+    statistics = _attend(AttentionPart.STATISTICS, inputs, *settings)
+    return wrap(with_rule(result, _gradient, statistics, *inputs, arg=settings).cast(dtype))
 
 
 @one_node
@@ -106,15 +106,15 @@ def _with_one_batch(inputs: Sequence[Value]) -> list[Value]:
     return [*matrices, scale, *(p.expand(bias, full) for bias in biases)]
 
 
-def _attend(part: AttentionPart, inputs: Sequence[Value], is_causal: bool) -> Value:
+def _attend(part: AttentionPart, inputs: Sequence[Value], is_causal: bool, half: str) -> Value:
     with recording(False):
         spelled_out = tracing.trace(_spelled_out, inputs, (part, is_causal))
-    arg = Attending(part, is_causal, spelled_out.subgraph)
+    arg = Attending(part, is_causal, spelled_out.subgraph, half)
     return make(Op.ATTEND, tuple(inputs), *spelled_out.kinds[0], arg)
 
 
 def _gradient(grad: Value, result: Value, statistics: Value, *rest: Any) -> Sequence[Value | None]:
-    *inputs, is_causal = rest
+    *inputs, (is_causal, half) = rest
     sums = p.reduce(Op.ADD, grad * result, [len(grad.shape) - 1])
     operands = (*inputs[:4], grad, _transposed(sums), statistics, *inputs[4:])
     grads: list[Value | None] = [None] * (1 + len(inputs))
@@ -124,7 +124,7 @@ def _gradient(grad: Value, result: Value, statistics: Value, *rest: Any) -> Sequ
         if inputs[at].record is not None and stepwise:
             grads[1 + at] = _spelled_out(operands, (part, is_causal))[0]
         elif inputs[at].record is not None:
-            grads[1 + at] = _attend(part, operands, is_causal)
+            grads[1 + at] = _attend(part, operands, is_causal, half)
     return grads
 
 

@@ -48,18 +48,8 @@ class _Pass(Attention):
         # Pairs of neighbours fetch from one row, so a warp's stores spread over all the banks.
         self.fetched_row = routine.let(thread / 2 % BLOCK)
         self.fetched_column = routine.let((thread % 2 + thread / (2 * BLOCK) * 2) * LANES)
-
-    def own_block(self, rows: int, *, last_first: bool) -> int:
-        """Choose this group's block, so that the longest walks start first. Return the count."""
-        routine, blocks = self.routine, -(-rows // BLOCK)
-        batch = routine.size(self.sizes.batch)
-        self.choose_matrix(routine.group % batch)
-        number = routine.group / batch
-        self.top = routine.let(
-            (routine.size(blocks - 1) - number if last_first else number) * BLOCK
-        )
+        self.groups, self.top = self.own_block(BLOCK, draft.members[0].arg.part.follows_keys)
         self.owned = routine.let(self.top + self.lane + ramp(LANES, routine.index_dtype))
-        return blocks * self.sizes.batch
 
     def others(self, start: Term) -> list[Term]:
         """Return this work item's rows of the block on the other side."""
@@ -133,12 +123,11 @@ class _Pass(Attention):
 
 
 class _QuerySide(_Pass):
-    def start(self) -> int:
-        groups = self.own_block(self.sizes.queries, last_first=True)
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
         keys = self.routine.size(self.sizes.keys)
         self.stop = minimum(self.top + BLOCK, keys) if self.sizes.is_causal else keys
         self.seen = self.keys_seen_by(self.owned)
-        return groups
 
     def scores(self, start: Term) -> list[Term]:
         scores, first = [], self.top + self.lane
@@ -151,7 +140,7 @@ class _QuerySide(_Pass):
 
 class _Forward(_QuerySide):
     def write(self) -> int:
-        routine, groups = self.routine, self.start()
+        routine = self.routine
         self.exchange = routine.local(self.dtype, _SHARES * BLOCK)
         self.sums = self.new_sums(self.value)
         self.largest, self.total = map(routine.variable, (self.zero - math.inf, self.zero))
@@ -166,7 +155,7 @@ class _Forward(_QuerySide):
             first, shift = self.top + self.lane, attention.shift_for(self.largest)
             with routine.when((self.share < 2) & (first < routine.size(self.sizes.queries))):
                 statistics.write(self.share, first, select(self.share.equals(0), shift, normaliser))
-        return groups
+        return self.groups
 
     def _weigh(self, scores: Sequence[Term]) -> list[Term]:
         """Return the exponentials, and rescale the earlier sums for the new maxima."""
@@ -194,7 +183,7 @@ class _Forward(_QuerySide):
 
 class _QueryGradient(_QuerySide):
     def write(self) -> int:
-        routine, groups = self.routine, self.start()
+        routine = self.routine
         shift, normaliser, expected = self.about_queries(self.top + self.lane, LANES)
         sums = self.new_sums(self.key)
         with routine.loop(0, self.stop, BLOCK, unroll=1) as start:
@@ -203,12 +192,12 @@ class _QueryGradient(_QuerySide):
             slopes = [x * (flow - expected) for x, flow in zip(weights, flows, strict=True)]
             self.combine(sums, self.key, start, lambda: slopes)
         self.deliver(AttentionPart.QUERY_GRADIENT, sums, self.scale)
-        return groups
+        return self.groups
 
 
 class _KeySide(_Pass):
     def write(self) -> int:
-        routine, groups = self.routine, self.own_block(self.sizes.keys, last_first=False)
+        routine = self.routine
         for_values = AttentionPart.VALUE_GRADIENT in self.parts and self.new_sums(self.grad)
         for_keys = AttentionPart.KEY_GRADIENT in self.parts and self.new_sums(self.query)
         first = self.top if self.sizes.is_causal else 0
@@ -225,7 +214,7 @@ class _KeySide(_Pass):
             self.deliver(AttentionPart.VALUE_GRADIENT, for_values)
         if for_keys:
             self.deliver(AttentionPart.KEY_GRADIENT, for_keys, self.scale)
-        return groups
+        return self.groups
 
     def _weights(self, start: Term, shift: Term, normaliser: Term) -> list[Term]:
         weights = []

@@ -11,12 +11,11 @@ from cldiff.compiler.formula import Draft
 from cldiff.compiler.point import Lanes, Point
 from cldiff.compiler.target import GPU_GROUP_SIZE
 from cldiff.compiler.templates.contraction import Matrix, Product
-from cldiff.compiler.templates.gpu.sums import LANES, Lines, Sums, TensorCoreSums
+from cldiff.compiler.templates.gpu.blocks import Block
+from cldiff.compiler.templates.gpu.sums import LANES, Lines, Sums
 from cldiff.compiler.templates.gpu.tiling import gpu_tiling
 from cldiff.compiler.templates.iteration import Bound, Space
-from cldiff.compiler.tuning import round_up
 from cldiff.dtypes import bool_
-from cldiff.graph.index import Variable
 
 
 def contract_on_gpu(draft: Draft) -> int:
@@ -34,18 +33,14 @@ class _Operand:
         self, owner: _Contraction, matrix: Matrix, memory: Array, width: int, first: Term
     ) -> None:
         self.draft, self.routine, self.matrix = owner.draft, owner.routine, matrix
-        self.lines, self.depth, self.sums = (
-            Lines(memory, width + LANES),
-            owner.tile.depth,
-            owner.sums,
-        )
-        self.stop = owner.stop
+        self.lines, self.depth = Lines(memory, width + LANES), owner.tile.depth
+        self.stop = owner.block.stop
         self.ragged = owner.product.extents.depth % self.depth != 0
         self.along_depth = matrix.prefers_along(LANES)
         inner = (matrix.along if self.along_depth else matrix.across)[-1]
-        self.lanes = Lanes(inner, loops.lanes_for(matrix.formula, inner))
+        self.lanes = Lanes(inner, loops.lanes_for(matrix.formula, inner, LANES))
         across, self.along = Space(self.routine, matrix.across), Space(self.routine, matrix.along)
-        batch = Space(self.routine, matrix.batch).coordinates(owner.batch)
+        batch = owner.block.batch(matrix)
         last = self.routine.size(across.size - (1 if self.along_depth else self.lanes.width))
         # Places past the edge repeat the last one; their results are never stored.
         self.places = [
@@ -95,7 +90,6 @@ class _Operand:
         with routine.when(self.takes_part):
             for value, (position, step, _) in zip(values, self.places, strict=True):
                 value = select(start + step < self.stop, value, 0) if self.ragged else value
-                value = self.sums.prepared(value)
                 at = (half * self.depth + step) * pitch + position
                 if self.along_depth:
                     for lane in range(value.lanes):
@@ -111,30 +105,20 @@ class _Contraction:
         self.product = product = Product(draft)
         self.tile = gpu_tiling(draft.target, product.extents, product.dtype)[0]
         self.thread = routine.thread()
-        kind = TensorCoreSums if self.tile.tensor_cores else Sums
-        self.sums = kind(routine, self.tile, product.dtype, self.thread)
+        self.sums = Sums(routine, self.tile, product.dtype, self.thread)
+        self.block = Block(draft, product, self.tile.rows, self.tile.columns, self.tile.depth)
 
     def write(self) -> int:
-        routine, product, tile = self.routine, self.product, self.tile
-        extents = product.extents
-        counts = [-(-extents.rows // tile.rows), -(-extents.columns // tile.columns)]
-        grid = Space(routine, [Variable(n) for n in (product.parts, extents.batch, *counts)])
-        bound = grid.coordinates(routine.group)
-        part, self.batch, row_block, column_block = (bound[variable] for variable in grid.loops)
-        top, edge = routine.let(row_block * tile.rows), routine.let(column_block * tile.columns)
-        span = routine.size(round_up(-(-extents.depth // product.parts), tile.depth))
-        start = routine.let(part * span)
-        self.stop = routine.let(minimum(start + span, routine.size(extents.depth)))
-
+        routine, product, tile, block = self.routine, self.product, self.tile, self.block
         memory = routine.local(product.dtype, tile.footprint)
         second = routine.offset(memory, routine.index(2 * tile.depth * (tile.rows + LANES)))
-        left = _Operand(self, product.left, memory, tile.rows, top)
-        right = _Operand(self, product.right, second, tile.columns, edge)
+        left = _Operand(self, product.left, memory, tile.rows, block.top)
+        right = _Operand(self, product.right, second, tile.columns, block.edge)
         half = routine.variable(0)
-        for operand, values in [(operand, operand.fetch(start)) for operand in (left, right)]:
-            operand.stash(values, start, half)
+        for operand, values in [(operand, operand.fetch(block.start)) for operand in (left, right)]:
+            operand.stash(values, block.start, half)
         routine.barrier()
-        with routine.loop(start, self.stop, tile.depth, unroll=1) as depth:
+        with routine.loop(block.start, block.stop, tile.depth, unroll=1) as depth:
             # The next tile's loads are in flight while this one is multiplied.
             fetched = [(operand, operand.fetch(depth + tile.depth)) for operand in (left, right)]
             self.sums.multiply(left.lines, right.lines, routine.read(half) * tile.depth)
@@ -142,15 +126,12 @@ class _Contraction:
             for operand, values in fetched:
                 operand.stash(values, depth + tile.depth, half)
             routine.barrier()
-        self._finish(
-            Lines(memory, self.sums.width + tile.staging_gap), {product.part: part}, top, edge
-        )
-        return grid.size
+        self._finish(Lines(memory, self.sums.width + tile.staging_gap))
+        return block.groups
 
-    def _finish(self, staging: Lines, bound: Bound, top: Term, edge: Term) -> None:
+    def _finish(self, staging: Lines) -> None:
         """Pass the sums through local memory, a quadrant at a time, to one copy of the epilogue."""
         routine, sums = self.routine, self.sums
-        bound = bound | Space(routine, self.product.result.batch).coordinates(self.batch)
         with routine.loop(0, sums.down * sums.across, unroll=1) as quadrant:
             for number in range(sums.down * sums.across):
                 with routine.when(quadrant.equals(number)):
@@ -159,26 +140,6 @@ class _Contraction:
                         routine.store(staging.memory, at, total, aligned=True)
             routine.barrier()
             down, across = quadrant / sums.across, quadrant % sums.across
-            self._write_quadrant(
-                staging, bound, top + down * sums.height, edge + across * sums.width
-            )
+            corner = self.block.top + down * sums.height, self.block.edge + across * sums.width
+            self.block.write(*staging, corner, (sums.height, sums.width), self.tile.slices)
             routine.barrier()
-
-    def _write_quadrant(self, staging: Lines, bound: Bound, top: Term, edge: Term) -> None:
-        routine, result = self.routine, self.product.result
-        height, width = self.sums.height, self.sums.width
-        rows, columns = Space(routine, result.across), Space(routine, result.along)
-        count = loops.lanes_for(result.formula, result.along[-1])
-        step = GPU_GROUP_SIZE * count
-        with routine.loop(self.thread * count, height * width, step, unroll=2) as at:
-            row, column = top + at / width, edge + at % width
-            inside = (row < routine.size(rows.size)) & (column < routine.size(columns.size))
-            with routine.when(inside):
-                first = at / width * staging.pitch + at % width
-                places = (first + n * height * staging.pitch for n in range(self.tile.slices))
-                total, *others = (staging.memory.load(x, count, aligned=True) for x in places)
-                here = bound | rows.coordinates(row) | columns.coordinates(column)
-                known = {result.term: sum(others, total)}
-                point = Point(self.draft, here, Lanes(result.along[-1], count), known)
-                for output in result.formula.outputs:
-                    point.write(output)

@@ -28,7 +28,6 @@ class Tile(NamedTuple):
     depth: int
     item_rows: int
     item_columns: int
-    tensor_cores: bool = False
 
     @property
     def slices(self) -> int:
@@ -38,12 +37,12 @@ class Tile(NamedTuple):
     @property
     def staging_gap(self) -> int:
         """Spare elements after each line of staged sums, which spread a warp over the banks."""
-        return 4 if self.tensor_cores or self.columns < 32 else 0
+        return 4 if self.columns < 32 else 0
 
     @property
     def footprint(self) -> int:
         """The elements of local memory for two steps of both operands, or for staging the sums."""
-        columns = self.columns * (8 if self.tensor_cores else 4) // self.item_columns
+        columns = self.columns * 4 // self.item_columns
         staging = self.slices * (self.rows * 4 // self.item_rows) * (columns + self.staging_gap)
         return max(2 * self.depth * (self.rows + self.columns + 8), staging)
 
@@ -67,10 +66,6 @@ _TILES = {
     Tile(32, 32, 16, 4, 4): _Costs(760, 180, 550),
     Tile(32, 16, 64, 4, 4): _Costs(670, 290, 780),
     Tile(16, 16, 64, 4, 4): _Costs(550, 130, 820),
-    Tile(128, 128, 16, 8, 8, tensor_cores=True): _Costs(4890, 470, 330),
-    Tile(128, 64, 16, 4, 8, tensor_cores=True): _Costs(4020, 320, 240),
-    Tile(64, 64, 32, 4, 8, tensor_cores=True): _Costs(3060, 300, 540),
-    Tile(128, 32, 32, 4, 8, tensor_cores=True): _Costs(2780, 400, 450),
 }
 _GROUPS_HIDING_LATENCY = 4
 # Adding partial results takes a launch, if only a shared one, and traffic.
@@ -96,8 +91,6 @@ def gpu_tiling(target: Target, extents: Extents, dtype: DType) -> tuple[Tile, in
     tiles = [tile for tile in _TILES if tile.footprint * dtype.itemsize <= target.local_bytes]
     if dtype is not dtypes.float32:
         tiles = [tile for tile in tiles if tile.item_rows == 4]
-    if dtype is not dtypes.float32 or not target.tensor_cores:
-        tiles = [tile for tile in tiles if not tile.tensor_cores]
     splits = [parts for parts in _SPLITS if parts == 1 or extents.depth >= 128 * parts]
     splits = [parts for parts in splits if extents.depth <= _DEEPEST_PART * parts] or splits[-1:]
     return min(itertools.product(tiles, splits), key=time)
@@ -152,4 +145,4 @@ def gpu_fuses_attention(target: Target, sizes: AttentionSizes, dtype: DType) -> 
     score_bytes = sizes.batch * sizes.queries * sizes.keys * dtype.itemsize
     if score_bytes > target.largest_buffer // _BUFFERS_OF_SCORES:
         return fits and widest <= 128
-    return fits and widest <= (64 if sizes.is_causal and not target.tensor_cores else 32)
+    return fits and widest <= (64 if sizes.is_causal else 32)

@@ -1,0 +1,192 @@
+"""NVIDIA's instructions that OpenCL C has no words for, each wrapped in a C function."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cldiff.builder.routine import Array, Function, Routine
+from cldiff.builder.terms import Term, Type, raw, vector
+from cldiff.dtypes import DType, bfloat16, float16, float32, int32, uint32
+from cldiff.runtime.ptx import HOPPER_ONLY, RESIDENT
+
+PREFIX = "ptx_"
+WARP = 32
+# The bytes that one copy moves, and that a line of a matrix in `load_matrices` has.
+CHUNK = 16
+
+_ELEMENTS = {bfloat16: "bf16", float16: "f16", float32: "tf32"}
+_SHARED = '"r"((uint)(size_t){})'
+_FRAGMENT = '"r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w)'
+
+
+class Instruction(NamedTuple):
+    """A C function that must run where it is called, since it waits or touches memory."""
+
+    name: str
+    definition: str
+    result: Type | None = None
+
+    def __call__(self, routine: Routine, *arguments: Term | Array) -> None:
+        """Issue the instruction."""
+        routine.emit(f"{self._text(routine, arguments)};")
+
+    def value(self, routine: Routine, *arguments: Term | Array) -> Term:
+        """Issue the instruction, and return its result."""
+        assert self.result is not None
+        call, variable = self._text(routine, arguments), routine.unset(self.result)
+        routine.emit(f"{variable.detail} = {call};")
+        return variable
+
+    def _text(self, routine: Routine, arguments: Sequence[Term | Array]) -> str:
+        routine.preamble[self.definition] = None
+        texts = [x.name if isinstance(x, Array) else routine.text(x) for x in arguments]
+        return f"{self.name}({', '.join(texts)})"
+
+
+def _define(name: str, parameters: str, body: str, result: Type | None = None) -> Instruction:
+    """The body leaves its result, if it has one, in `r`."""
+    body = f"{result.symbol} r; {body} return r;" if result else body
+    head = f"{result.symbol if result else 'void'} {PREFIX}{name}({parameters or 'void'})"
+    definition = f"static inline __attribute__((always_inline)) {head} {{ {body} }}"
+    return Instruction(PREFIX + name, definition, result)
+
+
+def _ordered(text: str, outputs: str = "", inputs: str = "") -> str:
+    return f'asm volatile("{text}" : {outputs} : {inputs} : "memory");'
+
+
+def _pure(name: str, parameters: str, body: str, result: Type) -> Function:
+    instruction = _define(name, parameters, body, result)
+    return Function(instruction.name, result, (instruction.definition,), b"")
+
+
+def _registers(first: int, count: int) -> str:
+    return f"{{{', '.join(f'%{first + number}' for number in range(count))}}}"
+
+
+def _sums(count: int) -> str:
+    return ", ".join(f'"+f"(d[{number}])' for number in range(count))
+
+
+def begin(resident: int) -> Instruction:
+    """Start a kernel, of which this many groups should fit in a compute unit's registers."""
+    return _define(f"begin_{resident}", "", _ordered(f"{RESIDENT}{resident}"))
+
+
+def copy(*, is_reread: bool) -> Instruction:
+    """Start copying a chunk to local memory. With 0 for `bytes`, it writes zeros and reads none."""
+    cache = "ca" if is_reread else "cg"
+    text = f"cp.async.{cache}.shared.global [%0], [%1], {CHUNK}, %2;"
+    body = _ordered(text, inputs=f'{_SHARED.format("to")}, "l"(from), "r"(bytes)')
+    return _define(f"copy_{cache}", "local uchar *to, global const void *from, int bytes", body)
+
+
+def await_copies(pending: int) -> Instruction:
+    """Wait until at most this many of the work item's batches of copies are under way."""
+    return _define(f"await_copies_{pending}", "", _ordered(f"cp.async.wait_group {pending};"))
+
+
+COMMIT_COPIES = _define("commit_copies", "", _ordered("cp.async.commit_group;"))
+
+
+def load_matrices(*, turned: bool) -> Instruction:
+    """Read four matrices of eight chunks, to one of which each item of the warp points."""
+    text = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * turned}.shared.b16 {_registers(0, 4)}, [%4];"
+    outputs = ", ".join(f'"=r"({lane})' for lane in "xyzw")
+    load = _ordered(text, outputs, _SHARED.format("at"))
+    body = f"uint x, y, z, w; {load} r = (uint4)(x, y, z, w);"
+    return _define(f"load_matrices{'_turned' * turned}", "local uchar *at", body, Type(uint32, 4))
+
+
+@functools.cache
+def warp_product(dtype: DType) -> Instruction:
+    """Add to 16 by 8 sums the product of two fragments that are two chunks deep."""
+    kind, depth = _ELEMENTS[dtype], 2 * CHUNK // dtype.itemsize
+    operands = ", ".join([_registers(0, 4), _registers(4, 4), _registers(8, 2), _registers(0, 4)])
+    text = f"mma.sync.aligned.m16n8k{depth}.row.col.f32.{kind}.{kind}.f32 {operands};"
+    body = f'asm("{text}" : {_sums(4)} : {_FRAGMENT}, "r"(b.x), "r"(b.y));'
+    return _define(f"mma_{kind}", "float *d, uint4 a, uint2 b", body)
+
+
+@functools.cache
+def group_product(dtype: DType, columns: int, left: bool | None, right: bool) -> Instruction:
+    """Start adding a product to 64 rows of sums, which four warps hold. Hopper only.
+
+    `left` and `right` say whether the tile of that descriptor is turned; None means a fragment.
+    """
+    kind, depth, count = _ELEMENTS[dtype], 2 * CHUNK // dtype.itemsize, columns // 2
+    first = _registers(count + 1, 4) if left is None else f"%{count + 1}"
+    turns = [str(int(x)) for x in (left, right) if x is not None]
+    operands = [_registers(0, count), first, f"%{count}", "1, 1, 1", *turns * dtype.is_half]
+    shape = f"m64n{columns}k{depth}.f32.{kind}.{kind}"
+    text = f"{HOPPER_ONLY}wgmma.mma_async.sync.aligned.{shape} {', '.join(operands)};"
+    inputs = '"l"(b), ' + (_FRAGMENT if left is None else '"l"(a)')
+    parameters = f"float *d, {'uint4' if left is None else 'ulong'} a, ulong b"
+    name = f"wgmma_{kind}_{columns}_{''.join(turns)}"
+    return _define(name, parameters, _ordered(text, _sums(count), inputs))
+
+
+def await_products(pending: int) -> Instruction:
+    """Wait until at most this many batches of group products are under way."""
+    text = f"{HOPPER_ONLY}wgmma.wait_group.sync.aligned {pending};"
+    return _define(f"await_products_{pending}", "", _ordered(text))
+
+
+def pin(count: int) -> Instruction:
+    """Keep the compiler from moving uses of some sums across this point."""
+    return _define(f"pin_{count}", "float *d", _ordered("", _sums(count)))
+
+
+OPEN_PRODUCTS = _define("open_products", "", _ordered(f"{HOPPER_ONLY}wgmma.fence.sync.aligned;"))
+COMMIT_PRODUCTS = _define(
+    "commit_products", "", _ordered(f"{HOPPER_ONLY}wgmma.commit_group.sync.aligned;")
+)
+# Group products read local memory by another way, which a barrier alone does not order.
+PUBLISH = _define("publish", "", _ordered("fence.proxy.async.shared::cta;"))
+ADDRESS = _define("address", "local uchar *at", "r = (uint)(size_t)at;", Type(uint32))
+# The value of the item whose number differs in the bits of `mask`.
+SWAP = _define(
+    "swap",
+    "float x, int mask",
+    'asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(r) : "f"(x), "r"(mask));',
+    Type(float32),
+)
+# Not zero if any item's number is. The compiler then knows that the whole warp agrees.
+ANY = _define(
+    "any",
+    "int x",
+    'asm volatile("redux.sync.or.b32 %0, %1, -1;" : "=r"(r) : "r"(x));',
+    Type(int32),
+)
+EXP2 = _pure(
+    "exp2", "float x", 'asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x));', Type(float32)
+)
+
+
+@functools.cache
+def pack(dtype: DType) -> Function:
+    """Round two numbers to a half type, and put the first in the low bits."""
+    kind = _ELEMENTS[dtype]
+    body = f'asm("cvt.rn.{kind}x2.f32 %0, %1, %2;" : "=r"(r) : "f"(y), "f"(x));'
+    return _pure(f"pack_{kind}", "float x, float y", body, Type(uint32))
+
+
+def cast(value: Term, dtype: DType) -> Term:
+    """Like `Term.cast`, but in one instruction for two numbers where they become halves."""
+    if value.dtype is float16:
+        body = 'asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x));'
+        widen = _pure("widen", "ushort x", body, Type(float32))
+        return vector([widen(x) for x in _lanes(value)]).cast(dtype)
+    if not dtype.is_half:
+        return value.cast(dtype)
+    lanes = _lanes(value.cast(float32))
+    if len(lanes) == 1:
+        return raw("(ushort){0}", Type(dtype), pack(dtype)(*lanes, *lanes))
+    pairs = [pack(dtype)(*lanes[at : at + 2]) for at in range(0, len(lanes), 2)]
+    return vector([raw("as_ushort2({0})", Type(dtype, 2), pair) for pair in pairs])
+
+
+def _lanes(value: Term) -> list[Term]:
+    return [value.pick(lane) for lane in range(value.lanes)]

@@ -1,0 +1,77 @@
+"""A work group's block of a GPU contraction: where it lies, and how its results are written."""
+
+from __future__ import annotations
+
+from cldiff.builder.routine import Array
+from cldiff.builder.terms import Term, literal, minimum
+from cldiff.compiler import loops
+from cldiff.compiler.formula import Draft
+from cldiff.compiler.point import Lanes, Point
+from cldiff.compiler.target import GPU_GROUP_SIZE
+from cldiff.compiler.templates.contraction import Matrix, Product
+from cldiff.compiler.templates.iteration import Bound, Space
+from cldiff.compiler.tuning import round_up
+from cldiff.dtypes import bool_
+from cldiff.graph.index import Variable
+from cldiff.graph.symbolic import gcd
+
+# Blocks are taken in bands of this many rows of them, so those that run together share operands.
+_BAND = 8
+_LARGE_BLOCK = 8192
+
+
+class Block:
+    """The rows from `top`, the columns from `edge`, and the depth from `start` to `stop`."""
+
+    def __init__(self, draft: Draft, product: Product, rows: int, columns: int, step: int) -> None:
+        self._draft, self._product = draft, product
+        routine, extents = draft.routine, product.extents
+        down, across = -(-extents.rows // rows), -(-extents.columns // columns)
+        band = gcd(down, _BAND)
+        counts = (product.parts, extents.batch, down // band, across, band)
+        grid = Space(routine, [Variable(count) for count in counts])
+        bound = grid.coordinates(routine.group)
+        self._part, self._batch, high, column, low = (bound[variable] for variable in grid.loops)
+        self.groups = grid.size
+        self.top = routine.let((high * routine.size(band) + low) * rows)
+        self.edge = routine.let(column * columns)
+        span = routine.size(round_up(-(-extents.depth // product.parts), step))
+        self.start = routine.let(self._part * span)
+        self.stop = routine.let(minimum(self.start + span, routine.size(extents.depth)))
+        # Without a test, an item's loads for several results can be under way together.
+        is_large = rows * columns >= _LARGE_BLOCK and product.left.term.dtype.is_narrow
+        self._is_whole = is_large and not (extents.rows % rows or extents.columns % columns)
+
+    def batch(self, matrix: Matrix) -> Bound:
+        """Return the values of a matrix's batch loops."""
+        return Space(self._draft.routine, matrix.batch).coordinates(self._batch)
+
+    def write(
+        self,
+        staging: Array,
+        pitch: int,
+        corner: tuple[Term, Term],
+        shape: tuple[int, int],
+        slices: int = 1,
+    ) -> None:
+        """Compute and store the members for sums in local memory, adding up their `slices`."""
+        routine, result, (height, width) = self._draft.routine, self._product.result, shape
+        rows, columns = Space(routine, result.across), Space(routine, result.along)
+        bound = {self._product.part: self._part} | self.batch(result)
+        count = loops.lanes_for(result.formula, result.along[-1], self._draft.target.lanes)
+        first, step = routine.thread() * count, GPU_GROUP_SIZE * count
+        with routine.loop(0, height * width, step, unroll=8 if self._is_whole else 2) as done:
+            at = first + done
+            down, across = routine.divide(at, routine.index(width))
+            row, column = corner[0] + down, corner[1] + across
+            inside = literal(True, bool_) if height * width % step == 0 else at < height * width
+            if not self._is_whole:
+                inside &= (row < routine.size(rows.size)) & (column < routine.size(columns.size))
+            with routine.when(inside):
+                places = ((down + n * height) * pitch + across for n in range(slices))
+                total, *others = (staging.load(x, count, aligned=True) for x in places)
+                here = bound | rows.coordinates(row) | columns.coordinates(column)
+                known = {result.term: sum(others, total)}
+                point = Point(self._draft, here, Lanes(result.along[-1], count), known)
+                for output in result.formula.outputs:
+                    point.write(output)

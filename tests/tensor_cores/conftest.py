@@ -1,0 +1,33 @@
+import dataclasses
+
+import pytest
+from imitation import imitated
+
+import cldiff
+from cldiff.capture import replay
+from cldiff.compiler import target
+from cldiff.execution import executor, submission
+from cldiff.runtime import building
+
+KINDS = {"wgmma": ("wgmma", 227 << 10), "mma": ("mma", 99 << 10)}
+
+
+@pytest.fixture
+def use_cores(monkeypatch):
+    """Return a function that gives even the smallest products to tensor cores, real or imitated."""
+    monkeypatch.setenv("CLDIFF_TARGET", "gpu")
+    plain = target.target_for(cldiff.get_default_device())
+    if plain.tensor_cores is None:
+        build = building.from_source
+        monkeypatch.setattr(building, "from_source", lambda *x: build(*x[:2], imitated(x[2])))
+
+    def use(kind, *, tf32=True, compute_units=2):
+        if kind == "wgmma" and plain.tensor_cores and plain.tensor_cores.instruction != kind:
+            pytest.skip("this card is no Hopper")
+        cores = target.TensorCores(*KINDS[kind], tf32=tf32, fewest_products=0)
+        chosen = dataclasses.replace(plain, tensor_cores=cores, compute_units=compute_units)
+        for module in (submission, executor, replay):
+            monkeypatch.setattr(module, "target_for", lambda device: chosen)
+        monkeypatch.setattr(executor, "avoid_tensor_cores", lambda _: pytest.fail("refused"))
+
+    return use
