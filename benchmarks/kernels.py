@@ -53,7 +53,7 @@ GPU = Target(
     reads_past_ends=False,
     inline_assembly=False,
     trusted_functions=True,
-    divides_zero_slowly=True,
+    takes_ptx=True,
     global_fence="mem_fence(CLK_GLOBAL_MEM_FENCE);",
 )
 TARGETS = {

@@ -46,16 +46,6 @@ def rebuild(term: Term, operands: Sequence[Term], *, trust_driver: bool = False)
     return _lane_by_lane(op, term.detail, result, types)(*spread)
 
 
-def divide_avoiding_zero(dividend: Term, divisor: Term) -> Term:
-    """Return the same bits as `dividend / divisor`, without ever dividing a zero."""
-    if dividend.op is Op.CONSTANT and dividend.detail:
-        return dividend / divisor
-    is_zero = dividend.equals(0.0)
-    # So small a stand-in overflows for no divisor but zero, where the product is rightly NaN.
-    quotient = select(is_zero, 2.0**-30, dividend) / divisor
-    return select(is_zero, dividend * quotient, quotient)
-
-
 @functools.cache
 def own_function(op: Op, *types: Type) -> Function:
     """Return our own form of a primitive, for operands of these types."""

@@ -160,9 +160,14 @@ ANY = _define(
     'asm volatile("redux.sync.or.b32 %0, %1, -1;" : "=r"(r) : "r"(x));',
     Type(int32),
 )
-EXP2 = _pure(
-    "exp2", "float x", 'asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x));', Type(float32)
-)
+
+
+def _approximate(name: str) -> Function:
+    body = f'asm("{name}.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x));'
+    return _pure(name, "float x", body, Type(float32))
+
+
+EXP2, RECIPROCAL, RECIPROCAL_ROOT = map(_approximate, ("ex2", "rcp", "rsqrt"))
 
 
 @functools.cache
@@ -178,15 +183,11 @@ def cast(value: Term, dtype: DType) -> Term:
     if value.dtype is float16:
         body = 'asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x));'
         widen = _pure("widen", "ushort x", body, Type(float32))
-        return vector([widen(x) for x in _lanes(value)]).cast(dtype)
+        return vector([widen(x) for x in value.each_lane()]).cast(dtype)
     if not dtype.is_half:
         return value.cast(dtype)
-    lanes = _lanes(value.cast(float32))
+    lanes = value.cast(float32).each_lane()
     if len(lanes) == 1:
         return raw("(ushort){0}", Type(dtype), pack(dtype)(*lanes, *lanes))
     pairs = [pack(dtype)(*lanes[at : at + 2]) for at in range(0, len(lanes), 2)]
     return vector([raw("as_ushort2({0})", Type(dtype, 2), pair) for pair in pairs])
-
-
-def _lanes(value: Term) -> list[Term]:
-    return [value.pick(lane) for lane in range(value.lanes)]

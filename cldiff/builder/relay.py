@@ -95,7 +95,10 @@ class _Relay:
         text = kernel_text(attributes, parameters, {}, most_local, [body], outline=False)
         sources = [assembly.source for assembly, _, _ in self.stages]
         preamble = dict.fromkeys(piece for source in sources for piece in source.preamble)
-        functions = dict.fromkeys(source.outlined for source in sources)
+        # Several relays of one program may share a stage.
+        functions = dict.fromkeys(
+            f"#ifndef has_{x.name}\n#define has_{x.name}\n{x.outlined}\n#endif" for x in sources
+        )
         source = KernelSource.named("relay", (*preamble, *needs), "\n\n".join([*functions, text]))
         return Assembly(source, [*self.names], tuple(self.table), int32, groups)
 

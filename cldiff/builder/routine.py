@@ -91,6 +91,11 @@ class Code:
     statements: bytes = dataclasses.field(compare=False, repr=False)
     local_alignment: int = LOCAL_ALIGNMENT
 
+    @property
+    def has_tiles(self) -> bool:
+        """Whether it feeds tensor cores, whose tiles alone need a larger alignment."""
+        return self.local_alignment > LOCAL_ALIGNMENT
+
 
 class Routine:
     """A kernel body under construction.

@@ -104,6 +104,10 @@ class Term:
             return self.spread(len(lanes))
         return Term(Op.SWIZZLE, Type(self.dtype, len(lanes)), (self,), lanes)
 
+    def each_lane(self) -> list[Term]:
+        """Return the lanes as scalars."""
+        return [self.pick(lane) for lane in range(self.lanes)]
+
     def is_literal(self, number: Number) -> bool:
         """Whether this is the literal `number`."""
         return self.op is Op.CONSTANT and self.detail == number

@@ -196,7 +196,8 @@ def _is_inlined(node: Node, expression: Expression, uses: dict[Node, list[_Use]]
     if _widens(node) and len(expression.steps) == 1:
         chains = (use.chain.then(expression.chain) for use in own if use.chain.views)
         return not (any(x.must_be_stored for x in own) or any(x.is_too_long for x in chains))
-    if node.op is Op.CAST and node.dtype.is_narrow and not _reads_only_leaves(expression):
+    is_new = node.op is Op.CAST or len(expression.reads) > 1
+    if is_new and node.dtype.is_narrow and not _reads_only_leaves(expression):
         final = [x for use in own for x in (uses[use.user] if _widens(use.user) else [use])]
         if len({x.user for x in final}) > 1 or any(x.user.op in PRODUCTS for x in final):
             return False

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cldiff.compiler.formula import Formula, Position
+from cldiff.compiler.point import Lanes
 from cldiff.compiler.tuning import round_up
 from cldiff.dtypes import Shape
 from cldiff.graph.index import ZERO, Division, Index, Variable
+from cldiff.graph.node import Node
 from cldiff.graph.symbolic import gcd
 from cldiff.graph.views import Coordinates
 
@@ -17,6 +19,7 @@ Loops = list[Variable]
 _SCATTERED_COST = 10
 # With larger indices than this, the lanes past the end of a loop could overflow.
 _MOST_FOR_VECTORS = 2**56
+_PATCH = 16
 
 
 def variables_for(shape: Shape) -> tuple[Loops, Coordinates]:
@@ -74,12 +77,48 @@ def lanes_for(formula: Formula, variable: Variable, widest: int = 0) -> int:
     scattered = sum(stride not in (0, 1) for stride in strides)
     if 2 * scattered > len(strides) or variable.size % target.lanes:
         return 1
-    buffers = [p.node for p in formula.positions if p.node and p.index.stride_along(variable)]
-    buffers += [output.node for output in formula.outputs]
-    # Four halves are too few bytes to keep the memory busy.
-    has_halves = any(buffer.dtype.is_half for buffer in buffers)
-    widest = widest or target.lanes << has_halves
+    reads = _buffers_read(formula, variable)
+    if not widest and any(node.dtype.is_half for node in reads):
+        # Four halves are too few bytes to keep the memory busy.
+        heaviest = max(reads, key=lambda node: node.size * node.dtype.itemsize)
+        widest = target.lanes << heaviest.dtype.is_half
+    widest = widest or target.lanes
     return widest if variable.size % widest == 0 else target.lanes
+
+
+def bytes_read(formula: Formula, lanes: Lanes | None) -> int:
+    """Return how much a work item loads for one vector."""
+    reads = _buffers_read(formula, lanes.variable) if lanes else []
+    return max(sum(node.dtype.itemsize for node in reads), 4) * (lanes.width if lanes else 1)
+
+
+def _buffers_read(formula: Formula, variable: Variable) -> list[Node]:
+    changing = (x.node for x in formula.positions if x.index.stride_along(variable) != 0)
+    return [node for node in changing if node and node not in formula.draft.members]
+
+
+def in_patches(formula: Formula, loops: Loops) -> Loops:
+    """Have a GPU's groups take patches, where some buffer is contiguous along an outer loop."""
+    addresses = [position.index for position in formula.positions if position.node]
+    crossing = [x for x in addresses if x.stride_along(loops[-1]) not in (0, 1)]
+    others = (x for x in loops[:-1] if any(index.stride_along(x) == 1 for index in crossing))
+    if (other := next(others, None)) is None:
+        return loops
+    # A short innermost loop stays whole, and the one before it is split.
+    at = len(loops) - 1 - (loops[-1].size < _PATCH)
+    if loops[at] is other or loops[at].size % _PATCH:
+        return loops
+    is_innermost = loops[at] is loops[-1]
+    high, low = _split(formula, other, 4 * _PATCH if is_innermost else _PATCH // 2)
+    outer, inner = _split(formula, loops[at], _PATCH if is_innermost else _PATCH // 2)
+    return [*(high if x is other else x for x in loops[:at]), outer, low, inner, *loops[at + 1 :]]
+
+
+def _split(formula: Formula, variable: Variable, most: int) -> tuple[Variable, Variable]:
+    factor = variable.size if variable.size <= most else gcd(variable.size, most)
+    outer, inner = Variable(variable.size // factor), Variable(factor)
+    formula.substitute({variable: Index.of(outer) * factor + Index.of(inner)})
+    return outer, inner
 
 
 def place_outputs(formula: Formula, loops: Sequence[Variable]) -> None:

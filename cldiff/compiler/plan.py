@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
-from cldiff.builder import ptx
 from cldiff.builder.assembly import Assembly, Part
 from cldiff.compiler.target import Target
 from cldiff.dtypes import DType
@@ -88,11 +87,9 @@ class Plan(NamedTuple):
         }
 
     @property
-    def uses_ptx(self) -> bool:
-        """Whether any kernel has one of the instructions that come with tensor cores."""
-        sources = (launch.assembly.source for launch in self.launches().values())
-        pieces = (piece for source in sources for piece in source.preamble)
-        return self.target.tensor_cores is not None and any(ptx.PREFIX in x for x in pieces)
+    def uses_tensor_cores(self) -> bool:
+        """Whether any of its kernels does."""
+        return any(part.code.has_tiles for x in self.launches().values() for part in x.parts)
 
     def specialised(self) -> Plan:
         """Return the plan with its sizes built into its kernels."""

@@ -13,6 +13,7 @@ from cldiff.compiler import memory, recipes
 from cldiff.compiler.emission import Task, emit
 from cldiff.compiler.formula import FAULT_REPORT, IndexOverflowError, Layout, row_major
 from cldiff.compiler.fusion import Group, fuse, is_plain_copy
+from cldiff.compiler.gpu_operands import wished_layouts
 from cldiff.compiler.inlining import find_roots
 from cldiff.compiler.loop_layout import launches_of
 from cldiff.compiler.plan import Argument, HostStep, Launch, Plan, Result
@@ -71,7 +72,9 @@ def _run_passes(request: Request, rewriter: Rewriter) -> Plan:
     _check_limits(nodes, stored, target)
     fixed = (x for at, x in wanted.items() if at in request.results or not _keeps_axes(x))
     contiguous = (*map(memory.buffer_under, fixed), *_must_be_contiguous(nodes))
-    layouts = {node: row_major(node) for node in contiguous}
+    wishes = wished_layouts(nodes) if target.is_gpu else {}
+    layouts = {node: layout for node, layout in wishes.items() if node in stored}
+    layouts |= {node: row_major(node) for node in contiguous}
     tasks = {
         group: emit(group, stored, layouts, target)
         for group in sorted(groups, key=lambda group: group.level)

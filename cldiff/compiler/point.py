@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cldiff import dtypes
-from cldiff.builder import ptx, rounding
-from cldiff.builder.functions import divide_avoiding_zero, rebuild
+from cldiff.builder import ptx, quotients, rounding
+from cldiff.builder.functions import rebuild
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, literal, maximum, minimum, post_order, ramp, select
@@ -178,6 +178,10 @@ class Point:
                 with self.routine.loop(0, count, unroll=unroll) as line:
                     self.routine.hint(early_fetch(name), first + line * stride)
 
+    def learn(self, known: Mapping[Term, Term]) -> None:
+        """Take the values of more reductions."""
+        self._values.update(known)
+
     def bind(self, variable: Variable, value: Term) -> None:
         """Give a value to a variable that no loop runs over."""
         self._atoms[variable] = value
@@ -195,10 +199,9 @@ class Point:
         target = self.draft.target
         if target.folds_zeros and term.dtype.is_floating_point and term.is_literal(0):
             return rounding.hidden_zero(term)
-        if term.op in (Op.DIV, Op.SQRT) and term.dtype is dtypes.float32 and target.rounds_loosely:
-            return rounding.quotient(*operands) if term.op is Op.DIV else rounding.root(*operands)
-        if term.op is Op.DIV and term.dtype is dtypes.float32 and target.divides_zero_slowly:
-            return divide_avoiding_zero(*operands)
+        own = rounding if target.rounds_loosely else quotients if target.takes_ptx else None
+        if own and term.op in (Op.DIV, Op.SQRT) and term.dtype is dtypes.float32:
+            return own.quotient(*operands) if term.op is Op.DIV else own.root(*operands)
         if term.op is Op.CAST and target.tensor_cores:
             return ptx.cast(operands[0], term.dtype)
         trusted = target.trusted_functions

@@ -8,7 +8,6 @@ from typing import Any
 
 from cldiff.builder.assembly import as_stage
 from cldiff.builder.relay import relay_on_cpu, relay_on_gpu
-from cldiff.builder.routine import LOCAL_ALIGNMENT
 from cldiff.compiler.plan import Argument, HostStep, Launch, Plan
 from cldiff.compiler.target import Target
 from cldiff.dtypes import int32
@@ -55,7 +54,7 @@ def _can_be_a_stage(step: Launch | HostStep, target: Target) -> bool:
     return (
         step.seconds(target) < _LONGEST_GPU_STAGE_SECONDS
         and step.assembly.groups <= _MOST_GROUPS_FOR_A_UNIT * target.compute_units
-        and all(part.code.local_alignment == LOCAL_ALIGNMENT for part in step.parts)
+        and not any(part.code.has_tiles for part in step.parts)
     )
 
 

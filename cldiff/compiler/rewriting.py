@@ -9,6 +9,7 @@ from cldiff.builder.ops import Op
 from cldiff.compiler import tuning
 from cldiff.compiler.chains import NO_VIEWS, Chain, link
 from cldiff.compiler.extents import classify_axes
+from cldiff.compiler.gpu_operands import gpu_operands, is_filter_gradient, tensor_attention
 from cldiff.compiler.inlining import TRANSPARENT
 from cldiff.compiler.loop_layout import with_packed_weight
 from cldiff.compiler.target import Target
@@ -19,15 +20,14 @@ from cldiff.compiler.templates.cpu.blocking import (
     cpu_parts,
 )
 from cldiff.compiler.templates.gpu.tiling import gpu_fuses_attention, gpu_tiling
-from cldiff.compiler.templates.tensor_cores.operands import tensor_attention, tensor_operands
-from cldiff.compiler.templates.tensor_cores.tiling import tensor_tiling
-from cldiff.dtypes import DType, Number, Shape
+from cldiff.compiler.templates.tensor_cores.tiling import suits_tensor_cores, tensor_tiling
+from cldiff.dtypes import DType, Number, Shape, bool_
 from cldiff.graph.attention import AttentionSizes
 from cldiff.graph.index import NARROW_LIMIT
-from cldiff.graph.node import Node, Reduction, identity_of
+from cldiff.graph.node import Node, Reduction, Scattering, identity_of
 from cldiff.graph.structure import Structure, Subgraph
 from cldiff.graph.views import Steps
-from cldiff.tape.primitives import ELEMENTWISE, VIEWS
+from cldiff.tape.primitives import ELEMENTWISE, VIEWS, resized
 
 UNIFORM = (Op.CONSTANT, Op.SIZE, Op.SCALAR)
 _FEWEST_FUSED_QUERIES = 8
@@ -213,12 +213,36 @@ class Rewriter:
                 return self.intern(op, (self.stored(source),), shape, dtype)
             case Op.LOOP:
                 return with_packed_weight(self, Node(op, inputs, shape, dtype, arg))
+            case Op.SCATTER if (parts := self._scatter_parts(source, inputs[1], arg)) > 1:
+                return self._scatter_in_parts(inputs, arg, parts)
             case Op.SCATTER:
                 # A scatter writes into its first input, so it gets one of its own.
                 return Node(op, (self.copy_of(source), *inputs[1:]), shape, dtype, arg)
             case Op.MERGE | Op.HOST_STEP:
                 return self.intern(op, (self.stored(source),), shape, dtype, arg)
         return None
+
+    def _scatter_parts(self, table: Node, positions: Node, how: Scattering) -> int:
+        if not self.target.is_gpu or how.unique or not how.add or table.dtype is bool_:
+            return 1
+        return tuning.scatter_parts(table.size, positions.size, positions.shape[how.axis])
+
+    def _scatter_in_parts(self, inputs: Sequence[Node], how: Scattering, parts: int) -> Node:
+        """Add runs of the positions into tables of their own, and then add those up."""
+        (table, *updates), axis = inputs, how.axis
+        run = -(-updates[0].shape[axis] // parts)
+
+        def divided(node: Node, padding: int) -> Node:
+            shape, steps = resized(node.shape, axis, parts * run), Steps(axis, 0, 1, padding)
+            padded = self.add(Op.PAD, (node,), shape, node.dtype, steps)
+            return self._reshape(padded, resized(node.shape, axis, parts, run))
+
+        shape, dtype = resized(table.shape, axis, parts, table.shape[axis]), table.dtype
+        operands = (self.copy_of(self.constant(0, shape, dtype)), *map(divided, updates, (-1, 0)))
+        tables = Node(Op.SCATTER, operands, shape, dtype, how._replace(axis=axis + 1))
+        summed = resized(shape, axis, 1)
+        total = self.add(Op.REDUCE, (tables,), summed, dtype, Reduction(Op.ADD, (axis,)))
+        return self.add(Op.ADD, (table, self._reshape(total, table.shape)), table.shape, dtype)
 
     def copy_of(self, node: Node) -> Node:
         """Return a new node with the same value."""
@@ -260,14 +284,17 @@ class Rewriter:
                 left, right = self._in_row_order(left), self._in_row_order(right)
             product = self.add(Op.MUL, (left, right), full, left.dtype)
             return self.add(Op.REDUCE, (product,), shape, left.dtype, reduction)
-        if self.target.tensor_cores and (pair := tensor_operands(self, left, right, axes.depth)):
-            left, right = pair
-            parts = tensor_tiling(self.target, sizes, left.dtype)[1]
-        elif self.target.is_gpu:
-            parts = gpu_tiling(self.target, sizes, left.dtype)[1]
-        else:
-            parts = cpu_parts(self.target, sizes, left.dtype)
-        return self._in_parts(Op.CONTRACT, (left, right), shape, reduction._replace(parts=parts))
+        if not self.target.is_gpu:
+            reduction = reduction._replace(parts=cpu_parts(self.target, sizes, left.dtype))
+            return self._in_parts(Op.CONTRACT, (left, right), shape, reduction)
+        left, right = gpu_operands(self, left, right, axes)
+        tiling = tensor_tiling if suits_tensor_cores(self.target, sizes, left.dtype) else gpu_tiling
+        reduction = reduction._replace(parts=tiling(self.target, sizes, left.dtype)[1])
+        result = self._in_parts(Op.CONTRACT, (left, right), shape, reduction)
+        # A filter's gradient is better written as it comes, and put in order afterwards.
+        if reduction.parts == 1 and is_filter_gradient(axes, full):
+            return self.intern(Op.BARRIER, (result,), shape, result.dtype)
+        return result
 
     def cast(self, node: Node, dtype: DType) -> Node:
         """Return a node's elements as another type."""

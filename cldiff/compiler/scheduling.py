@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from cldiff.builder.ops import Op
-from cldiff.builder.routine import LOCAL_ALIGNMENT
 from cldiff.compiler.emission import Task
 from cldiff.compiler.fusion import Group, is_plain_copy
 from cldiff.compiler.loop_layout import launches_of
@@ -68,15 +67,11 @@ def _waited_for(
     launch: Sequence[Group], ready: Sequence[Group], tasks: dict[Group, Task]
 ) -> list[Group]:
     """Return a launch on tensor cores to go before a small one, which may then find company."""
-    if any(x not in tasks or _has_tiles(tasks[x]) for x in launch):
+    if any(x not in tasks or tasks[x].code.has_tiles for x in launch):
         return []
     if sum(tasks[group].work.bytes for group in launch) > _MOST_WAITING_BYTES:
         return []
-    return [group for group in ready if group in tasks and _has_tiles(tasks[group])][:1]
-
-
-def _has_tiles(task: Task) -> bool:
-    return task.code.local_alignment > LOCAL_ALIGNMENT
+    return [group for group in ready if group in tasks and tasks[group].code.has_tiles][:1]
 
 
 def _fill(
@@ -112,7 +107,7 @@ def _can_share(task: Task, target: Target) -> bool:
     if launches_of(task.group.anchor, target) > 1:
         return False
     # The tensor cores' tiles would leave other routines no room on a compute unit.
-    if _has_tiles(task):
+    if task.code.has_tiles:
         return False
     return not is_plain_copy(task.group.members[0]) or not task.group.is_needed
 

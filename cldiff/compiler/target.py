@@ -75,8 +75,8 @@ class Target:
     rounds_loosely: bool = False
     # Mesa turns `x * 0` and `0 / x` into 0, even where they are NaN.
     folds_zeros: bool = False
-    # Whether a zero dividend sends float division down a much slower path.
-    divides_zero_slowly: bool = False
+    # Whether kernels may hold NVIDIA's assembly.
+    takes_ptx: bool = False
     # PoCL 3's compiler crashes on some kernels that have barriers in several branches.
     fragile_barriers: bool = False
     # A statement that orders memory among all of a GPU's work groups. OpenCL 1.2 has none.
@@ -190,7 +190,7 @@ def _target(
         tensor_cores=_tensor_cores(device, allow_tf32, refusals) if is_nvidia else None,
         global_fence=_NVIDIA_FENCE if is_nvidia and handle.compute_capability_major_nv >= 7 else "",
         trusted_functions=is_nvidia,
-        divides_zero_slowly=is_nvidia,
+        takes_ptx=is_nvidia,
         fragile_barriers=0 < pocl <= 3,
     )
 

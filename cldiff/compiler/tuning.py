@@ -17,8 +17,11 @@ from cldiff.graph.symbolic import one_step, smallest
 _LEAST_CPU_WORK = 4096
 _GROUPS_PER_CORE = 8
 _LONGEST_CPU_PART = 1 << 22
+# For a GPU's sums down columns, and along rows.
+_PARTS_FOR_A_UNIT = (8, 32)
 _CACHED_PART = 1 << 16
 _STEPS_AHEAD = 32
+_POSITIONS_IN_A_PART = 128
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -48,7 +51,10 @@ def reduction_parts(target: Target, shape: Shape, axes: Sequence[int]) -> int:
         shortest_part = 4096 if along_rows else 256
         if length <= 8 * shortest_part or groups >= 2 * target.compute_units:
             return 1
-        return min(length // shortest_part, -(-8 * target.compute_units // groups))
+        return min(
+            length // shortest_part,
+            -(-_PARTS_FOR_A_UNIT[along_rows] * target.compute_units // groups),
+        )
     groups = results if along_rows else -(-results // (4 * target.lanes))
     parts = -(-length // _LONGEST_CPU_PART)
     if groups < 2 * target.compute_units and length >= 4096 and length * results >= 1 << 16:
@@ -86,9 +92,17 @@ def merge_piece(target: Target) -> int:
 
 
 @one_step
-def scatter_owners(target: Target, columns: int, rows: int) -> int:
+def scatter_parts(table: int, updates: int, positions: int) -> int:
+    """Return into how many copies of its table a GPU's scatter adds. Each takes some positions."""
+    return max(min(positions // _POSITIONS_IN_A_PART, max(updates // 2, 1 << 20) // table), 1)
+
+
+@one_step
+def scatter_owners(target: Target, columns: int, rows: int, positions: int) -> int:
     """Return among how many work items a scatter's rows are divided. Each reads every position."""
-    wanted = target.compute_units * target.group_size if target.is_gpu else target.compute_units
+    wanted = target.compute_units * target.group_size
+    if target.is_gpu and positions <= 4 * _POSITIONS_IN_A_PART:
+        wanted *= 8
     return max(min(wanted // columns, rows), 1)
 
 

@@ -73,13 +73,12 @@ class Executor:
 
     def _accepts(self, plan: Plan, device: Device, is_replayed: bool) -> bool:
         """Take a plan's kernels. If the device refuses them, ask less of it from now on."""
-        uses_ptx = plan.uses_ptx
-        refusals = proving.REFUSALS if uses_ptx else (GroupTooLargeError,) * plan.target.is_gpu
-        if not uses_ptx or proving.is_proved(device, target_for(device), Executor):
-            with contextlib.suppress(*refusals):
+        has_tiles = plan.uses_tensor_cores
+        if not has_tiles or proving.is_proved(device, target_for(device), Executor):
+            with contextlib.suppress(*[GroupTooLargeError] * plan.target.is_gpu):
                 self._equip(Supply(self._queue, plan, is_replayed=is_replayed))
                 return True
-        (avoid_tensor_cores if uses_ptx else avoid_work_groups)(device)
+        (avoid_tensor_cores if has_tiles else avoid_work_groups)(device)
         return False
 
     def _lay_out(self, plan: Plan) -> None:

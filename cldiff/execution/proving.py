@@ -23,7 +23,12 @@ from cldiff.runtime.devices import Device
 if TYPE_CHECKING:
     from cldiff.execution.executor import Executor
 
-REFUSALS = (GroupTooLargeError, errors.BuildProgramFailure, errors.InvalidBinary)
+REFUSALS = (
+    GroupTooLargeError,
+    errors.BuildProgramFailure,
+    errors.InvalidBinary,
+    errors.OutOfResources,
+)
 _ROWS, _DEPTH, _COLUMNS = 128, 320, 128
 
 
@@ -49,7 +54,7 @@ def is_proved(
         place = product.results[0].place
         assert place is not None
         result = queue.read(buffers[place], (_ROWS, _COLUMNS), float32.numpy)
-    except (*REFUSALS, errors.OutOfResources):
+    except REFUSALS:
         return False
     if holds := np.array_equal(result, left @ right):
         disk_cache.store(key, b"yes")

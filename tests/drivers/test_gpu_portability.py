@@ -29,7 +29,7 @@ def portable(monkeypatch):
         argument_bytes=ARGUMENT_BYTES,
         tensor_cores=None,
         trusted_functions=False,
-        divides_zero_slowly=False,
+        takes_ptx=False,
         global_fence="",
     )
     for module in (submission, executor, replay):

@@ -116,7 +116,9 @@ def _macro(name: str, text: str) -> str:
         "swap": "(x, mask) (SHOW((uint8)(as_uint(x))), as_float(shown[(item ^ mask) * 8]))",
         # Skipping is for speed alone, and here all the items must meet.
         "any": "(x) 1",
-        "exp2": "(x) exp2(x)",
+        "ex2": "(x) exp2(x)",
+        "rcp": "(x) (1 / (x))",
+        "rsqrt": "(x) (float)(1 / sqrt((double)(x)))",
         "widen": "(x) element(x, 1, 0)",
     }
     return next((x for key, x in forms.items() if name.startswith(PREFIX + key)), "(...)")

@@ -100,7 +100,8 @@ def scatter(draft: Draft) -> int:
         lanes = Lanes(kept[-1], loops.lanes_for(formula, kept[-1]))
     count = lanes.width if lanes else 1
     columns = Space(routine, kept, count).steps
-    owner = along if unique else Variable(tuning.scatter_owners(draft.target, columns, row.size))
+    owners = 0 if unique else tuning.scatter_owners(draft.target, columns, row.size, along.size)
+    owner = along if unique else Variable(owners)
     share = Share(draft, Space(routine, [owner, *kept], count), 4 if unique else 4 * along.size)
 
     def row_at(point: Point) -> Term:

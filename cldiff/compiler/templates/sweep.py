@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from cldiff import dtypes
+from cldiff.builder import ptx
 from cldiff.builder.ops import Op
 from cldiff.builder.terms import Term, Type, apply, literal, minimum, post_order, select
 from cldiff.compiler import loops, tuning
@@ -23,7 +24,9 @@ _STEPS_PER_BLOCK = 256
 _WIDEST_EXCHANGE = 16
 _LARGEST_UNROLLED_WINDOW = 9
 # Unrolling keeps several loads in flight, but a costlier body would run out of registers.
-_LIGHT_BODY = 24
+_LIGHT_BODY, _BYTES_IN_FLIGHT = 32, 128
+# A GPU's work item keeps its share of a row in registers if that is no more steps and bytes.
+_MOST_HELD_STEPS, _MOST_HELD_BYTES = 4, 192
 # Rows this long lie in few cache sets and many pages, so the next columns are fetched instead.
 _LONG_ROW, _COLUMNS_AHEAD = 128, 32
 
@@ -43,6 +46,7 @@ class _Sweep:
         self.reductions: list[Term] = []
         self.known: dict[Term, Term] = {}
         self.team = 1
+        self.held: list[tuple[Point, Term]] = []
         self._choose_loops(*self._lower())
 
     def _lower(self) -> tuple[loops.Loops, loops.Loops]:
@@ -86,6 +90,9 @@ class _Sweep:
         order = [*kept, *reduced] if self.along_rows else [*kept[:-1], *reduced, *kept[-1:]]
         loops.place_outputs(formula, [self.part, *order])
         count = self.lanes.width if self.lanes else 1
+        if target.is_gpu and self.lanes and not self.along_rows:
+            kept = loops.in_patches(formula, kept)
+            self.lanes = Lanes(kept[-1], count)
         outer = [self.part, *kept] if self.parts > 1 else kept
         self.kept = Space(self.routine, outer, 1 if self.along_rows else count)
         self.reduced = Space(self.routine, reduced, count if self.along_rows else 1)
@@ -138,14 +145,32 @@ class _Sweep:
         self.member = routine.let(self.thread / self.spacing % self.team)
         team_number = self.thread / self.team if self.along_rows else self.thread % teams
         step, steps = routine.group * teams + team_number, routine.size(kept.steps)
-        if self.team > 1:
+        self.swaps = target.takes_ptx and self.along_rows and self.team <= ptx.WARP
+        self.swaps &= all(reduction.dtype is dtypes.float32 for reduction in self.reductions)
+        if self.team > 1 and not self.swaps:
             kinds = dict.fromkeys(reduction.dtype for reduction in self.reductions)
             length = target.group_size * kept.lanes
             self.exchange = {dtype: routine.local(dtype, length) for dtype in kinds}
         # Teams past the end must still meet the barriers, so they repeat the last point.
         bound = kept.coordinates(minimum(step, steps - 1) * kept.lanes)
+        self._hold_row(bound)
         self._reduce(bound, routine.let(step < steps))
         return -(-kept.steps // teams)
+
+    def _hold_row(self, bound: Bound) -> None:
+        """Make a point for each of a member's steps along a short row, for all passes to share."""
+        routine, reduced = self.routine, self.reduced
+        if not self.along_rows or self.parts > 1 or reduced.steps > _MOST_HELD_STEPS * self.team:
+            return
+        count = -(-reduced.steps // self.team)
+        if count * loops.bytes_read(self.formula, self.lanes) <= _MOST_HELD_BYTES:
+            for number in range(count):
+                step, inside = self.member + number * self.team, literal(True, dtypes.bool_)
+                if number == count - 1 and reduced.steps % self.team:
+                    last = routine.size(reduced.steps - 1)
+                    step, inside = minimum(step, last), step <= last
+                here = bound | reduced.coordinates(step * reduced.lanes)
+                self.held.append((Point(self.draft, here, self.lanes), inside))
 
     def _reduce(self, bound: Bound, active: Term) -> None:
         """Pass over the reduced loops until all reductions and full-size outputs are done."""
@@ -176,19 +201,20 @@ class _Sweep:
         routine = self.routine
         totals = [self._accumulator(reduction) for reduction in reductions]
         with self._blocks(bound, reductions, totals) as (start, stop, accumulators):
-            for inner in self._steps(start, stop):
-                point = Point(self.draft, bound | inner, self.lanes, self.known)
+            steps = (Point(self.draft, bound | x, self.lanes) for x in self._steps(start, stop))
+            for point, inside in self.held or ((x, literal(True, dtypes.bool_)) for x in steps):
+                point.learn(self.known)
                 if not self.along_rows and not self.is_window:
                     point.prefetch(*self._ahead())
                 for reduction, accumulator in zip(reductions, accumulators, strict=True):
                     value = point.value(reduction.operands[0])
                     if self.along_rows:
-                        value = select(point.valid, value, _neutral(reduction))
+                        value = select(point.valid & inside, value, _neutral(reduction))
                     routine.assign(accumulator, apply(reduction.detail, accumulator, value))
                 for output in outputs:
                     routine.let(point.value(output.term))
                 for output in outputs:
-                    with routine.when(active):
+                    with routine.when(active & inside):
                         point.write(output)
         for reduction, total in zip(reductions, totals, strict=True):
             value = routine.read(total)
@@ -240,8 +266,10 @@ class _Sweep:
                 yield dict(zip(reduced.loops, map(self.routine.index, place), strict=True))
         elif self.draft.target.is_gpu:
             start = start + self.member * reduced.lanes
-            light = self.draft.cost <= _LIGHT_BODY
-            unroll = 8 if light and self.steps_per_part > 2 * self.team else 1
+            unroll = 1
+            if self.draft.cost <= _LIGHT_BODY and self.steps_per_part > 2 * self.team:
+                fitting = _BYTES_IN_FLIGHT // loops.bytes_read(self.formula, self.lanes)
+                unroll = next(count for count in (8, 4, 2, 1) if count <= max(fitting, 1))
             with reduced.stride(start, stop, self.team * reduced.lanes, unroll) as inner:
                 yield inner
         else:
@@ -252,6 +280,12 @@ class _Sweep:
         """Combine the members' values, in an order that gives them all the same bits."""
         routine, lanes = self.routine, value.lanes
         combined = 1
+        while combined < self.team and self.swaps:
+            other = ptx.SWAP.value(routine, value, literal(combined, dtypes.int32))
+            # In one order for both, since a maximum of two zeros takes the sign of one.
+            is_first = (self.member & combined).equals(0) | literal(op is Op.ADD, dtypes.bool_)
+            pair = select(is_first, value, other), select(is_first, other, value)
+            value, combined = routine.let(apply(op, *pair)), 2 * combined
         while combined < self.team:
             exchange = self.exchange[value.dtype]
             count = min(self.team // combined, _WIDEST_EXCHANGE)

@@ -29,6 +29,8 @@ from cldiff.tensors.core import wrap
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
+_LEAST_PIXELS = 16
+
 
 def _root(x: Value) -> Value:
     """Return the square root, with a gradient of zero at zero, where a norm has its corner."""
@@ -42,16 +44,32 @@ def _root_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
 
 def moments(x: Value, axes: Axes, correction: float = 0) -> tuple[Value, Value, Value]:
     """Return the mean, `x` less the mean, and the variance. In one pass, squares would cancel."""
-    rough = primitives.mean(x, axes)
-    deviation = x - rough
-    squares = total(deviation * deviation, axes)
-    # The rounded mean is a little off, which would swamp a small spread. The same pass measures it.
+    rough, squares, residue = _about_rough_mean(x, axes)
+    # The rounded mean is a little off, which would swamp a small spread. The residue measures it.
     with recording(False):
-        residue = select(squares < math.inf, total(deviation, axes), 0)
+        residue = select(squares < math.inf, residue, 0)
         drift = residue / scalar(max(count_of(x, axes), 1), x.dtype)
         excess = (residue * drift).minimum(squares)
     freedom = scalar(max(count_of(x, axes) - correction, 0), x.dtype)
-    return rough + drift, deviation - drift, (squares - excess) / freedom
+    return rough + drift, x - rough - drift, (squares - excess) / freedom
+
+
+def _about_rough_mean(x: Value, axes: Axes) -> tuple[Value, Value, Value]:
+    """Return a rounded mean, and the sums of the squared and the plain deviations from it.
+
+    A batch of images is taken image by image, so that the second pass finds each in the cache.
+    """
+    inner = [axis for axis in axes if axis]
+    if 0 in axes and 1 not in axes and count_of(x, inner) >= _LEAST_PIXELS and x.shape[0] > 1:
+        means, squares, residues = _about_rough_mean(x, tuple(inner))
+        rough = primitives.mean(means, [0])
+        apart = means - rough
+        added = apart * scalar(count_of(x, inner), x.dtype)
+        squares = squares + apart * (added + residues * 2)
+        return rough, total(squares, (0,)), total(residues + added, (0,))
+    rough = primitives.mean(x, axes)
+    deviation = x - rough
+    return rough, total(deviation * deviation, axes), total(deviation, axes)
 
 
 def _variance_and_mean(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cldiff.builder.routine import Array
+from cldiff.builder.routine import LOCAL_ALIGNMENT, Array
 from cldiff.builder.terms import Term, literal, minimum
 from cldiff.compiler import loops
 from cldiff.compiler.formula import Draft
@@ -17,7 +17,6 @@ from cldiff.graph.symbolic import gcd
 
 # Blocks are taken in bands of this many rows of them, so those that run together share operands.
 _BAND = 8
-_LARGE_BLOCK = 8192
 
 
 class Block:
@@ -39,8 +38,8 @@ class Block:
         self.start = routine.let(self._part * span)
         self.stop = routine.let(minimum(self.start + span, routine.size(extents.depth)))
         # Without a test, an item's loads for several results can be under way together.
-        is_large = rows * columns >= _LARGE_BLOCK and product.left.term.dtype.is_narrow
-        self._is_whole = is_large and not (extents.rows % rows or extents.columns % columns)
+        has_tiles = routine.local_alignment > LOCAL_ALIGNMENT
+        self._is_whole = has_tiles and not (extents.rows % rows or extents.columns % columns)
 
     def batch(self, matrix: Matrix) -> Bound:
         """Return the values of a matrix's batch loops."""
@@ -59,17 +58,21 @@ class Block:
         rows, columns = Space(routine, result.across), Space(routine, result.along)
         bound = {self._product.part: self._part} | self.batch(result)
         count = loops.lanes_for(result.formula, result.along[-1], self._draft.target.lanes)
+        places = [x.position.index for x in result.formula.outputs if x.position]
+        downward = result.scatters and all(x.stride_along(result.across[-1]) == 1 for x in places)
+        count = 1 if downward else count
         first, step = routine.thread() * count, GPU_GROUP_SIZE * count
         with routine.loop(0, height * width, step, unroll=8 if self._is_whole else 2) as done:
             at = first + done
-            down, across = routine.divide(at, routine.index(width))
+            down, across = routine.divide(at, routine.index(height if downward else width))
+            down, across = (across, down) if downward else (down, across)
             row, column = corner[0] + down, corner[1] + across
             inside = literal(True, bool_) if height * width % step == 0 else at < height * width
             if not self._is_whole:
                 inside &= (row < routine.size(rows.size)) & (column < routine.size(columns.size))
             with routine.when(inside):
-                places = ((down + n * height) * pitch + across for n in range(slices))
-                total, *others = (staging.load(x, count, aligned=True) for x in places)
+                firsts = ((down + n * height) * pitch + across for n in range(slices))
+                total, *others = (staging.load(x, count, aligned=True) for x in firsts)
                 here = bound | rows.coordinates(row) | columns.coordinates(column)
                 known = {result.term: sum(others, total)}
                 point = Point(self._draft, here, Lanes(result.along[-1], count), known)

@@ -11,7 +11,7 @@ from cldiff.compiler.formula import Draft
 from cldiff.compiler.templates.contraction import Matrix, Product
 from cldiff.compiler.templates.gpu.blocks import Block
 from cldiff.compiler.templates.tensor_cores.sums import sums_for
-from cldiff.compiler.templates.tensor_cores.tiles import Source, Tile, filler_for
+from cldiff.compiler.templates.tensor_cores.tiles import Filler, Source, Tile, filler_for
 from cldiff.compiler.templates.tensor_cores.tiling import (
     LINE,
     STAGING_GAP,
@@ -39,17 +39,18 @@ class _Operand:
         self._turned = matrix.term.dtype.is_half and source.lies_across
         self._lines, length = (owner.depth, width) if self._turned else (width, owner.depth)
         source = source.transposed() if self._turned else source
-        self._filler = filler_for(source, owner.block.batch(matrix), self._lines, length)
+        batch = owner.block.batch(matrix)
+        self.filler = filler_for(source, batch, self._lines, length, may_shuffle=True)
 
     def tile(self, stage: Term) -> Tile:
         return Tile(self._memory, stage + self._offset, self._lines, self._turned)
 
     def fetch(self, stage: Term, depth: Term) -> None:
         corner = (depth, self._first) if self._turned else (self._first, depth)
-        self._filler.fetch(self.tile(stage), *corner)
+        self.filler.fetch(self.tile(stage), *corner)
 
     def stash(self, stage: Term) -> None:
-        self._filler.stash(self.tile(stage))
+        self.filler.stash(self.tile(stage))
 
 
 class _Contraction:
@@ -81,16 +82,17 @@ class _Contraction:
             self._advance(operands, earlier, stages[number], block.start + number * self.depth)
         self.sums.prepare()
         current, newest = routine.variable(0), routine.variable(stages[ahead - 1])
+        self._settle(operands, stages[0], ahead)
         with routine.loop(block.start, block.stop, self.depth, unroll=1) as depth:
-            ptx.await_copies(ahead - 1)(routine)
             self.sums.share_tiles(routine)
             stage, earlier = routine.read(current), routine.read(newest)
             for variable, now in ((current, stage), (newest, earlier)):
                 routine.assign(variable, select(now.equals(stages[-1]), 0, now + stages[1]))
             self.sums.add(left.tile(stage), right.tile(stage), LINE // (2 * CHUNK))
             self._advance(operands, earlier, routine.read(newest), depth + ahead * self.depth)
+            self._settle(operands, routine.read(current), ahead)
             self.sums.wait(pending)
-        self._finish()
+        self._finish(left.filler, right.filler)
         return block.groups
 
     def _advance(
@@ -104,7 +106,13 @@ class _Contraction:
                 operand.fetch(stage, depth)
         ptx.COMMIT_COPIES(self.routine)
 
-    def _finish(self) -> None:
+    def _settle(self, operands: Sequence[_Operand], stage: Term, ahead: int) -> None:
+        """Wait for this item's share of the stage that is multiplied next."""
+        ptx.await_copies(ahead - 1)(self.routine)
+        for operand in operands:
+            operand.filler.settle(operand.tile(stage))
+
+    def _finish(self, left: Filler, right: Filler) -> None:
         """Pass the sums through local memory, so that neighbours write neighbours."""
         routine, tiling, block = self.routine, self.tiling, self.block
         self.sums.wait()
@@ -112,6 +120,11 @@ class _Contraction:
         staging = routine.offset(self.memory, routine.index(0), float32)
         pitch = tiling.columns + STAGING_GAP
         for row, column, pair in self.sums.pairs():
-            routine.store(staging, row * pitch + column, pair, aligned=True)
+            first = left.shuffled(row) * pitch
+            if right.shuffled(column) is column:
+                routine.store(staging, first + column, pair, aligned=True)
+            else:
+                for lane, value in enumerate(pair.each_lane()):
+                    routine.store(staging, first + right.shuffled(column + lane), value)
         routine.barrier()
         block.write(staging, pitch, (block.top, block.edge), (tiling.rows, tiling.columns))

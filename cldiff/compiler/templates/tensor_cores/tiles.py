@@ -96,6 +96,13 @@ class Filler:
     def stash(self, tile: Tile) -> None:
         """Put in the tile whatever `fetch` has not."""
 
+    def settle(self, tile: Tile) -> None:
+        """Finish a tile whose copies have arrived."""
+
+    def shuffled(self, line: Term) -> Term:
+        """Return which of the source's lines a tile has at a line."""
+        return line
+
     def _chunks(self) -> Iterator[tuple[Term, Term, Term]]:
         """Yield (line, chunk, phase) for this item. Eight neighbours share a line."""
         line, chunk = self.thread >> 3, self.thread & 7
@@ -120,17 +127,54 @@ class _Copier(Filler):
     """Copies whole chunks asynchronously, past the registers."""
 
     def fetch(self, tile: Tile, top: Term, edge: Term) -> None:
-        routine, (load, conditions) = self.routine, _unmasked(self.source.term)
+        for line, chunk, phase in self._chunks():
+            place = self._locate(top + line, edge + chunk * self.source.count)
+            self._copy(*place, self.routine.offset(tile.memory, tile.offset(line, chunk, phase)))
+
+    def _copy(self, point: Point, inside: Term, destination: Array) -> None:
+        load, conditions = _unmasked(self.source.term)
         node, index = load.detail.position.node, load.detail.position.index
+        for condition in conditions:
+            inside = inside & point.value(condition)
+        first = self.routine.offset(self.draft.array(node), point.address(index))
         # Overlapping windows find most of their chunks in the first cache.
         copy = ptx.copy(is_reread=extent([*self.source.over, *self.source.along]) > 2 * node.size)
-        for line, chunk, phase in self._chunks():
-            point, inside = self._locate(top + line, edge + chunk * self.source.count)
-            for condition in conditions:
-                inside = inside & point.value(condition)
-            first = routine.offset(self.draft.array(node), point.address(index))
-            place = routine.offset(tile.memory, tile.offset(line, chunk, phase))
-            copy(routine, place, first, select(inside, literal(CHUNK, int32), 0))
+        copy(self.routine, destination, first, select(inside, literal(CHUNK, int32), 0))
+
+
+class _Turner(_Copier):
+    """Copies TF32 that lies across the lines. Each item then turns its own blocks of four by four.
+
+    Within a block the lines are `shuffled`, so that neighbours meet different banks.
+    """
+
+    def fetch(self, tile: Tile, top: Term, edge: Term) -> None:
+        for line, chunk, places in self._blocks(tile):
+            for step, place in enumerate(places):
+                found = self._locate(top + line, edge + chunk * 4 + step)
+                self._copy(*found, place)
+
+    def settle(self, tile: Tile) -> None:
+        routine = self.routine
+        for _, _, places in self._blocks(tile):
+            words = [routine.offset(place, routine.index(0), uint32) for place in places]
+            steps = [routine.let(chunk.load(0, 4, aligned=True)) for chunk in words]
+            for lane, chunk in enumerate(words):
+                routine.store(chunk, 0, vector([x.pick(lane) for x in steps]), aligned=True)
+
+    def shuffled(self, line: Term) -> Term:
+        return line ^ (line >> 3 & 3)
+
+    def _blocks(self, tile: Tile) -> Iterator[tuple[Term, Term, list[Array]]]:
+        """Yield, within a test if need be, a block's first line, its chunk, and its four places."""
+        routine, thread = self.routine, self.thread
+        first, chunk = (thread & 7) * 4, thread >> 3 & 7
+        lines = [self.shuffled(first + lane) for lane in range(4)]
+        for done in range(0, self.squares, 4):
+            top, left = ((thread >> 6) + done) * WARP, self.squares - done
+            with routine.when(thread < 64 * left if left < 4 else literal(True, bool_)):
+                places = (tile.offset(top + line, chunk, line & 7) for line in lines)
+                yield top + first, chunk, [routine.offset(tile.memory, at) for at in places]
 
 
 class _Stager(Filler):
@@ -192,11 +236,19 @@ class _Stager(Filler):
 
 
 def filler_for(
-    source: Source, batch: Bound, lines: int, length: int, *, interleaved: bool = False
+    source: Source,
+    batch: Bound,
+    lines: int,
+    length: int,
+    *,
+    interleaved: bool = False,
+    may_shuffle: bool = False,
 ) -> Filler:
     """Return the quickest filler. With `interleaved`, chunks take even and odd elements in turn."""
     if source.has_whole_chunks and not interleaved:
         return _Copier(source, batch, lines, length)
+    if may_shuffle and source.count == 4 and source.transposed().has_whole_chunks:
+        return _Turner(source, batch, lines, length)
     return _Stager(source, batch, lines, length, interleaved)
 
 
