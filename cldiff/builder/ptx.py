@@ -75,12 +75,19 @@ def begin(resident: int) -> Instruction:
     return _define(f"begin_{resident}", "", _ordered(f"{RESIDENT}{resident}"))
 
 
-def copy(*, is_reread: bool) -> Instruction:
-    """Start copying a chunk to local memory. With 0 for `bytes`, it writes zeros and reads none."""
-    cache = "ca" if is_reread else "cg"
-    text = f"cp.async.{cache}.shared.global [%0], [%1], {CHUNK}, %2;"
-    body = _ordered(text, inputs=f'{_SHARED.format("to")}, "l"(from), "r"(bytes)')
-    return _define(f"copy_{cache}", "local uchar *to, global const void *from, int bytes", body)
+# Starts copying a chunk to local memory. With 0 for `bytes`, it writes zeros and reads nothing.
+COPY = _define(
+    "copy",
+    "local uchar *to, global const void *from, int bytes",
+    _ordered(
+        f"cp.async.cg.shared.global [%0], [%1], {CHUNK}, %2;",
+        inputs=f'{_SHARED.format("to")}, "l"(from), "r"(bytes)',
+    ),
+)
+PREFETCH = _define(
+    "prefetch", "global const void *at", 'asm volatile("prefetch.global.L1 [%0];" :: "l"(at));'
+)
+MEET_WARP = _define("meet_warp", "", _ordered("bar.warp.sync -1;"))
 
 
 def await_copies(pending: int) -> Instruction:

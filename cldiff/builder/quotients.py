@@ -7,70 +7,85 @@ overlap the lanes. These take the same steps as its quick one, and so give the s
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cldiff.builder import ptx
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Function, Routine, define
-from cldiff.builder.terms import Term, Type, apply, fma, minimum, raw, select, vector
-from cldiff.dtypes import uint32
+from cldiff.builder.terms import Term, Type, apply, fma, raw, select, vector
+from cldiff.dtypes import float32, uint32
 
-# Between this and its reciprocal, no step overflows or underflows.
-_EXPONENT = 60
+# Between these powers of two and their reciprocals, no step overflows or underflows.
+_EXPONENT, _ROOT_EXPONENT = 60, 100
 
 
 def quotient(dividend: Term, divisor: Term) -> Term:
     """Return `dividend / divisor`."""
     if dividend.lanes == divisor.lanes == 1:
         return _avoiding_zero(dividend, divisor)
+    if dividend.is_literal(1):
+        return _function(_reciprocal, divisor.type)(divisor)
     dividend = dividend.spread(max(dividend.lanes, divisor.lanes))
-    return _function(Op.DIV, dividend.type, divisor.type)(dividend, divisor)
+    return _function(_quotient, dividend.type, divisor.type)(dividend, divisor)
 
 
 def root(square: Term) -> Term:
     """Return the square root."""
-    return apply(Op.SQRT, square) if square.lanes == 1 else _function(Op.SQRT, square.type)(square)
+    return apply(Op.SQRT, square) if square.lanes == 1 else _function(_root, square.type)(square)
 
 
 @functools.cache
-def _function(op: Op, *types: Type) -> Function:
-    name = "_".join([*(type.symbol for type in types), op.name.lower()])
-    return define(name, types, _quotient if op is Op.DIV else _root)
+def _function(body: Callable[..., Term], *types: Type) -> Function:
+    return define("_".join(type.symbol for type in types) + body.__name__, types, body)
+
+
+def _refined_reciprocal(divisor: Term) -> Term:
+    rough = vector([ptx.RECIPROCAL(x) for x in divisor.each_lane()])
+    return fma(rough, fma(-divisor, rough, 1.0), rough)
+
+
+def _reciprocal(routine: Routine, divisor: Term) -> Term:
+    result = routine.variable(_refined_reciprocal(divisor))
+    with routine.when(_is_extreme(divisor)):
+        routine.assign(result, 1 / divisor)
+    return result
 
 
 def _quotient(routine: Routine, dividend: Term, divisor: Term) -> Term:
-    rough = vector([ptx.RECIPROCAL(x) for x in divisor.each_lane()])
-    reciprocal = fma(rough, fma(-divisor, rough, 1.0), rough)
+    reciprocal = _refined_reciprocal(divisor)
     estimate = dividend * reciprocal
-    result = fma(reciprocal, fma(-divisor, estimate, dividend), estimate)
-    # The last step would lose the sign of a zero.
-    result = routine.variable(raw("copysign({0}, {1})", result.type, result, estimate))
-    is_tiny = _fold("fmin", abs(divisor).each_lane()) < 2.0**-_EXPONENT
-    is_huge = (
-        _fold("fmax", [*abs(dividend).each_lane(), *abs(divisor).each_lane()]) > 2.0**_EXPONENT
-    )
-    with routine.when(is_tiny | is_huge | _has_tiny(dividend)):
+    close = fma(reciprocal, fma(-divisor, estimate, dividend), estimate)
+    # That last step would lose the sign of a zero.
+    signed = close.bitcast(uint32) | estimate.bitcast(uint32) & 1 << 31
+    result = routine.variable(signed.bitcast(float32))
+    with routine.when(_is_extreme(divisor, dividend) | _has_tiny(dividend, _EXPONENT)):
         routine.assign(result, dividend / divisor)
     return result
 
 
 def _root(routine: Routine, square: Term) -> Term:
     # With a finite reciprocal, a zero stays zero.
-    bounded = raw(f"fmax({{0}}, 0x1p-{_EXPONENT}f)", square.type, square)
+    bounded = raw(f"fmax({{0}}, 0x1p-{_ROOT_EXPONENT}f)", square.type, square)
     reciprocal = vector([ptx.RECIPROCAL_ROOT(x) for x in bounded.each_lane()])
     estimate = square * reciprocal
     result = routine.variable(fma(fma(-estimate, estimate, square), reciprocal * 0.5, estimate))
     # As unsigned bits, whatever has a sign is huge too.
-    is_huge = _fold("max", square.bitcast(uint32).each_lane()) > 127 + _EXPONENT << 23
-    with routine.when(is_huge | _has_tiny(square)):
+    is_huge = _fold("max", square.bitcast(uint32).each_lane()) > 127 + _ROOT_EXPONENT << 23
+    with routine.when(is_huge | _has_tiny(square, _ROOT_EXPONENT)):
         routine.assign(result, apply(Op.SQRT, square))
     return result
 
 
-def _has_tiny(x: Term) -> Term:
+def _is_extreme(divisor: Term, *others: Term) -> Term:
+    """Whether a divisor is tiny, or it or another operand is huge, in any lane."""
+    sizes = [lane for x in (divisor, *others) for lane in abs(x).each_lane()]
+    is_tiny = _fold("fmin", sizes[: divisor.lanes]) < 2.0**-_EXPONENT
+    return is_tiny | (_fold("fmax", sizes) > 2.0**_EXPONENT)
+
+
+def _has_tiny(x: Term, exponent: int) -> Term:
     """Whether any lane is near zero without being it. Less one, a zero's bits wrap around."""
-    lanes = ((x.bitcast(uint32) << 1) - 1).each_lane()
-    return functools.reduce(minimum, lanes) < (127 - _EXPONENT << 24) - 1
+    return _fold("min", ((x.bitcast(uint32) << 1) - 1).each_lane()) < (127 - exponent << 24) - 1
 
 
 def _fold(function: str, lanes: Sequence[Term]) -> Term:

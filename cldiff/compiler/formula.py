@@ -204,6 +204,14 @@ class Formula:
                 return True
         return False
 
+    def terms_apart_from(self, variable: Variable) -> list[Term]:
+        """Return the terms under the outputs that stay the same along a loop."""
+        varies: dict[Term, bool] = {}
+        for term in (term for x in self.outputs for term in post_order(x.term, varies)):
+            index = term.detail.position.index if isinstance(term.detail, Leaf) else ZERO
+            varies[term] = variable in index.variables() or any(map(varies.get, term.operands))
+        return [term for term, does in varies.items() if not does]
+
     def unknown(self, term: Term, size: int) -> Index:
         """Return a coordinate in `range(size)` whose value is a term."""
         variable = Variable(size)

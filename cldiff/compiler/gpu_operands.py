@@ -44,6 +44,8 @@ def gpu_operands(rewriter: Rewriter, left: Node, right: Node, axes: Axes) -> tup
             return _with_depth_innermost(rewriter, node, axes.depth)
         return _viewed(rewriter, _with_channels_innermost(rewriter, base), chain)
 
+    if is_filter_gradient(axes, tuple(map(max, left.shape, right.shape))):
+        return left, right
     reuses = (extents.rows, extents.columns) if axes.swapped else (extents.columns, extents.rows)
     return packed(left, reuses[0]), packed(right, reuses[1])
 
@@ -55,7 +57,10 @@ def is_filter_gradient(axes: Axes, shape: Shape) -> bool:
 
 def wished_layouts(nodes: Sequence[Node]) -> dict[Node, Layout]:
     """Ask that images which contractions read through windows have their channels innermost."""
-    wishes = {}
+    # A flat copy has only one layout, but known early it shapes the loops that write it.
+    wishes: dict[Node, Layout] = {
+        x: (0,) for x in nodes if x.op is Op.IDENTITY and len(x.shape) == 1
+    }
     for product in (node for node in nodes if node.op is Op.CONTRACT):
         for operand in product.inputs:
             chain, base = _chain(operand)

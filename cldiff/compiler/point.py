@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from cldiff import dtypes
@@ -94,6 +94,14 @@ class Point:
             self._values[term] = self._evaluate(term, [self._values[x] for x in term.operands])
         return self._values[root]
 
+    def start_loads(self, roots: Iterable[Term]) -> None:
+        """Issue some terms' loads now, since a compiler moves none above a branch."""
+        seen = set(self._values)
+        for term in (term for root in roots for term in post_order(root, seen)):
+            seen.add(term)
+            if term.op is Op.LOAD and not term.operands:
+                self.routine.let(self.value(term))
+
     def write(self, output: Output) -> None:
         """Store an output's value."""
         assert output.position is not None
@@ -140,7 +148,11 @@ class Point:
         first = index.substitute({self._lane: ZERO})
         if stride == 1 and self._ahead and (pace := position.index.stride_along(self._ahead[0])):
             distance = routine.size(smallest(pace * self._ahead[1], length))
-            routine.prefetch(array, self.address(first) + distance)
+            later = self.address(first) + distance
+            if self.draft.target.takes_ptx:
+                ptx.PREFETCH(routine, routine.offset(array, later))
+            else:
+                routine.prefetch(array, later)
         # In this order, since each test of a size narrows the range of sizes that a plan serves.
         if (stride == 1 and not overruns) and (
             inside or (first.is_multiple_of(self.count) and length % self.count == 0)
@@ -161,7 +173,7 @@ class Point:
 
     def prefetch(self, variable: Variable, steps: int) -> None:
         """Make the vector loads that follow ask the cache for what lies some steps along a loop."""
-        if self.draft.target.clang_builtins:
+        if self.draft.target.clang_builtins or self.draft.target.takes_ptx:
             self._ahead = (variable, steps)
 
     def touch_lines(

@@ -75,9 +75,11 @@ def team_size(target: Target, results: int, steps: int, along_rows: bool) -> int
         return 32 if steps <= 256 else target.group_size
     if steps <= 16 or crowded:
         return 1
+    if steps <= 128 and 8 * results >= target.compute_units * target.group_size:
+        return 8
     # With few results, the time is that of one item's chain of loads.
     few = results < 8 * target.compute_units
-    return target.group_size if results == 1 else 128 if few and steps > 512 else 32
+    return target.group_size if results == 1 else 128 if few and steps > 128 else 32
 
 
 @one_step

@@ -10,6 +10,8 @@ from cldiff.builder.ptx import PREFIX
 
 _DEFINITION = re.compile(rf"^static inline .*? ({PREFIX}\w+)\(.*$", re.MULTILINE)
 _KINDS = {"bf16": 0, "f16": 1, "tf32": 2}
+_STATE = """local uint shown[256 * 8] __attribute__((aligned(32))); int item = get_local_id(0);
+Copies copies; copies.made = copies.done = copies.batches = 0;"""
 
 _COMMON = r"""
 #define APART static
@@ -87,6 +89,7 @@ def imitated(program: str) -> str:
     """Return a program that needs no NVIDIA card."""
     if PREFIX not in program:
         return program
+    program = re.sub(r"(kernel void [^{]*\{)", rf"\1 {_STATE}", program)
     return _COMMON + _DEFINITION.sub(lambda x: f"#define {x[1]}{_macro(x[1], x[0])}", program)
 
 
@@ -107,11 +110,10 @@ def _macro(name: str, text: str) -> str:
     if "ldmatrix" in text:
         shown = "SHOW((uint8)((uint)((at) - scratch)))"
         return f"(at) ({shown}, matrices(scratch, item, shown, {int('.trans' in text)}))"
-    state = "int item = get_local_id(0); Copies copies; copies.made = copies.done = copies.batches = 0"
     forms = {
-        "begin": f"() local uint shown[256 * 8] __attribute__((aligned(32))); {state}",
         "copy": "(to, from, bytes) start_copy(&copies, scratch, to - scratch, (ulong)from, bytes)",
         "commit_copies": "() copies.batches++",
+        "meet_warp": "() MEET",
         "address": "(at) ((at) - scratch)",
         "swap": "(x, mask) (SHOW((uint8)(as_uint(x))), as_float(shown[(item ^ mask) * 8]))",
         # Skipping is for speed alone, and here all the items must meet.

@@ -33,12 +33,13 @@ def assert_same_bits(result, expected):
     np.testing.assert_array_equal(result.view(np.int32)[~is_nan], expected.view(np.int32)[~is_nan])
 
 
-@pytest.mark.parametrize("exponents", [(-3, 3), (-62, 62), (-150, 128)])
+@pytest.mark.parametrize("exponents", [(-3, 3), (-62, 62), (-104, -96), (-150, 128)])
 def test_quotients_and_roots_are_correctly_rounded(exponents):
     x, y = numbers(0, exponents), numbers(1, exponents)
     rows = x.reshape(-1, 64), y[::64, None]
     with np.errstate(all="ignore"):
         assert_same_bits(cldiff.tensor(x) / cldiff.tensor(y), x / y)
         assert_same_bits(cldiff.tensor(rows[0]) / cldiff.tensor(rows[1]), rows[0] / rows[1])
+        assert_same_bits(cldiff.tensor(x).reciprocal(), 1 / x)
         assert_same_bits(cldiff.tensor(x).sqrt(), np.sqrt(x))
         assert_same_bits(cldiff.tensor(x).abs().sqrt(), np.sqrt(np.abs(x)))

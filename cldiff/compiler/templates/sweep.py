@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from cldiff import dtypes
-from cldiff.builder import ptx
 from cldiff.builder.ops import Op
 from cldiff.builder.terms import Term, Type, apply, literal, minimum, post_order, select
 from cldiff.compiler import loops, tuning
 from cldiff.compiler.formula import Draft, Formula, Output
 from cldiff.compiler.point import Lanes, Point
+from cldiff.compiler.templates.gpu.teams import Team
 from cldiff.compiler.templates.iteration import Bound, Share, Space
 from cldiff.graph import views
 from cldiff.graph.index import ZERO, Index, Variable
@@ -21,7 +21,6 @@ from cldiff.graph.symbolic import smallest
 
 # Rounding errors grow with the length of a running sum, so long ones restart this often.
 _STEPS_PER_BLOCK = 256
-_WIDEST_EXCHANGE = 16
 _LARGEST_UNROLLED_WINDOW = 9
 # Unrolling keeps several loads in flight, but a costlier body would run out of registers.
 _LIGHT_BODY, _BYTES_IN_FLIGHT = 32, 128
@@ -77,6 +76,7 @@ class _Sweep:
         formula, target = self.formula, self.draft.target
         kept, reduced = (loops.merge(formula, loops.arrange([formula], x)) for x in (kept, reduced))
         self.lanes: Lanes | None = None
+        self.rows: Variable | None = None
         self.along_rows = False
         if kept or reduced:
             candidates = [*reversed(reduced), *reversed(kept)]
@@ -93,6 +93,8 @@ class _Sweep:
         if target.is_gpu and self.lanes and not self.along_rows:
             kept = loops.in_patches(formula, kept)
             self.lanes = Lanes(kept[-1], count)
+            if not self.reductions and count > 1:
+                kept, self.rows = loops.with_rows_apart(formula, kept)
         outer = [self.part, *kept] if self.parts > 1 else kept
         self.kept = Space(self.routine, outer, 1 if self.along_rows else count)
         self.reduced = Space(self.routine, reduced, count if self.along_rows else 1)
@@ -109,16 +111,24 @@ class _Sweep:
             if self.reductions:
                 self._reduce(bound, literal(True, dtypes.bool_))
             else:
-                self._map(Point(self.draft, bound, self.lanes))
+                self._map(bound)
         return share.groups
 
-    def _map(self, point: Point) -> None:
-        outputs = self.formula.outputs
+    def _map(self, bound: Bound) -> None:
+        outputs, rows = self.formula.outputs, self.rows
+        places = [{rows: self.routine.index(x)} for x in range(rows.size)] if rows else [{}]
+        first, *others = points = [Point(self.draft, bound | x, self.lanes) for x in places]
+        shared = self.formula.terms_apart_from(rows) if rows else []
+        for point in others:
+            point.learn({term: first.value(term) for term in shared})
+        for point in points if self.draft.target.is_gpu else ():
+            point.start_loads([output.term for output in outputs])
         # All loads come before all stores, so an output may take the buffer of an input.
-        for output in outputs:
+        for point, output in itertools.product(points, outputs):
             self.routine.let(point.value(output.term))
-        for output in outputs:
+        for point, output in itertools.product(points, outputs):
             point.write(output)
+        for output in outputs:
             self._allow_overwriting(output)
 
     def _allow_overwriting(self, output: Output) -> None:
@@ -138,19 +148,10 @@ class _Sweep:
         routine, kept, target = self.routine, self.kept, self.draft.target
         self.draft.require_range(kept.size)
         self.team = int(tuning.team_size(target, kept.steps, self.steps_per_part, self.along_rows))
-        teams = target.group_size // self.team
-        self.thread = routine.thread()
-        # Neighbouring work items must read neighbouring memory.
-        self.spacing = 1 if self.along_rows else teams
-        self.member = routine.let(self.thread / self.spacing % self.team)
-        team_number = self.thread / self.team if self.along_rows else self.thread % teams
-        step, steps = routine.group * teams + team_number, routine.size(kept.steps)
-        self.swaps = target.takes_ptx and self.along_rows and self.team <= ptx.WARP
-        self.swaps &= all(reduction.dtype is dtypes.float32 for reduction in self.reductions)
-        if self.team > 1 and not self.swaps:
-            kinds = dict.fromkeys(reduction.dtype for reduction in self.reductions)
-            length = target.group_size * kept.lanes
-            self.exchange = {dtype: routine.local(dtype, length) for dtype in kinds}
+        kinds = [reduction.dtype for reduction in self.reductions]
+        team = Team(self.draft, self.team, self.along_rows, kept.lanes, kinds)
+        self.member, self.across_team, teams = team.member, team.combined, team.count
+        step, steps = routine.group * teams + team.number, routine.size(kept.steps)
         # Teams past the end must still meet the barriers, so they repeat the last point.
         bound = kept.coordinates(minimum(step, steps - 1) * kept.lanes)
         self._hold_row(bound)
@@ -204,8 +205,13 @@ class _Sweep:
             steps = (Point(self.draft, bound | x, self.lanes) for x in self._steps(start, stop))
             for point, inside in self.held or ((x, literal(True, dtypes.bool_)) for x in steps):
                 point.learn(self.known)
-                if not self.along_rows and not self.is_window:
+                if not (self.along_rows or self.is_window or self.draft.target.is_gpu):
                     point.prefetch(*self._ahead())
+                elif self.draft.target.takes_ptx and self._is_long_and_heavy():
+                    point.prefetch(self.reduced.loops[-1], self.team * self.reduced.lanes)
+                if self.draft.target.is_gpu:
+                    bodies = [reduction.operands[0] for reduction in reductions]
+                    point.start_loads([*bodies, *(output.term for output in outputs)])
                 for reduction, accumulator in zip(reductions, accumulators, strict=True):
                     value = point.value(reduction.operands[0])
                     if self.along_rows:
@@ -222,12 +228,18 @@ class _Sweep:
                 half = value.lanes // 2
                 halves = value.pick(*range(half)), value.pick(*range(half, 2 * half))
                 value = apply(reduction.detail, *halves)
-            self.known[reduction] = routine.let(self._across_team(reduction.detail, value))
+            self.known[reduction] = routine.let(
+                self.across_team(reduction.detail, value) if self.team > 1 else value
+            )
+
+    def _is_long_and_heavy(self) -> bool:
+        is_long = self.steps_per_part > _MOST_HELD_STEPS * self.team
+        return self.along_rows and self.draft.cost > _LIGHT_BODY and is_long
 
     def _ahead(self) -> tuple[Variable, int]:
         """Return how far a sum down columns prefetches, and along which loop."""
         rows, columns = self.reduced.loops[-1], self.kept.loops[-1]
-        if not self.draft.target.is_gpu and columns.size >= _LONG_ROW:
+        if columns.size >= _LONG_ROW:
             return columns, _COLUMNS_AHEAD
         return rows, tuning.steps_ahead(self.steps_per_part)
 
@@ -275,35 +287,6 @@ class _Sweep:
         else:
             with self.routine.when(start < stop), reduced.walk(start, stop, reduced.lanes) as step:
                 yield step[0]
-
-    def _across_team(self, op: Op, value: Term) -> Term:
-        """Combine the members' values, in an order that gives them all the same bits."""
-        routine, lanes = self.routine, value.lanes
-        combined = 1
-        while combined < self.team and self.swaps:
-            other = ptx.SWAP.value(routine, value, literal(combined, dtypes.int32))
-            # In one order for both, since a maximum of two zeros takes the sign of one.
-            is_first = (self.member & combined).equals(0) | literal(op is Op.ADD, dtypes.bool_)
-            pair = select(is_first, value, other), select(is_first, other, value)
-            value, combined = routine.let(apply(op, *pair)), 2 * combined
-        while combined < self.team:
-            exchange = self.exchange[value.dtype]
-            count = min(self.team // combined, _WIDEST_EXCHANGE)
-            routine.barrier()
-            routine.store(exchange, self.thread * lanes, value, aligned=True)
-            routine.barrier()
-            first = self.thread - self.member % (combined * count) * self.spacing
-            values = [
-                exchange.load(
-                    (first + other * combined * self.spacing) * lanes, lanes, aligned=True
-                )
-                for other in range(count)
-            ]
-            while len(values) > 1:
-                values = [apply(op, *values[at : at + 2]) for at in range(0, len(values), 2)]
-            value = routine.let(values[0])
-            combined *= count
-        return value
 
 
 def _neutral(reduction: Term) -> Term:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from cldiff.builder.routine import LOCAL_ALIGNMENT, Array
 from cldiff.builder.terms import Term, literal, minimum
 from cldiff.compiler import loops
@@ -61,20 +63,44 @@ class Block:
         places = [x.position.index for x in result.formula.outputs if x.position]
         downward = result.scatters and all(x.stride_along(result.across[-1]) == 1 for x in places)
         count = 1 if downward else count
-        first, step = routine.thread() * count, GPU_GROUP_SIZE * count
-        with routine.loop(0, height * width, step, unroll=8 if self._is_whole else 2) as done:
-            at = first + done
+        step, together = GPU_GROUP_SIZE * count, self._together(count)
+
+        def locate(at: Term) -> tuple[Term, Term, Term]:
             down, across = routine.divide(at, routine.index(height if downward else width))
             down, across = (across, down) if downward else (down, across)
-            row, column = corner[0] + down, corner[1] + across
+            return corner[0] + down, corner[1] + across, down * pitch + across
+
+        def point_at(row: Term, column: Term, first: Term) -> Point:
+            places = (first + n * height * pitch for n in range(slices))
+            total, *others = (staging.load(x, count, aligned=True) for x in places)
+            here = bound | rows.coordinates(row) | columns.coordinates(column)
+            known = {result.term: sum(others, total)}
+            return Point(self._draft, here, Lanes(result.along[-1], count), known)
+
+        unroll = 1 if together > 1 else 8 if self._is_whole else 2
+        with routine.loop(0, height * width, step * together, unroll=unroll) as done:
+            at = routine.thread() * count + done
+            spots = [locate(at + number * step) for number in range(together)]
             inside = literal(True, bool_) if height * width % step == 0 else at < height * width
             if not self._is_whole:
+                row, column, _ = spots[0]
                 inside &= (row < routine.size(rows.size)) & (column < routine.size(columns.size))
             with routine.when(inside):
-                firsts = ((down + n * height) * pitch + across for n in range(slices))
-                total, *others = (staging.load(x, count, aligned=True) for x in firsts)
-                here = bound | rows.coordinates(row) | columns.coordinates(column)
-                known = {result.term: sum(others, total)}
-                point = Point(self._draft, here, Lanes(result.along[-1], count), known)
-                for output in result.formula.outputs:
+                points = [point_at(*spot) for spot in spots]
+                for point in points:
+                    point.start_loads([output.term for output in result.formula.outputs])
+                for point, output in itertools.product(points, result.formula.outputs):
                     point.write(output)
+
+    def _together(self, lanes: int) -> int:
+        """Return for how many vectors an item starts its loads at once, so that it waits once."""
+        result = self._product.result
+        reads = (x for x in result.formula.positions if x.node not in (None, *self._draft.members))
+        sizes = [
+            x.node.dtype.itemsize
+            for x in reads
+            if x.node and x.index.stride_along(result.across[-1]) != 0
+        ]
+        if not (self._is_whole and sizes):
+            return 1
+        return 8 if sum(sizes) * lanes <= 16 else 4

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from cldiff.builder import ptx
 from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, literal, minimum, select
 from cldiff.compiler import loops
@@ -16,6 +17,9 @@ from cldiff.compiler.templates.gpu.sums import LANES, Lines, Sums
 from cldiff.compiler.templates.gpu.tiling import gpu_tiling
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.dtypes import bool_
+
+# Told how many groups must fit, NVIDIA's compiler uses the registers that this leaves.
+_RESIDENT = 2
 
 
 def contract_on_gpu(draft: Draft) -> int:
@@ -104,6 +108,8 @@ class _Contraction:
         self.routine = routine = draft.routine
         self.product = product = Product(draft)
         self.tile = gpu_tiling(draft.target, product.extents, product.dtype)[0]
+        if draft.target.takes_ptx:
+            ptx.begin(_RESIDENT)(routine)
         self.thread = routine.thread()
         self.sums = Sums(routine, self.tile, product.dtype, self.thread)
         self.block = Block(draft, product, self.tile.rows, self.tile.columns, self.tile.depth)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cldiff.builder import ptx
-from cldiff.builder.ptx import CHUNK
+from cldiff.builder.ptx import CHUNK, WARP
 from cldiff.builder.terms import Term, select
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.templates.contraction import Matrix, Product
 from cldiff.compiler.templates.gpu.blocks import Block
 from cldiff.compiler.templates.tensor_cores.sums import sums_for
-from cldiff.compiler.templates.tensor_cores.tiles import Filler, Source, Tile, filler_for
+from cldiff.compiler.templates.tensor_cores.tiles import Source, Tile, Turner, filler_for
 from cldiff.compiler.templates.tensor_cores.tiling import (
     LINE,
     STAGING_GAP,
@@ -40,7 +40,9 @@ class _Operand:
         self._lines, length = (owner.depth, width) if self._turned else (width, owner.depth)
         source = source.transposed() if self._turned else source
         batch = owner.block.batch(matrix)
-        self.filler = filler_for(source, batch, self._lines, length, may_shuffle=True)
+        self.filler = filler_for(
+            source, batch, self._lines, length, first_warp=offset // (WARP * LINE)
+        )
 
     def tile(self, stage: Term) -> Tile:
         return Tile(self._memory, stage + self._offset, self._lines, self._turned)
@@ -92,7 +94,7 @@ class _Contraction:
             self._advance(operands, earlier, routine.read(newest), depth + ahead * self.depth)
             self._settle(operands, routine.read(current), ahead)
             self.sums.wait(pending)
-        self._finish(left.filler, right.filler)
+        self._finish()
         return block.groups
 
     def _advance(
@@ -109,10 +111,11 @@ class _Contraction:
     def _settle(self, operands: Sequence[_Operand], stage: Term, ahead: int) -> None:
         """Wait for this item's share of the stage that is multiplied next."""
         ptx.await_copies(ahead - 1)(self.routine)
-        for operand in operands:
-            operand.filler.settle(operand.tile(stage))
+        turning = [(x.filler, x.tile(stage)) for x in operands if isinstance(x.filler, Turner)]
+        for turner, tile in turning[:1]:
+            turner.turn(tile, sum(each.squares for each, _ in turning))
 
-    def _finish(self, left: Filler, right: Filler) -> None:
+    def _finish(self) -> None:
         """Pass the sums through local memory, so that neighbours write neighbours."""
         routine, tiling, block = self.routine, self.tiling, self.block
         self.sums.wait()
@@ -120,11 +123,6 @@ class _Contraction:
         staging = routine.offset(self.memory, routine.index(0), float32)
         pitch = tiling.columns + STAGING_GAP
         for row, column, pair in self.sums.pairs():
-            first = left.shuffled(row) * pitch
-            if right.shuffled(column) is column:
-                routine.store(staging, first + column, pair, aligned=True)
-            else:
-                for lane, value in enumerate(pair.each_lane()):
-                    routine.store(staging, first + right.shuffled(column + lane), value)
+            routine.store(staging, row * pitch + column, pair, aligned=True)
         routine.barrier()
         block.write(staging, pitch, (block.top, block.edge), (tiling.rows, tiling.columns))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from cldiff.builder import ptx
@@ -13,12 +14,14 @@ from cldiff.builder.terms import Term, Type, literal, minimum, raw, select, vect
 from cldiff.compiler.formula import Formula, extent
 from cldiff.compiler.loops import Loops, lanes_for, vector_cost
 from cldiff.compiler.point import Lanes, Point
+from cldiff.compiler.target import GPU_GROUP_SIZE
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.compiler.templates.tensor_cores.tiling import LINE
-from cldiff.dtypes import bool_, int32, uint32
+from cldiff.dtypes import DType, bool_, int32, uint8, uint32
 from cldiff.graph.index import ZERO
 
 CHUNKS = LINE // CHUNK
+_WARPS = GPU_GROUP_SIZE // WARP
 
 
 class Tile(NamedTuple):
@@ -96,13 +99,6 @@ class Filler:
     def stash(self, tile: Tile) -> None:
         """Put in the tile whatever `fetch` has not."""
 
-    def settle(self, tile: Tile) -> None:
-        """Finish a tile whose copies have arrived."""
-
-    def shuffled(self, line: Term) -> Term:
-        """Return which of the source's lines a tile has at a line."""
-        return line
-
     def _chunks(self) -> Iterator[tuple[Term, Term, Term]]:
         """Yield (line, chunk, phase) for this item. Eight neighbours share a line."""
         line, chunk = self.thread >> 3, self.thread & 7
@@ -137,44 +133,58 @@ class _Copier(Filler):
         for condition in conditions:
             inside = inside & point.value(condition)
         first = self.routine.offset(self.draft.array(node), point.address(index))
-        # Overlapping windows find most of their chunks in the first cache.
-        copy = ptx.copy(is_reread=extent([*self.source.over, *self.source.along]) > 2 * node.size)
-        copy(self.routine, destination, first, select(inside, literal(CHUNK, int32), 0))
+        ptx.COPY(self.routine, destination, first, select(inside, literal(CHUNK, int32), 0))
 
 
-class _Turner(_Copier):
-    """Copies TF32 that lies across the lines. Each item then turns its own blocks of four by four.
+class Turner(_Copier):
+    """Copies TF32 that lies across the lines as it is. A warp then turns each square in its place.
 
-    Within a block the lines are `shuffled`, so that neighbours meet different banks.
+    An operand's squares go to the warps in turn, from `first_warp` on.
     """
 
+    first_warp = 0
+
     def fetch(self, tile: Tile, top: Term, edge: Term) -> None:
-        for line, chunk, places in self._blocks(tile):
-            for step, place in enumerate(places):
-                found = self._locate(top + line, edge + chunk * 4 + step)
-                self._copy(*found, place)
+        """Start copying this warp's squares."""
+        high, chunk = self.thread >> 3 & 3, self.thread & 7
+        for square, is_mine in self._squares(self.squares):
+            with self.routine.when(is_mine):
+                for step in (high + first for first in range(0, WARP, 4)):
+                    place = self._locate(top + square + chunk * 4, edge + step)
+                    self._copy(*place, self._unturned(tile, square, step, chunk, uint8))
 
-    def settle(self, tile: Tile) -> None:
-        routine = self.routine
-        for _, _, places in self._blocks(tile):
-            words = [routine.offset(place, routine.index(0), uint32) for place in places]
-            steps = [routine.let(chunk.load(0, 4, aligned=True)) for chunk in words]
-            for lane, chunk in enumerate(words):
-                routine.store(chunk, 0, vector([x.pick(lane) for x in steps]), aligned=True)
-
-    def shuffled(self, line: Term) -> Term:
-        return line ^ (line >> 3 & 3)
-
-    def _blocks(self, tile: Tile) -> Iterator[tuple[Term, Term, list[Array]]]:
-        """Yield, within a test if need be, a block's first line, its chunk, and its four places."""
+    def turn(self, tile: Tile, squares: int) -> None:
+        """Turn squares whose copies have arrived: this operand's, and perhaps the next one's."""
         routine, thread = self.routine, self.thread
-        first, chunk = (thread & 7) * 4, thread >> 3 & 7
-        lines = [self.shuffled(first + lane) for lane in range(4)]
-        for done in range(0, self.squares, 4):
-            top, left = ((thread >> 6) + done) * WARP, self.squares - done
-            with routine.when(thread < 64 * left if left < 4 else literal(True, bool_)):
-                places = (tile.offset(top + line, chunk, line & 7) for line in lines)
-                yield top + first, chunk, [routine.offset(tile.memory, at) for at in places]
+        # Eight neighbours take two blocks across by four along, and so meet every bank both ways.
+        across = (thread & 1) + (thread >> 2 & 6)
+        chunks = [(thread >> 1 & 3) + half for half in (0, 4)]
+        zero = literal(0, uint32).spread(4)
+        for square, is_mine in self._squares(squares):
+            blocks = [[routine.variable(zero) for _ in range(4)] for _ in chunks]
+            ptx.MEET_WARP(routine)
+            with routine.when(is_mine):
+                for chunk, block in zip(chunks, blocks, strict=True):
+                    for step, held in enumerate(block):
+                        place = self._unturned(tile, square, chunk * 4 + step, across, uint32)
+                        routine.assign(held, place.load(0, 4, aligned=True))
+            ptx.MEET_WARP(routine)
+            with routine.when(is_mine):
+                for (chunk, block), lane in product(zip(chunks, blocks, strict=True), range(4)):
+                    at = tile.offset(square + across * 4 + lane, chunk, (across & 1) * 4 + lane)
+                    turned = vector([held.pick(lane) for held in block])
+                    routine.store(routine.offset(tile.memory, at, uint32), 0, turned, aligned=True)
+
+    def _squares(self, count: int) -> Iterator[tuple[Term, Term]]:
+        """Yield the first line of each of this warp's squares, and whether the tile has it."""
+        warp = (self.thread >> 5) - self.first_warp & _WARPS - 1
+        for done in range(0, count, _WARPS):
+            left = count - done
+            yield (warp + done) * WARP, warp < left if left < _WARPS else literal(True, bool_)
+
+    def _unturned(self, tile: Tile, square: Term, step: Term, chunk: Term, dtype: DType) -> Array:
+        at = tile.offset(square + step, chunk, step >> 1 & 6)
+        return self.routine.offset(tile.memory, at, dtype)
 
 
 class _Stager(Filler):
@@ -242,13 +252,15 @@ def filler_for(
     length: int,
     *,
     interleaved: bool = False,
-    may_shuffle: bool = False,
+    first_warp: int | None = None,
 ) -> Filler:
     """Return the quickest filler. With `interleaved`, chunks take even and odd elements in turn."""
     if source.has_whole_chunks and not interleaved:
         return _Copier(source, batch, lines, length)
-    if may_shuffle and source.count == 4 and source.transposed().has_whole_chunks:
-        return _Turner(source, batch, lines, length)
+    if first_warp is not None and source.count == 4 and source.transposed().has_whole_chunks:
+        turner = Turner(source, batch, lines, length)
+        turner.first_warp = first_warp
+        return turner
     return _Stager(source, batch, lines, length, interleaved)
 
 

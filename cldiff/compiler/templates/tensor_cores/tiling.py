@@ -42,7 +42,7 @@ def suits_tensor_cores(target: Target, extents: Extents, dtype: DType) -> bool:
 class Tiling(NamedTuple):
     """A group's block of the result, and how many steps of its operands local memory holds.
 
-    `resident` groups share a compute unit. The times, in nanoseconds on an H100, are those that
+    `resident` groups share a compute unit. The times, in nanoseconds on an H200, are those that
     such a unit spends on starting and ending a block, and on each step.
     """
 
@@ -67,16 +67,15 @@ class Tiling(NamedTuple):
 
 TILINGS = {
     "wgmma": (
-        Tiling(128, 256, 4, False, 1, 4000, 640),
-        Tiling(128, 192, 5, False, 1, 3300, 500),
-        Tiling(128, 128, 3, False, 2, 1100, 380),
-        Tiling(256, 64, 4, False, 1, 2500, 450),
-        Tiling(128, 64, 4, False, 2, 700, 260),
-        Tiling(64, 128, 4, True, 2, 700, 260),
+        Tiling(128, 256, 4, False, 1, 3400, 745),
+        Tiling(128, 192, 5, False, 1, 2600, 590),
+        Tiling(128, 128, 3, False, 2, 1100, 455),
+        Tiling(128, 64, 4, False, 2, 570, 300),
+        Tiling(64, 128, 4, True, 2, 570, 310),
     ),
     "mma": (
-        Tiling(128, 128, 3, True, 2, 1100, 700),
-        Tiling(128, 64, 3, True, 2, 700, 420),
+        Tiling(128, 128, 3, True, 2, 1400, 670),
+        Tiling(128, 64, 3, True, 2, 800, 420),
         Tiling(64, 64, 3, True, 2, 500, 280),
     ),
 }
@@ -99,7 +98,7 @@ def _quickest(target: Target, extents: Extents, dtype: DType) -> tuple[int, int]
         blocks = -(-extents.rows // tiling.rows) * -(-extents.columns // tiling.columns)
         rounds = -(-extents.batch * blocks * parts // units)
         # A group that is alone on its unit has none to hide its waits.
-        rounds += (rounds < tiling.resident) / 2
+        rounds += (rounds < tiling.resident) / 4
         total = rounds * (tiling.block_time + -(-steps // parts) * tiling.step_time)
         partials = parts * math.prod(extents[:3])
         return total + (parts > 1) * (_SECOND_LAUNCH + partials / _PARTIALS_PER_NANOSECOND)
