@@ -157,16 +157,17 @@ class _Assembler:
     def _choose(
         self, family: Sequence[Part], first: int, choices: Sequence[Mapping[str, str]]
     ) -> Iterator[str]:
-        for number, (part, chosen) in enumerate(zip(family, choices, strict=True)):
-            lines = [f"{name} = {value};" for name, value in chosen.items()]
-            if first:
-                lines.append(f"group -= {self._number(first)};")
-            first += part.groups
-            if len(family) == 1:
-                yield from lines
-                return
-            yield self._branch(number, len(family), first)
-            yield from _indent(lines)
+        """Find a group's part by halves, since an update has one for each parameter."""
+        if len(family) == 1:
+            yield from (f"{name} = {value};" for name, value in choices[0].items())
+            yield from [f"group -= {self._number(first)};"] if first else ()
+            return
+        half = len(family) // 2
+        middle = first + sum(part.groups for part in family[:half])
+        yield f"if (group < {self._number(middle)}) {{"
+        yield from _indent(self._choose(family[:half], first, choices[:half]))
+        yield "} else {"
+        yield from _indent(self._choose(family[half:], middle, choices[half:]))
         yield "}"
 
     def _branch(self, number: int, count: int, end: int) -> str:
@@ -195,8 +196,7 @@ def _source(
     given = {f"{size_dtype.symbol} group": "get_group_id(0)"}
     if outline is None:
         passed = [*dict(parameters).values(), *given, *["local uchar *scratch"] * bool(local_bytes)]
-        head = f"static inline __attribute__((always_inline)) void do_{_NAME}"
-        return KernelSource.named(label, preamble, _function(head, passed, body))
+        return KernelSource.named(label, preamble, _function(f"void do_{_NAME}", passed, body))
     text = kernel_text(
         attributes, dict(parameters), given, local_bytes, body, outline=outline, alignment=alignment
     )

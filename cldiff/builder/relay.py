@@ -6,6 +6,7 @@ tickets, which are running. So it cannot hang, however few groups the device run
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -95,10 +96,7 @@ class _Relay:
         text = kernel_text(attributes, parameters, {}, most_local, [body], outline=False)
         sources = [assembly.source for assembly, _, _ in self.stages]
         preamble = dict.fromkeys(piece for source in sources for piece in source.preamble)
-        # Several relays of one program may share a stage.
-        functions = dict.fromkeys(
-            f"#ifndef has_{x.name}\n#define has_{x.name}\n{x.outlined}\n#endif" for x in sources
-        )
+        functions = [_defined(source, uses) for source, uses in Counter(sources).items()]
         source = KernelSource.named("relay", (*preamble, *needs), "\n\n".join([*functions, text]))
         return Assembly(source, [*self.names], tuple(self.table), int32, groups)
 
@@ -135,3 +133,11 @@ def relay_on_gpu(
     starts, calls = "\n".join(relay.starts), "else ".join(branches).rstrip()
     turn = _TURN.format(total=relay.total, starts=starts, stages=calls, fence=fence)
     return relay.assembly(f"local int taken;\n{turn}", relay.total, attributes)
+
+
+def _defined(source: KernelSource, uses: int) -> str:
+    """Return a stage's function, which several relays of one program may share."""
+    text = source.outlined
+    if text.startswith("void"):
+        text = f"static __attribute__(({'noinline' if uses > 1 else 'always_inline'})) {text}"
+    return f"#ifndef has_{source.name}\n#define has_{source.name}\n{text}\n#endif"

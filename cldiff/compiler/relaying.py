@@ -60,9 +60,7 @@ def _can_be_a_stage(step: Launch | HostStep, target: Target) -> bool:
 
 def _fits(run: Sequence[Launch], target: Target) -> bool:
     arguments = {key for launch in run for key in _keys(launch)}
-    sources = [launch.assembly.source for launch in run]
-    # A GPU's stages are inlined, once for each use.
-    characters = sum(len(x.definition) for x in (sources if target.is_gpu else set(sources)))
+    characters = sum(len(source.definition) for source in {x.assembly.source for x in run})
     return (
         (len(arguments) + 1) * _POINTER_BYTES <= target.argument_bytes
         and characters <= _MOST_CHARACTERS

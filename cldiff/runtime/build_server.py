@@ -12,6 +12,7 @@ import sys
 import threading
 
 from cldiff import errors
+from cldiff.runtime import building
 from cldiff.runtime.devices import devices
 from cldiff.runtime.driver import DriverError
 
@@ -25,8 +26,7 @@ def serve(identity: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     texts: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=[texts], daemon=True).start()
-    processors = (device.queue.programs for device in devices() if device.device_type == "cpu")
-    programs = next(x for x in processors if x.identity == identity)
+    programs = next(x for x in devices() if building.identity(x.handle) == identity).queue.programs
     # A driver's first build loads its library, which should not count against an order.
     binary: bytes | None = programs.binary("kernel void first(global int *x) { x[0] = 1; }")
     while True:

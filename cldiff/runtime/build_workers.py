@@ -1,7 +1,7 @@
 """Building programs in other processes, on cores that would be idle.
 
-PoCL's compiler uses one core for each process. Workers run at a low priority, so nothing may depend
-on them: whatever they are slow to deliver, this process builds by itself.
+A driver's compiler uses one core for each process. Workers run at a low priority, so nothing may
+depend on them: whatever they are slow to deliver, this process builds by itself.
 """
 
 from __future__ import annotations
@@ -21,9 +21,6 @@ from pathlib import Path
 
 from cldiff.runtime import pocl_folder
 
-_MOST_WORKERS = 7
-# A worker takes about this long to start, so one is started for each such amount of work.
-_SECONDS_WORTH_A_WORKER = 0.8
 _IDLE_SECONDS = 30
 # A worker that takes this many times the estimate has no core to run on.
 _PATIENCE = 2.5
@@ -49,14 +46,18 @@ class Order:
 
 
 class Workers:
-    """Up to `limit` processes that build for one device. Each has a thread here that feeds it."""
+    """Up to `limit` processes that build for one device. Each has a thread here that feeds it.
+
+    A worker takes `start_seconds` to start, so one is started for each such amount of work.
+    """
 
     niceness = 19
 
-    def __init__(self, identity: str, limit: int) -> None:
+    def __init__(self, identity: str, limit: int, start_seconds: float) -> None:
+        self._start_seconds = start_seconds
         # In a frozen application the executable is the application, not Python.
         can_start = sys.executable and not hasattr(sys, "frozen") and os.name == "posix"
-        self._identity, self._limit = identity, min(limit, _MOST_WORKERS) if can_start else 0
+        self._identity, self._limit = identity, limit if can_start else 0
         # Entered directly, since Ctrl-C within a condition's `__enter__` would leave it held.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
@@ -74,7 +75,7 @@ class Workers:
         with self._lock:
             self._waiting.update((x, None) for x in orders if x.due is None and x.binary is None)
             seconds = sum(order.seconds for order in self._waiting) - kept_back
-            wanted = min(-(-seconds // _SECONDS_WORTH_A_WORKER), len(self._waiting))
+            wanted = min(-(-seconds // self._start_seconds), len(self._waiting))
             while len(self._processes) < min(wanted, self._limit):
                 self._start()
             self._changed.notify_all()
@@ -90,7 +91,7 @@ class Workers:
                     left.remove(order)
                     self._waiting.pop(order, None)
                     if left:
-                        self.add(left, kept_back=2 * _SECONDS_WORTH_A_WORKER - order.seconds)
+                        self.add(left, kept_back=2 * self._start_seconds - order.seconds)
                 yield order
         finally:
             with self._lock:
@@ -104,8 +105,7 @@ class Workers:
                 self._limit = 0
                 self._changed.notify_all()
                 processes = list(self._processes)
-            for process in processes:
-                _end(process)
+            _end(*processes)
 
     def _next_of(self, orders: Sequence[Order]) -> Order | None:
         """Return an order that no worker has or that one is late with, or None if all are done."""
@@ -175,11 +175,13 @@ class Workers:
             return order
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """End a worker, and the linker that it may be running."""
-    if process.poll() is None:
+def _end(*processes: subprocess.Popen[bytes]) -> None:
+    """End workers, and the linkers that they may be running."""
+    running, deadline = [x for x in processes if x.poll() is None], time.monotonic() + 0.5
+    for process in running:
         with contextlib.suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
         process.kill()
+    for process in running:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(0.5)
+            process.wait(max(deadline - time.monotonic(), 0))

@@ -8,7 +8,7 @@ import hashlib
 import math
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from cldiff import errors
 from cldiff.runtime import building, disk_cache, notice, profiling
@@ -18,8 +18,19 @@ from cldiff.runtime.driver import DriverError, cl
 from cldiff.runtime.kernels import Kernel, Source, program_text
 
 KERNELS_KEPT = 2048
-_CHARACTERS_IN_A_PROGRAM = 15_000
 _SECONDS_TO_LOAD_THE_COMPILER = 0.6
+
+
+class _Habits(NamedTuple):
+    """The most workers, the seconds that one takes to start, and the characters in a program."""
+
+    workers: int
+    start: float
+    characters: int
+
+
+# Each of a GPU's workers holds some of its memory, and each program has a fixed cost.
+_ON_A_CPU, _ON_A_GPU = _Habits(7, 0.8, 15_000), _Habits(4, 1.5, 40_000)
 
 
 class Programs:
@@ -32,9 +43,9 @@ class Programs:
         self._met: OrderedDict[str, None] = OrderedDict()
         self._orders: dict[str, Order] = {}
         self.identity = building.identity(device)
-        is_processor = device.type & cl.device_type.CPU
-        cores = min(device.max_compute_units, len(allowed_cores())) if is_processor else 1
-        self.workers = Workers(self.identity, cores - 1)
+        self._habits = _ON_A_CPU if device.type & cl.device_type.CPU else _ON_A_GPU
+        idle = min(device.max_compute_units, len(allowed_cores())) - 1
+        self.workers = Workers(self.identity, min(idle, self._habits.workers), self._habits.start)
         # What this process would spend on loading the compiler, where a worker can do so instead.
         self.first_build_seconds = _SECONDS_TO_LOAD_THE_COMPILER * self.workers.can_work
 
@@ -84,7 +95,7 @@ class Programs:
         """Return the orders that hold these kernels. Small new ones share a program."""
         wanted = sorted(urgencies, key=lambda x: (urgencies[x], len(x.definition)), reverse=True)
         batches: list[list[Source]] = []
-        enough = _CHARACTERS_IN_A_PROGRAM if self.workers.can_work else math.inf
+        enough = self._habits.characters if self.workers.can_work else math.inf
         for source in (x for x in wanted if x.name not in self._orders):
             if not batches or sum(len(x.definition) for x in batches[-1]) > enough:
                 batches.append([])

@@ -9,13 +9,8 @@ import pytest
 from child_processes import output_of, start
 from workers import build_in_a_worker, fresh_programs, source_of, wait_until
 
-import cldiff
 from cldiff import errors
 from cldiff.runtime import build_workers, building, disk_cache
-
-pytestmark = pytest.mark.skipif(
-    cldiff.get_default_device().device_type != "cpu", reason="only processors have workers"
-)
 
 # It has no `__main__` guard, and says when a worker has a program that takes long to build.
 BUSY_SCRIPT = """

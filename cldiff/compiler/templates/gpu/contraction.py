@@ -14,12 +14,9 @@ from cldiff.compiler.target import GPU_GROUP_SIZE
 from cldiff.compiler.templates.contraction import Matrix, Product
 from cldiff.compiler.templates.gpu.blocks import Block
 from cldiff.compiler.templates.gpu.sums import LANES, Lines, Sums
-from cldiff.compiler.templates.gpu.tiling import gpu_tiling
+from cldiff.compiler.templates.gpu.tiling import RESIDENT, gpu_tiling
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.dtypes import bool_
-
-# Told how many groups must fit, NVIDIA's compiler uses the registers that this leaves.
-_RESIDENT = 2
 
 
 def contract_on_gpu(draft: Draft) -> int:
@@ -109,7 +106,8 @@ class _Contraction:
         self.product = product = Product(draft)
         self.tile = gpu_tiling(draft.target, product.extents, product.dtype)[0]
         if draft.target.takes_ptx:
-            ptx.begin(_RESIDENT)(routine)
+            # Told how many groups must fit, the compiler uses all the registers that this leaves.
+            ptx.begin(RESIDENT)(routine)
         self.thread = routine.thread()
         self.sums = Sums(routine, self.tile, product.dtype, self.thread)
         self.block = Block(draft, product, self.tile.rows, self.tile.columns, self.tile.depth)

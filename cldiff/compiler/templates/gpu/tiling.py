@@ -56,21 +56,24 @@ class _Costs(NamedTuple):
 
 
 _TILES = {
-    Tile(128, 128, 8, 8, 8): _Costs(4270, 760, 170),
-    Tile(128, 64, 16, 8, 4): _Costs(2840, 710, 540),
-    Tile(64, 64, 32, 8, 8): _Costs(2480, 1000, 100),
-    Tile(64, 64, 16, 4, 4): _Costs(1940, 420, 480),
-    Tile(128, 32, 16, 4, 4): _Costs(1800, 480, 310),
-    Tile(64, 32, 32, 4, 4): _Costs(1550, 450, 700),
-    Tile(32, 32, 32, 4, 4): _Costs(760, 270, 580),
-    Tile(32, 32, 16, 4, 4): _Costs(760, 180, 550),
-    Tile(32, 16, 64, 4, 4): _Costs(670, 290, 780),
-    Tile(16, 16, 64, 4, 4): _Costs(550, 130, 820),
+    Tile(128, 128, 16, 8, 8): _Costs(2790, 1380, 150),
+    Tile(128, 128, 8, 8, 8): _Costs(3020, 640, 180),
+    Tile(128, 64, 16, 8, 4): _Costs(1370, 710, 150),
+    Tile(64, 64, 32, 8, 8): _Costs(1980, 670, 230),
+    Tile(64, 64, 16, 8, 4): _Costs(1250, 370, 90),
+    Tile(64, 32, 32, 8, 4): _Costs(640, 410, 150),
+    Tile(64, 64, 16, 4, 4): _Costs(1730, 410, 120),
+    Tile(128, 32, 16, 4, 4): _Costs(1330, 500, 90),
+    Tile(32, 32, 32, 4, 4): _Costs(690, 250, 100),
+    Tile(32, 32, 16, 4, 4): _Costs(640, 100, 140),
+    Tile(32, 16, 64, 4, 4): _Costs(650, 340, 100),
+    Tile(16, 16, 64, 4, 4): _Costs(410, 140, 200),
 }
-_GROUPS_HIDING_LATENCY = 4
+# The groups that share a compute unit, and so hide each other's waits.
+RESIDENT = 2
 # Adding partial results takes a launch, if only a shared one, and traffic.
-_SECOND_LAUNCH = 6500
-_PARTIALS_PER_NANOSECOND = 400
+_SECOND_LAUNCH = 5000
+_PARTIALS_PER_NANOSECOND = 600
 
 
 @one_step
@@ -83,7 +86,7 @@ def gpu_tiling(target: Target, extents: Extents, dtype: DType) -> tuple[Tile, in
         blocks = -(-extents.rows // tile.rows) * -(-extents.columns // tile.columns)
         rounds = -(-extents.batch * blocks * parts // target.compute_units)
         steps = -(-extents.depth // (parts * tile.depth))
-        waits = -(-rounds // _GROUPS_HIDING_LATENCY)
+        waits = -(-rounds // RESIDENT)
         total = rounds * (costs.block + steps * costs.step) + waits * steps * costs.latency
         partials = parts * extents.batch * extents.rows * extents.columns
         return total + (parts > 1) * (_SECOND_LAUNCH + partials / _PARTIALS_PER_NANOSECOND)

@@ -101,8 +101,9 @@ class _Contraction:
         self, operands: Sequence[_Operand], earlier: Term | None, stage: Term, depth: Term
     ) -> None:
         """Complete the stage that was fetched last, and start on the next."""
-        for operand in operands if earlier is not None else ():
-            operand.stash(earlier)
+        if earlier is not None:
+            for operand in operands:
+                operand.stash(earlier)
         with self.routine.when(depth < self.block.stop):
             for operand in operands:
                 operand.fetch(stage, depth)

@@ -51,26 +51,26 @@ class Source(NamedTuple):
     along: Loops
 
     @property
-    def count(self) -> int:
+    def per_chunk(self) -> int:
         """The elements in a chunk."""
         return CHUNK // self.term.dtype.itemsize
 
     @property
     def lies_across(self) -> bool:
         """Whether its memory runs across the lines rather than along them."""
-        over, along = (vector_cost(self.formula, x[-1], self.count) for x in self[2:])
+        over, along = (vector_cost(self.formula, x[-1], self.per_chunk) for x in self[2:])
         return over < along
 
     @property
     def has_whole_chunks(self) -> bool:
         """Whether each chunk is either zeros or an aligned chunk of a buffer."""
         (term, conditions), inner = _unmasked(self.term), self.along[-1]
-        if term.op is not Op.LOAD or self.formula.has_unknowns or inner.size % self.count:
+        if term.op is not Op.LOAD or self.formula.has_unknowns or inner.size % self.per_chunk:
             return False
         index = term.detail.position.index
         return (
             index.stride_along(inner) == 1
-            and index.substitute({inner: ZERO}).is_multiple_of(self.count)
+            and index.substitute({inner: ZERO}).is_multiple_of(self.per_chunk)
             and not any(self.formula.depends_on(x, inner) for x in conditions)
         )
 
@@ -90,7 +90,7 @@ class Filler:
         self.draft = source.formula.draft
         self.routine = self.draft.routine
         self.thread = self.routine.thread()
-        self.squares = lines // WARP * (length // (CHUNKS * source.count))
+        self.squares = lines // WARP * (length // (CHUNKS * source.per_chunk))
 
     def fetch(self, tile: Tile, top: Term, edge: Term) -> None:
         """Start reading the lines from `top` and the elements from `edge`."""
@@ -124,7 +124,7 @@ class _Copier(Filler):
 
     def fetch(self, tile: Tile, top: Term, edge: Term) -> None:
         for line, chunk, phase in self._chunks():
-            place = self._locate(top + line, edge + chunk * self.source.count)
+            place = self._locate(top + line, edge + chunk * self.source.per_chunk)
             self._copy(*place, self.routine.offset(tile.memory, tile.offset(line, chunk, phase)))
 
     def _copy(self, point: Point, inside: Term, destination: Array) -> None:
@@ -196,13 +196,13 @@ class _Stager(Filler):
         super().__init__(source, batch, lines, length)
         self.interleaved, self.across = interleaved, source.lies_across
         inner = (source.over if self.across else source.along)[-1]
-        width = lanes_for(source.formula, inner, source.count)
+        width = lanes_for(source.formula, inner, source.per_chunk)
         # Across the lines, vectors are turned in blocks of four by four.
         fits = width == 4 if self.across else not interleaved
         self.lanes = Lanes(inner, width if fits else 1)
         self.height = self.lanes.width if self.across else 1
         self.places = [*(self._blocks() if self.across else self._chunks())]
-        zero = literal(0, source.term.dtype).spread(source.count)
+        zero = literal(0, source.term.dtype).spread(source.per_chunk)
         self.held = [[self.routine.variable(zero) for _ in range(self.height)] for _ in self.places]
 
     def _blocks(self) -> Iterator[tuple[Term, Term, Term]]:
@@ -219,7 +219,7 @@ class _Stager(Filler):
             yield line + square % blocks * WARP, chunk + square / blocks * CHUNKS, line & 7
 
     def fetch(self, tile: Tile, top: Term, edge: Term) -> None:
-        count, width = self.source.count, self.lanes.width
+        count, width = self.source.per_chunk, self.lanes.width
         for (line, chunk, _), held in zip(self.places, self.held, strict=True):
             if self.interleaved:
                 first = (chunk >> 1) * 2 * count + (chunk & 1)
@@ -257,7 +257,7 @@ def filler_for(
     """Return the quickest filler. With `interleaved`, chunks take even and odd elements in turn."""
     if source.has_whole_chunks and not interleaved:
         return _Copier(source, batch, lines, length)
-    if first_warp is not None and source.count == 4 and source.transposed().has_whole_chunks:
+    if first_warp is not None and source.per_chunk == 4 and source.transposed().has_whole_chunks:
         turner = Turner(source, batch, lines, length)
         turner.first_warp = first_warp
         return turner

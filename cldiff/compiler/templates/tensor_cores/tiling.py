@@ -79,8 +79,10 @@ TILINGS = {
         Tiling(64, 64, 3, True, 2, 500, 280),
     ),
 }
+# A group that is alone on its unit has none to hide its waits.
+_LONE_STEP_TIME = 540
 _SECOND_LAUNCH = 4000
-_PARTIALS_PER_NANOSECOND = 300
+_PARTIALS_PER_NANOSECOND = 500
 # Tensor cores cut their running sums off rather than round them, so none may be long.
 _MOST_STEPS = 256
 _FEWEST_STEPS_IN_A_PART = 4
@@ -97,9 +99,8 @@ def _quickest(target: Target, extents: Extents, dtype: DType) -> tuple[int, int]
         tiling, parts = tilings[choice[0]], choice[1]
         blocks = -(-extents.rows // tiling.rows) * -(-extents.columns // tiling.columns)
         rounds = -(-extents.batch * blocks * parts // units)
-        # A group that is alone on its unit has none to hide its waits.
-        rounds += (rounds < tiling.resident) / 4
-        total = rounds * (tiling.block_time + -(-steps // parts) * tiling.step_time)
+        step_time = max(tiling.step_time, _LONE_STEP_TIME * (rounds == 1))
+        total = rounds * (tiling.block_time + -(-steps // parts) * step_time)
         partials = parts * math.prod(extents[:3])
         return total + (parts > 1) * (_SECOND_LAUNCH + partials / _PARTIALS_PER_NANOSECOND)
 
