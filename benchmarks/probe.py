@@ -11,14 +11,14 @@ import timeit
 
 from benchmarks.contestants import CONTESTANTS, Case
 from benchmarks.timing import run_round
-from benchmarks.workloads import NETWORKS
+from benchmarks.workloads import LARGE_NETWORKS, NETWORKS
 
 STEPS = 3  # the first makes the optimizer's state, and a later one may be the first replay
 
 
 def make_case(contestant: str, device: str, name: str, enlarged: str = "") -> Case:
     """Return a network's case, with ten times the "batch" or the "depth" if either is named."""
-    network = NETWORKS[name]
+    network = (NETWORKS | LARGE_NETWORKS)[name]
     if enlarged == "batch":
         network = dataclasses.replace(network, batch=10 * network.batch)
     elif enlarged == "depth":

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.plan import run_module
 from benchmarks.report import table
-from benchmarks.workloads import NETWORKS
+from benchmarks.workloads import LARGE_NETWORKS, NETWORKS
 
 Rows = Iterator[list[str]]
 
@@ -74,7 +74,7 @@ def main() -> None:
     add = parser.add_argument
     add("--device", choices=["cpu", "gpu"], default="cpu")
     add("--measures", nargs="+", choices=measures, default=list(measures))
-    add("--workloads", nargs="+", choices=NETWORKS, default=["cnn", "gpt"])
+    add("--workloads", nargs="+", choices=NETWORKS | LARGE_NETWORKS, default=["cnn", "gpt"])
     add("--output", type=Path, default="benchmark-results", help="default: %(default)s")
     options = parser.parse_args()
     folder = options.output / options.device

@@ -42,11 +42,6 @@ class Training:
     precision: str = "float32"  # or "tf32", or "bfloat16" for autocast
 
     @property
-    def tf32(self) -> bool:
-        """Whether products may round their operands to TF32."""
-        return self.precision == "tf32"
-
-    @property
     def reads_images(self) -> bool:
         """Whether the layout of images matters."""
         return len(self.sample_shape) == 3
@@ -80,17 +75,17 @@ class Matmul:
 
     size: int
     order: str
-    tf32: bool = False
+    precision: str = "float32"  # or "tf32", or "bfloat16" for operands of that type
 
     @property
     def name(self) -> str:
         """A name such as matmul-512-nt."""
-        return f"matmul-{self.size}-{self.order}" + "-tf32" * self.tf32
+        return f"matmul-{self.size}-{self.order}" + f"-{self.precision}".removesuffix("-float32")
 
     @property
     def tolerance(self) -> float:
         """A bound that a TF32 product fails unless TF32 was asked for."""
-        return 2e-3 if self.tf32 else 2e-5
+        return {"float32": 2e-5, "tf32": 2e-3, "bfloat16": 8e-3}[self.precision]
 
     def arrays(self) -> list[np.ndarray]:
         """Return the operands as they are stored."""
@@ -173,7 +168,7 @@ def workloads(device: str) -> list[Workload]:
     sizes = [128, 256, 512, 1024, 2048] + [4096] * (device == "gpu")
     matmuls = [Matmul(size, order) for size in sizes for order in ("nn", "tn", "nt")]
     if device == "gpu":
-        matmuls.append(Matmul(4096, "nn", tf32=True))
+        matmuls += [Matmul(4096, order, x) for x in ("tf32", "bfloat16") for order in ("nn", "nt")]
     chain = Chain(2**26 if device == "gpu" else 2**24)
-    large = [x for x in LARGE_NETWORKS.values() if device == "gpu" or not x.tf32]
+    large = [x for x in LARGE_NETWORKS.values() if device == "gpu" or x.precision != "tf32"]
     return [*NETWORKS.values(), *large, chain, *matmuls, *OPERATIONS]

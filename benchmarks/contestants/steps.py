@@ -17,6 +17,11 @@ def unchanged(value: Any) -> Any:
     return value
 
 
+def readable(library: Library, tensor: Tensor) -> Tensor:
+    """Return a tensor in a type that NumPy has."""
+    return tensor.float() if tensor.dtype == library.bfloat16 else tensor
+
+
 def initialised(library: Library, network: Training) -> Module:
     """Build a network with the weights that every contestant starts from."""
     model, draw = network.build(library), weight_source()
@@ -73,6 +78,8 @@ def make_step(
                 return [value.detach(), *library.autograd.grad(value, (x, y))]
 
             return differentiate, [tensor.requires_grad_() for tensor in tensors]
+        case Matmul(precision="bfloat16"):
+            return workload.multiply, [tensor.to(library.bfloat16) for tensor in tensors]
         case Matmul():
             return workload.multiply, tensors
         case Operation():
@@ -81,4 +88,4 @@ def make_step(
 
 def matmul_precision(case: Case) -> str:
     """Return the argument of `set_float32_matmul_precision` for a case."""
-    return "high" if getattr(case.workload, "tf32", False) else "highest"
+    return "high" if getattr(case.workload, "precision", "") == "tf32" else "highest"

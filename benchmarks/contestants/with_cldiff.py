@@ -4,7 +4,7 @@ import functools
 
 import cldiff
 from benchmarks.contestants import Case, Job
-from benchmarks.contestants.steps import make_step, matmul_precision
+from benchmarks.contestants.steps import make_step, matmul_precision, readable
 
 
 def prepare(case: Case) -> Job:
@@ -18,5 +18,5 @@ def prepare(case: Case) -> Job:
         f"cldiff on {cldiff.zeros(1).device.name}",
         functools.partial(step, *arguments),
         wait=lambda _: cldiff.synchronize(),
-        read=lambda tensor: tensor.numpy(),
+        read=lambda tensor: readable(cldiff, tensor).numpy(),
     )

@@ -8,7 +8,7 @@ import torch
 
 from benchmarks import models
 from benchmarks.contestants import Case, Job, UnavailableError
-from benchmarks.contestants.steps import Step, make_step, matmul_precision, unchanged
+from benchmarks.contestants.steps import Step, make_step, matmul_precision, readable, unchanged
 from benchmarks.workloads import Chain
 
 
@@ -80,5 +80,5 @@ def prepare(case: Case) -> Job:
         f"PyTorch {torch.__version__} on {hardware}",
         GraphedStep(step) if contestant.graphed else step,
         wait=(lambda _: torch.cuda.synchronize()) if on_gpu else unchanged,
-        read=lambda tensor: tensor.cpu().numpy(),
+        read=lambda tensor: readable(torch, tensor).cpu().numpy(),
     )

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cldiff.compiler.memory import Slot
 
 _MOST_SPECIALISATIONS = 8
+_TENSOR_CORES_SPEEDUP = 10
 
 
 class Argument(NamedTuple):
@@ -49,7 +50,8 @@ class Launch(NamedTuple):
     def seconds(self, target: Target) -> float:
         """Estimate how long it runs."""
         flops, bandwidth = (2e11, 2e10) if target.is_gpu else (6e10, 8e9)
-        arithmetic = self.work.flops + self.work.additions
+        speedup = _TENSOR_CORES_SPEEDUP if any(x.code.has_tiles for x in self.parts) else 1
+        arithmetic = self.work.flops / speedup + self.work.additions
         return (arithmetic / flops + self.work.bytes / bandwidth) / target.compute_units
 
 

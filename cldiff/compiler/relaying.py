@@ -15,23 +15,30 @@ from cldiff.runtime.profiling import Work
 
 # Beyond these, a launch's own cost is nothing, and a core that drops out would be missed.
 _LONGEST_STAGE_SECONDS, _LONGEST_RELAY_SECONDS = 1e-3, 4e-3
-# On a GPU, a longer stage hides its launch, and more groups need registers of their own.
-_LONGEST_GPU_STAGE_SECONDS, _MOST_GROUPS_FOR_A_UNIT = 6e-6, 4
+# A GPU's relay is a little slower than its stages, so it serves only plans that the host holds up.
+_HOST_SECONDS_FOR_A_LAUNCH, _LONGEST_GPU_STAGE_SECONDS = 15e-6, 60e-6
+# More groups than this are quicker in a kernel of their own, which needs fewer registers.
+_MOST_GROUPS_FOR_A_UNIT = 8
 # One program is built on one core.
-_MOST_CHARACTERS = 120_000
+_MOST_CHARACTERS, _MOST_GPU_CHARACTERS = 120_000, 900_000
 _POINTER_BYTES = 8
 
 
 def relayed(plan: Plan) -> Plan:
     """Return a plan whose runs of short launches are one launch each. The bits stay the same."""
-    if not (plan.target.outlines or plan.target.global_fence):
-        return plan
     target = plan.target
+    if not (target.outlines or (target.global_fence and _waits_for_the_host(plan))):
+        return plan
     steps: list[Launch | HostStep] = []
     for is_stage, alike in groupby(plan.steps, lambda step: _can_be_a_stage(step, target)):
         same: list[Any] = [*alike]
         steps += [_joined(run, target) for run in _runs(same, target)] if is_stage else same
     return plan._replace(steps=steps)
+
+
+def _waits_for_the_host(plan: Plan) -> bool:
+    seconds = [launch.seconds(plan.target) for launch in plan.launches().values()]
+    return sum(seconds) < len(seconds) * _HOST_SECONDS_FOR_A_LAUNCH
 
 
 def _runs(launches: Sequence[Launch], target: Target) -> list[list[Launch]]:
@@ -63,7 +70,7 @@ def _fits(run: Sequence[Launch], target: Target) -> bool:
     characters = sum(len(source.definition) for source in {x.assembly.source for x in run})
     return (
         (len(arguments) + 1) * _POINTER_BYTES <= target.argument_bytes
-        and characters <= _MOST_CHARACTERS
+        and characters <= (_MOST_GPU_CHARACTERS if target.is_gpu else _MOST_CHARACTERS)
         and sum(launch.seconds(target) for launch in run) < _LONGEST_RELAY_SECONDS
     )
 

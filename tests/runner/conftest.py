@@ -11,11 +11,13 @@ from child_processes import ROOT
 def python(tmp_path):
     """Run Python in an empty folder; return its status, its output and its complaints."""
 
+    folders = [str(ROOT), os.environ.get("PYTHONPATH")]
+
     def run(*arguments):
         done = subprocess.run(
             [sys.executable, *arguments],
             cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": str(ROOT)},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))},
             capture_output=True,
             text=True,
         )

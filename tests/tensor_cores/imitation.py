@@ -14,34 +14,37 @@ _STATE = """local uint shown[256 * 8] __attribute__((aligned(32))); int item = g
 Copies copies; copies.made = copies.done = copies.batches = 0;"""
 
 _COMMON = r"""
-#define APART static
 #define LANE (item % 32)
 #define MEET barrier(CLK_LOCAL_MEM_FENCE)
-typedef struct { int to[128], bytes[128], batch[128], made, done, batches; ulong from[128]; } Copies;
+typedef struct {
+    int to[128], bytes[128], batch[128], made, done, batches;
+    ulong from[128];
+} Copies;
 
 static float element(uint word, int kind, int at) {
     if (kind == 2) return as_float(word & 0xFFFFE000);
     ushort bits = word >> 16 * at;
     return kind == 0 ? as_float((uint)bits << 16) : vload_half(0, (const half *)&bits);
 }
-APART uint rounded(float x, int kind) {
+static uint rounded(float x, int kind) {
     ushort bits;
     vstore_half_rte(x, 0, (half *)&bits);
     uint wide = as_uint(x);
     return kind ? bits : x != x ? 0x7FFF : (wide + 0x7FFF + (wide >> 16 & 1)) >> 16;
 }
-APART void start_copy(Copies *c, local uchar *memory, int to, ulong from, int bytes) {
+static void start_copy(Copies *c, local uchar *memory, int to, ulong from, int bytes) {
     int at = c->made++ % 128;
     c->to[at] = to, c->from[at] = from, c->bytes[at] = bytes, c->batch[at] = c->batches;
     *(local uint4 *)(memory + to) = (uint4)(to % 16 || from % 16 ? 0 : ~0);
 }
-APART void land(Copies *c, local uchar *memory, int pending) {
-    for (int at; at = c->done % 128, c->done < c->made && c->batch[at] < c->batches - pending; c->done++) {
+static void land(Copies *c, local uchar *memory, int pending) {
+    for (; c->done < c->made && c->batch[c->done % 128] < c->batches - pending; c->done++) {
+        int at = c->done % 128;
         local uint4 *to = (local uint4 *)(memory + c->to[at]);
         if (to->x == ~0U) *to = c->bytes[at] ? *(global const uint4 *)c->from[at] : (uint4)(0);
     }
 }
-APART uint4 matrices(local uchar *memory, int item, local uint *shown, int turned) {
+static uint4 matrices(local uchar *memory, int item, local uint *shown, int turned) {
     uint r[4];
     for (int m = 0; m < 4; m++) {
         local uint *lines = shown + (item - LANE + 8 * m) * 8;
@@ -54,12 +57,14 @@ APART uint4 matrices(local uchar *memory, int item, local uint *shown, int turne
     }
     return vload4(0, r);
 }
-static float from_fragments(int item, local uint *shown, int kind, int line, int k, int first, int high) {
+static float from_fragments(int item, local uint *shown, int kind,
+                            int line, int k, int first, int high) {
     int each = kind == 2 ? 1 : 2, word = k / each;
     int lane = line % 8 * 4 + word % 4, held = first + line / 8 + word / 4 * high;
     return element(shown[(item - LANE + lane) * 8 + held], kind, k % each);
 }
-static float from_tile(local uchar *memory, ulong descriptor, int kind, int turned, int line, int k) {
+static float from_tile(local uchar *memory, ulong descriptor, int kind, int turned,
+                       int line, int k) {
     int size = kind == 2 ? 4 : 2, at = (descriptor & 0x3FFF) * 16;
     int leading = (descriptor >> 16 & 0x3FFF) * 16, stride = (descriptor >> 32 & 0x3FFF) * 16;
     if (descriptor >> 62 != 1) return NAN;
@@ -68,8 +73,8 @@ static float from_tile(local uchar *memory, ulong descriptor, int kind, int turn
     at ^= (at >> 7 & 7) << 4;
     return element(*(local uint *)(memory + at / 4 * 4), kind, at / 2 % 2);
 }
-APART void multiply(float *d, int count, int depth, int kind, local uchar *memory, int item, local uint *shown,
-                    ulong a, int left, ulong b, int right) {
+static void multiply(float *d, int count, int depth, int kind, local uchar *memory, int item,
+                     local uint *shown, ulong a, int left, ulong b, int right) {
     for (int at = 0; at < count; at++) {
         int row = LANE / 4 + at / 2 % 2 * 8, column = at / 4 * 8 + LANE % 4 * 2 + at % 2;
         for (int k = 0; k < depth; k++) {

@@ -21,6 +21,7 @@ from cldiff.compiler.templates.tensor_cores.tiling import (
 from cldiff.dtypes import float32, uint8
 
 _LEAST_STAGES_AHEAD = 2
+FIRST = 1
 
 
 def contract_on_tensor_cores(draft: Draft) -> int:
@@ -90,8 +91,13 @@ class _Contraction:
             stage, earlier = routine.read(current), routine.read(newest)
             for variable, now in ((current, stage), (newest, earlier)):
                 routine.assign(variable, select(now.equals(stages[-1]), 0, now + stages[1]))
+            later = operands, earlier, routine.read(newest), depth + ahead * self.depth
+            # While a product is under way, starting the next would hold the copies up.
+            if pending and FIRST or FIRST > 1:
+                self._advance(*later)
             self.sums.add(left.tile(stage), right.tile(stage), LINE // (2 * CHUNK))
-            self._advance(operands, earlier, routine.read(newest), depth + ahead * self.depth)
+            if not (pending and FIRST or FIRST > 1):
+                self._advance(*later)
             self._settle(operands, routine.read(current), ahead)
             self.sums.wait(pending)
         self._finish()
