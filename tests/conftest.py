@@ -2,6 +2,7 @@
 
 import pytest
 
+from cldiff.execution.context import context
 from cldiff.graph.host import limits
 
 KERNEL_FOLDERS = {
@@ -12,6 +13,13 @@ KERNEL_FOLDERS = {
 
 def pytest_addoption(parser):
     parser.addoption("--on-host", action="store_true", help="let the host compute in every test")
+
+
+@pytest.fixture(autouse=True)
+def forget_what_earlier_tests_left_pending():
+    """Their garbage would otherwise be computed, and counted, with this test's work."""
+    context.pending.clear()
+    context.hosted.clear()
 
 
 @pytest.fixture(autouse=True)

@@ -20,9 +20,8 @@ GRAD_PATHS = [
     attrgetter(f"_grad{x}") for x in ("", "._storage", "._storage.value", "._storage.value.data")
 ]
 
-_IDENTITY, _SIZE = attrgetter("value.data.identity"), attrgetter("value.data.size")
-_GRAD_STORAGE = GRAD_PATHS[1]
-_GRAD_EXTRAS = attrgetter("_grad._cached", "_grad._leaf", "_grad._strides")
+_STORAGE, _VALUE, _DATA = map(attrgetter, ("_storage", "value", "data"))
+_IDENTITY, _EXTRAS = attrgetter("identity"), attrgetter("_cached", "_leaf", "_strides")
 
 
 class Settled:
@@ -45,20 +44,19 @@ class Settled:
         owners: list[Finder],
     ) -> None:
         """Remember where the state is, which of it is written, and whose gradients are."""
-        self._written, self._owners = written, owners
-        self._description = self._survey(storages, [find(arguments) for find in owners])[1]
+        self._owners, self._writes = owners, len(written) + len(owners)
+        # The gradients go before these, so that all that is written comes first.
+        self._order = [*written, *sorted({*range(len(storages))} - {*written})]
+        self._description = self._survey(storages, arguments)[1]
 
     def overwritten(self, storages: list[Storage], arguments: Arguments) -> list[Storage] | None:
         """Return what a repeat would overwrite, if all is where it was and nothing could notice."""
-        owners = [find(arguments) for find in self._owners]
         try:
-            if ownership.all_alone(owners, *GRAD_PATHS[:2]) and self._program.executor.can_repeat():
-                written, description = self._survey(storages, owners)
-                if description == self._description and ownership.all_alone(written, *STATE_PATHS):
-                    return written
+            written, description, is_alone = self._survey(storages, arguments)
         except AttributeError:  # A gradient is missing, or a value is not in a buffer.
-            pass
-        return None
+            return None
+        is_settled = is_alone and description == self._description
+        return written if is_settled and self._program.executor.can_repeat() else None
 
     def repeat(self, given: Sequence[Value]) -> dict[int, Buffer]:
         """Run again on these arguments, and return the buffers that differ."""
@@ -66,9 +64,16 @@ class Settled:
         numbers = self._program.numbers()
         return self._program.executor.repeat(self._commands, inputs, self._fresh, numbers)
 
-    def _survey(self, storages: list[Storage], owners: list[Any]) -> tuple[list[Storage], Any]:
-        grads = [*map(_GRAD_STORAGE, owners)]
-        written = [*map(storages.__getitem__, self._written), *grads]
-        # A buffer that has been handed to other code keeps its identity, but has no size.
-        places = [*map(_IDENTITY, storages), *map(_IDENTITY, grads), *map(_SIZE, written)]
-        return written, (places, [*map(_GRAD_EXTRAS, owners)])
+    def _survey(
+        self, storages: list[Storage], arguments: Arguments
+    ) -> tuple[list[Storage], Any, bool]:
+        """Return what is written, where everything is, and if nothing else holds the former."""
+        grads = [find(arguments)._grad for find in self._owners]
+        held = [*map(_STORAGE, grads)]
+        is_alone = ownership.all_alone(grads + held, lists=2)
+        held += map(storages.__getitem__, self._order)
+        values = [*map(_VALUE, held)]
+        buffers = [*map(_DATA, values)]
+        count = self._writes
+        is_alone &= ownership.all_alone(values[:count] + buffers[:count], lists=2)
+        return held[:count], ([*map(_IDENTITY, buffers)], [*map(_EXTRAS, grads)]), is_alone

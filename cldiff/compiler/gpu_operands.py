@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from cldiff.compiler.rewriting import Rewriter
 
 # An operand is worth a copy if its other side has this many rows.
-_REUSE_WORTH_A_COPY = 1024
+_REUSE_WORTH_A_COPY, _REUSE_WORTH_TURNING = 1024, 8192
 # Of attention's inputs: the query, the key, the value, and for a gradient the result's.
 _MATRICES = (0, 1, 2)
 _RESULT_GRADIENT = 4
@@ -41,7 +41,9 @@ def gpu_operands(rewriter: Rewriter, left: Node, right: Node, axes: Axes) -> tup
         if base.op is not Op.BUFFER or node.size > base.size or reuse < _REUSE_WORTH_A_COPY:
             return node
         if suits_tensor_cores(target, extents, node.dtype):
-            return _with_depth_innermost(rewriter, node, axes.depth)
+            # Tensor cores can turn a plain matrix as they go, for a few percent of their time.
+            is_worth = len(axes.depth) > 1 or reuse >= _REUSE_WORTH_TURNING
+            return _with_depth_innermost(rewriter, node, axes.depth) if is_worth else node
         return _viewed(rewriter, _with_channels_innermost(rewriter, base), chain)
 
     if is_filter_gradient(axes, tuple(map(max, left.shape, right.shape))):

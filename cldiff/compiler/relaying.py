@@ -15,8 +15,9 @@ from cldiff.runtime.profiling import Work
 
 # Beyond these, a launch's own cost is nothing, and a core that drops out would be missed.
 _LONGEST_STAGE_SECONDS, _LONGEST_RELAY_SECONDS = 1e-3, 4e-3
-# A GPU's relay is a little slower than its stages, so it serves only plans that the host holds up.
-_HOST_SECONDS_FOR_A_LAUNCH, _LONGEST_GPU_STAGE_SECONDS = 15e-6, 60e-6
+# A GPU's relay is a little slower than its stages, so it pays only while the host holds a plan up.
+# For plans whose launches average less than each time: the longest stage.
+_LONGEST_GPU_STAGES = {15e-6: 60e-6, 45e-6: 6e-6}
 # More groups than this are quicker in a kernel of their own, which needs fewer registers.
 _MOST_GROUPS_FOR_A_UNIT = 8
 # One program is built on one core.
@@ -27,18 +28,21 @@ _POINTER_BYTES = 8
 def relayed(plan: Plan) -> Plan:
     """Return a plan whose runs of short launches are one launch each. The bits stay the same."""
     target = plan.target
-    if not (target.outlines or (target.global_fence and _waits_for_the_host(plan))):
+    if not (longest := _longest_stage(plan)):
         return plan
     steps: list[Launch | HostStep] = []
-    for is_stage, alike in groupby(plan.steps, lambda step: _can_be_a_stage(step, target)):
+    for is_stage, alike in groupby(plan.steps, lambda x: _can_be_a_stage(x, target, longest)):
         same: list[Any] = [*alike]
         steps += [_joined(run, target) for run in _runs(same, target)] if is_stage else same
     return plan._replace(steps=steps)
 
 
-def _waits_for_the_host(plan: Plan) -> bool:
+def _longest_stage(plan: Plan) -> float:
+    if not plan.target.global_fence:
+        return _LONGEST_STAGE_SECONDS * plan.target.outlines
     seconds = [launch.seconds(plan.target) for launch in plan.launches().values()]
-    return sum(seconds) < len(seconds) * _HOST_SECONDS_FOR_A_LAUNCH
+    limits = (x for mean, x in _LONGEST_GPU_STAGES.items() if sum(seconds) < len(seconds) * mean)
+    return next(limits, 0)
 
 
 def _runs(launches: Sequence[Launch], target: Target) -> list[list[Launch]]:
@@ -51,18 +55,13 @@ def _runs(launches: Sequence[Launch], target: Target) -> list[list[Launch]]:
     return runs
 
 
-def _can_be_a_stage(step: Launch | HostStep, target: Target) -> bool:
+def _can_be_a_stage(step: Launch | HostStep, target: Target, longest: float) -> bool:
     if isinstance(step, HostStep) or step.repeats > 1 or step.copied:
         return False
-    if step.assembly.size_dtype is not int32:
+    if target.is_gpu and step.assembly.groups > _MOST_GROUPS_FOR_A_UNIT * target.compute_units:
         return False
-    if not target.is_gpu:
-        return step.seconds(target) < _LONGEST_STAGE_SECONDS
-    return (
-        step.seconds(target) < _LONGEST_GPU_STAGE_SECONDS
-        and step.assembly.groups <= _MOST_GROUPS_FOR_A_UNIT * target.compute_units
-        and not any(part.code.has_tiles for part in step.parts)
-    )
+    is_plain = step.assembly.size_dtype is int32 and not any(x.code.has_tiles for x in step.parts)
+    return is_plain and step.seconds(target) < longest
 
 
 def _fits(run: Sequence[Launch], target: Target) -> bool:

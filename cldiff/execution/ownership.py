@@ -41,10 +41,10 @@ def alone(owners: Sequence[Any], *paths: Callable[[Any], Any]) -> list[bool]:
     return list(map(((ONE_HOLDER,) * len(paths)).__eq__, counts))
 
 
-def all_alone(owners: Sequence[Any], *paths: Callable[[Any], Any]) -> bool:
-    """Say quickly whether `alone` holds for every owner."""
-    counts = [max(map(sys.getrefcount, map(path, owners)), default=0) for path in paths]
-    return _overwriting and max(counts) <= ONE_HOLDER and _counts_are_exact()
+def all_alone(objects: list[Any], *, lists: int) -> bool:
+    """Say quickly whether objects that are in so many `lists` have one holder besides."""
+    most = max(map(sys.getrefcount, objects), default=0)
+    return _overwriting and most <= ONE_HOLDER + lists and _counts_are_exact()
 
 
 def holds_array_alone(storage: Any) -> bool:

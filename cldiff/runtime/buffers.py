@@ -168,7 +168,8 @@ class Pool:
             buffer.__del__ = partial(list[None]().append, None)
         self._lent -= buffer.size
         self._reserved -= buffer.size
-        buffer.size = 0
+        # With a new identity, a replay that used to overwrite it looks at it again.
+        buffer.size, buffer.identity = 0, object()
 
     def borrow(self, handle: Any, whole: Any, offset: int) -> Buffer:
         """Return a buffer on other code's memory. It has no margin, so kernels stop using any."""

@@ -69,10 +69,13 @@ def _path(key: str) -> Path:
 
 def _prune() -> None:
     """Delete the least recently used files beyond the limit, and what killed writers left."""
-    files = [(entry.stat(), entry.path) for entry in os.scandir(directory())]
-    total = 0
+    files, total = [], 0
+    with os.scandir(directory()) as entries:
+        for entry in entries:
+            with contextlib.suppress(FileNotFoundError):  # Another process has renamed it.
+                files.append((entry.stat(), entry.path))
     for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
         total += status.st_size
         is_abandoned = path.endswith(_PARTIAL) and time.time() - status.st_mtime > _SECONDS_TO_WRITE
         if total > LIMIT_BYTES or is_abandoned:
-            os.unlink(path)
+            Path(path).unlink(missing_ok=True)

@@ -90,6 +90,15 @@ def test_batch_norm_stores_the_unbiased_variance_and_does_not_cancel():
     close(nn.BatchNorm1d(1)(cldiff.tensor([[10000.0], [10002.0]])), [[-1], [1]])
 
 
+@pytest.mark.parametrize("apart", [0, 1e-2, 50])
+def test_batch_norm_of_images_with_a_small_spread_about_a_large_mean(apart):
+    random = np.random.default_rng(0)
+    x = 1000 + 1e-2 * random.standard_normal((6, 3, 9, 9)) + apart * random.random((6, 3, 1, 1))
+    x = x.astype(np.float32)
+    result = nn.BatchNorm2d(3)(cldiff.tensor(x)).detach().numpy()
+    assert_allclose(result, standardized(x.astype(np.float64), (0, 2, 3)), atol=2e-6)
+
+
 def test_norms():
     given = normal(2, 4, 5)
     results = [layer(given) for layer in (nn.GroupNorm(2, 4), nn.InstanceNorm1d(4), nn.RMSNorm(5))]

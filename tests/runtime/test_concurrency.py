@@ -102,6 +102,8 @@ def test_the_disk_cache_drops_the_least_recently_used(tmp_path, monkeypatch):
         disk_cache.store(key, bytes(1000))
         os.utime(disk_cache._path(key), (age, age))
     disk_cache.load("a")
+    # Like a file that another process renames, this is listed and then not found.
+    (disk_cache.directory() / "gone").symlink_to(tmp_path / "nowhere")
     disk_cache.store("d", bytes(1000))
     assert [key for key in "abcd" if disk_cache.load(key)] == ["a", "c", "d"]
 

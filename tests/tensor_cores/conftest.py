@@ -7,9 +7,10 @@ import cldiff
 from cldiff.capture import replay
 from cldiff.compiler import target
 from cldiff.execution import executor, submission
+from cldiff.ops.neural import attention
 from cldiff.runtime import building
 
-KINDS = {"wgmma": ("wgmma", 227 << 10), "mma": ("mma", 99 << 10)}
+KINDS = {"wgmma": ("wgmma", 227 << 10), "mma": ("mma", 163 << 10)}
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def use_cores(monkeypatch):
             pytest.skip("this card is no Hopper")
         cores = target.TensorCores(*KINDS[kind], tf32=tf32, fewest_products=0)
         chosen = dataclasses.replace(plain, tensor_cores=cores, compute_units=compute_units)
-        for module in (submission, executor, replay):
+        for module in (submission, executor, replay, attention):
             monkeypatch.setattr(module, "target_for", lambda device: chosen)
         monkeypatch.setattr(executor, "avoid_tensor_cores", lambda _: pytest.fail("refused"))
 

@@ -139,3 +139,18 @@ def test_attention_and_its_gradients(use_cores, kind, dtype, case):
     for result, exact in zip(results, expected, strict=True):
         assert np.linalg.norm(result - exact) < tolerance * np.linalg.norm(exact)
         assert np.abs(result - exact).max() < 2 * tolerance * np.abs(exact).max()
+
+
+def test_all_six_products_of_attention_with_dropout(use_cores):
+    random = np.random.default_rng(0)
+    *inputs, seed = (stored(random.standard_normal((2, 48, 32)), bfloat16) for _ in range(4))
+
+    def attend(*matrices):
+        cldiff.manual_seed(0)
+        return F.scaled_dot_product_attention(*matrices, dropout_p=0.25, is_causal=True)
+
+    expected = in_float64(attend, inputs, seed)
+    use_cores("mma", tf32=False)
+    results = on_cores(lambda: with_gradients(attend, inputs, seed), "mma", 6)
+    for result, exact in zip(results, expected, strict=True):
+        assert np.linalg.norm(result - exact) < 2**-7 * np.linalg.norm(exact)

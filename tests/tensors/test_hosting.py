@@ -18,11 +18,6 @@ from cldiff.nn import functional as F
 from cldiff.utils.data import DataLoader
 
 
-@pytest.fixture(autouse=True)
-def nothing_left_pending_by_earlier_tests():
-    cldiff.synchronize()
-
-
 @contextlib.contextmanager
 def no_launch():
     with cldiff.profile() as profile:

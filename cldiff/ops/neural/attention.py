@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
+from cldiff.compiler.target import target_for
 from cldiff.dtypes import DType
 from cldiff.graph.attention import Attending, AttentionPart
 from cldiff.ops.arguments import require_tensor
@@ -68,22 +69,34 @@ def scaled_dot_product_attention(
     if dropout_p:
         share = number_value(1 - dropout_p, dtypes.float32)
         gain = number_value(1 / (1 - dropout_p) if dropout_p < 1 else 0, queries.dtype)
-        dropped = _with_dropout(draw_key(None), share, gain, *inputs, is_causal=bool(is_causal))
+        half = dtype if dtype.is_half and target_for(query.device).tensor_cores else None
+        settings: Any = {"is_causal": bool(is_causal), "half": half}
+        dropped = _with_dropout(draw_key(None), share, gain, *inputs, **settings)
         return wrap(dropped.cast(dtype))
     if mode.observer is not None or any(x.record is not None for x in inputs[3:]):
         return wrap(_spelled_out(inputs, (AttentionPart.RESULT, is_causal))[0].cast(dtype))
-    inputs, settings = _with_one_batch(inputs), (bool(is_causal), dtype.name * dtype.is_half)
-    result = _attend(AttentionPart.RESULT, inputs, *settings)
-    statistics = _attend(AttentionPart.STATISTICS, inputs, *settings)
-    return wrap(with_rule(result, _gradient, statistics, *inputs, arg=settings).cast(dtype))
+    inputs, how = _with_one_batch(inputs), (bool(is_causal), dtype.name * dtype.is_half)
+    result = _attend(AttentionPart.RESULT, inputs, *how)
+    statistics = _attend(AttentionPart.STATISTICS, inputs, *how)
+    return wrap(with_rule(result, _gradient, statistics, *inputs, arg=how).cast(dtype))
 
 
 @one_node
-def _with_dropout(draw: Value, share: Value, gain: Value, *inputs: Value, is_causal: bool) -> Value:
+def _with_dropout(
+    draw: Value, share: Value, gain: Value, *inputs: Value, is_causal: bool, half: DType | None
+) -> Value:
+    """With `half`, every product's operands are rounded to that type, for the tensor cores."""
     query, key, value, *adjustments = inputs
-    weights = _weights(query, key, adjustments, is_causal)
-    kept = (uniform_from(draw, weights.shape) < share).cast(weights.dtype)
-    return multiply_matrices(weights * kept * gain, value)
+    products = multiply_matrices(query, _transposed(key))
+    if half:
+        products = with_rule(products, _rounded_gradient, products, arg=half)
+    weights = _weights(products, adjustments, is_causal)
+    weights = weights * (uniform_from(draw, weights.shape) < share).cast(weights.dtype) * gain
+    return multiply_matrices(weights.cast(half).cast(value.dtype) if half else weights, value)
+
+
+def _rounded_gradient(grad: Value, result: Value, x: Value, half: DType) -> tuple[Value]:
+    return (grad.cast(half).cast(grad.dtype),)
 
 
 def _bias(mask: Value, dtype: DType) -> Value:
@@ -132,9 +145,10 @@ def _spelled_out(inputs: Sequence[Value], settings: Any) -> Sequence[Value]:
     """Compute a part through the whole matrix of scores. The compiler shares it among the parts."""
     (part, is_causal), (query, key, value, scale, *rest) = settings, inputs
     adjustments = [scale, *rest[3 * part.is_gradient :]]
+    products = multiply_matrices(query, _transposed(key))
     if part is AttentionPart.STATISTICS:
-        return [_statistics(_scores(query, key, adjustments, is_causal))]
-    weights = _weights(query, key, adjustments, is_causal)
+        return [_statistics(_scores(products, adjustments, is_causal))]
+    weights = _weights(products, adjustments, is_causal)
     if part is AttentionPart.RESULT:
         return [multiply_matrices(weights, value)]
     grad, expected = rest[:2]
@@ -146,17 +160,17 @@ def _spelled_out(inputs: Sequence[Value], settings: Any) -> Sequence[Value]:
     return [multiply_matrices(_transposed(slopes), query)]
 
 
-def _scores(query: Value, key: Value, adjustments: Sequence[Value], is_causal: bool) -> Value:
+def _scores(products: Value, adjustments: Sequence[Value], is_causal: bool) -> Value:
     scale, *biases = adjustments
-    scores = sum(biases, multiply_matrices(query, _transposed(key)) * scale)
+    scores = sum(biases, products * scale)
     square = scores.shape[-2:]
     return (
         select(p.iota(square, 1) <= p.iota(square, 0), scores, -math.inf) if is_causal else scores
     )
 
 
-def _weights(query: Value, key: Value, adjustments: Sequence[Value], is_causal: bool) -> Value:
-    scores = _scores(query, key, adjustments, is_causal)
+def _weights(products: Value, adjustments: Sequence[Value], is_causal: bool) -> Value:
+    scores = _scores(products, adjustments, is_causal)
     return softmax_of(scores, (len(scores.shape) - 1,), masked_rows=len(adjustments) > 1)
 
 

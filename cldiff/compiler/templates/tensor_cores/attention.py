@@ -144,7 +144,7 @@ class _Pass(Attention):
         for sums, _, _ in triples:
             sums.prepare()
         for (sums, _, rows), left in zip(triples, lefts, strict=True):
-            sums.add(left, rows.tile(self.slot, turned=True), len(left))
+            sums.add([left], rows.tile(self.slot, turned=True), len(left))
         for sums, _, _ in triples:
             sums.wait()
 

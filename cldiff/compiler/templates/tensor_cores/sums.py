@@ -21,8 +21,8 @@ _ROWS = 16
 _GROUP_ROWS = 64
 _SWIZZLED_LINES = 1 << 62
 
-# A left operand is a tile, or a fragment for each step.
-Left = Tile | Sequence[Term]
+# A left operand is a tile, or for each block of rows a fragment for each step.
+Left = Tile | Sequence[Sequence[Term]]
 
 
 class Sums:
@@ -72,6 +72,20 @@ class Sums:
             words = [values[at].bitcast(uint32) for at in order]
         return [self.routine.let(vector(words[at : at + 4])) for at in range(0, len(words), 4)]
 
+    def picked(self, tile: Tile, steps: int) -> Left:
+        """Read the fragments of a turned tile of TF32, which no instruction can."""
+        routine, member = self.routine, self.lane & 3
+
+        def word(row: Term, depth: int) -> Term:
+            at = tile.offset(member + depth, row >> 2, member) + (row & 3) * 4
+            return routine.offset(tile.memory, at, uint32).load(0)
+
+        def fragment(block: int, depth: int) -> Term:
+            rows = self.row(0, block), self.row(2, block)
+            return routine.let(vector([word(row, depth + x) for x in (0, 4) for row in rows]))
+
+        return [[fragment(x, 8 * n) for n in range(steps)] for x in range(len(self.blocks))]
+
     def add(self, left: Left, right: Tile, steps: int) -> None:
         """Start adding a product that is `steps` pairs of chunks deep."""
         raise NotImplementedError
@@ -103,7 +117,7 @@ class _WarpSums(Sums):
             if isinstance(left, Tile):
                 lefts = [self._load(left, row + low * 8, high + 2 * step) for row in rows]
             else:
-                lefts = [left[step]]
+                lefts = [fragments[step] for fragments in left]
             for column in range(0, self.columns, 16):
                 rights = self._load(right, self._column + high * 8 + column, low + 2 * step)
                 for block, fragment in zip(self.blocks, lefts, strict=True):
@@ -130,9 +144,9 @@ class _GroupSums(Sums):
         product = ptx.group_product(self.dtype, self.columns, turned, right.turned)
         rights = self._descriptors(right, self._column, steps)
         tops = [(self._row & -_GROUP_ROWS) + n * self._spacing for n in range(len(self.blocks))]
-        lefts = [
-            self._descriptors(left, x, steps) if isinstance(left, Tile) else left for x in tops
-        ]
+        lefts = (
+            [self._descriptors(left, x, steps) for x in tops] if isinstance(left, Tile) else left
+        )
         ptx.OPEN_PRODUCTS(routine)
         for step in range(steps):
             for block, operands in zip(self.blocks, lefts, strict=True):

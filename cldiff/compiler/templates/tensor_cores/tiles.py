@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from itertools import product
 from typing import NamedTuple
 
@@ -21,7 +22,6 @@ from cldiff.dtypes import DType, bool_, int32, uint8, uint32
 from cldiff.graph.index import ZERO
 
 CHUNKS = LINE // CHUNK
-_WARPS = GPU_GROUP_SIZE // WARP
 
 
 class Tile(NamedTuple):
@@ -35,11 +35,18 @@ class Tile(NamedTuple):
     start: Term
     lines: int
     turned: bool
+    # Turned TF32 is read word by word, from four lines that must each meet two chunks' banks.
+    spacing: int = 1
 
     def offset(self, line: Term, chunk: Term, phase: Term | int) -> Term:
         """Return where a chunk lies. `phase` is `line % 8`, in a form that a compiler can share."""
         panel = (chunk >> 3) * (self.lines * LINE)
-        return self.start + panel + line * LINE + ((chunk ^ phase) & (CHUNKS - 1)) * CHUNK
+        return (
+            self.start
+            + panel
+            + line * LINE
+            + ((chunk ^ phase * self.spacing) & (CHUNKS - 1)) * CHUNK
+        )
 
 
 class Source(NamedTuple):
@@ -99,6 +106,9 @@ class Filler:
     def stash(self, tile: Tile) -> None:
         """Put in the tile whatever `fetch` has not."""
 
+    def settle(self, tile: Tile) -> None:
+        """Finish a tile whose copies have arrived."""
+
     def _chunks(self) -> Iterator[tuple[Term, Term, Term]]:
         """Yield (line, chunk, phase) for this item. Eight neighbours share a line."""
         line, chunk = self.thread >> 3, self.thread & 7
@@ -136,54 +146,46 @@ class _Copier(Filler):
         ptx.COPY(self.routine, destination, first, select(inside, literal(CHUNK, int32), 0))
 
 
-class Turner(_Copier):
-    """Copies TF32 that lies across the lines as it is. A warp then turns each square in its place.
+class _Turner(_Copier):
+    """Copies TF32 that lies across the lines as it is. A warp then turns its square in place."""
 
-    An operand's squares go to the warps in turn, from `first_warp` on.
-    """
+    @property
+    def _top(self) -> Term:
+        return (self.thread >> 5) * WARP
 
-    first_warp = 0
+    def _if_mine(self) -> AbstractContextManager[None]:
+        has_spare_warps = self.lines < GPU_GROUP_SIZE
+        return self.routine.when(
+            self.thread < self.lines if has_spare_warps else literal(True, bool_)
+        )
 
     def fetch(self, tile: Tile, top: Term, edge: Term) -> None:
-        """Start copying this warp's squares."""
         high, chunk = self.thread >> 3 & 3, self.thread & 7
-        for square, is_mine in self._squares(self.squares):
-            with self.routine.when(is_mine):
-                for step in (high + first for first in range(0, WARP, 4)):
-                    place = self._locate(top + square + chunk * 4, edge + step)
-                    self._copy(*place, self._unturned(tile, square, step, chunk, uint8))
+        with self._if_mine():
+            for step in (high + first for first in range(0, WARP, 4)):
+                place = self._locate(top + self._top + chunk * 4, edge + step)
+                self._copy(*place, self._unturned(tile, step, chunk, uint8))
 
-    def turn(self, tile: Tile, squares: int) -> None:
-        """Turn squares whose copies have arrived: this operand's, and perhaps the next one's."""
-        routine, thread = self.routine, self.thread
+    def settle(self, tile: Tile) -> None:
+        routine, thread, zero = self.routine, self.thread, literal(0, uint32).spread(4)
         # Eight neighbours take two blocks across by four along, and so meet every bank both ways.
         across = (thread & 1) + (thread >> 2 & 6)
         chunks = [(thread >> 1 & 3) + half for half in (0, 4)]
-        zero = literal(0, uint32).spread(4)
-        for square, is_mine in self._squares(squares):
-            blocks = [[routine.variable(zero) for _ in range(4)] for _ in chunks]
-            ptx.MEET_WARP(routine)
-            with routine.when(is_mine):
-                for chunk, block in zip(chunks, blocks, strict=True):
-                    for step, held in enumerate(block):
-                        place = self._unturned(tile, square, chunk * 4 + step, across, uint32)
-                        routine.assign(held, place.load(0, 4, aligned=True))
-            ptx.MEET_WARP(routine)
-            with routine.when(is_mine):
-                for (chunk, block), lane in product(zip(chunks, blocks, strict=True), range(4)):
-                    at = tile.offset(square + across * 4 + lane, chunk, (across & 1) * 4 + lane)
-                    turned = vector([held.pick(lane) for held in block])
-                    routine.store(routine.offset(tile.memory, at, uint32), 0, turned, aligned=True)
+        blocks = {chunk: [routine.variable(zero) for _ in range(4)] for chunk in chunks}
+        ptx.MEET_WARP(routine)
+        with self._if_mine():
+            for chunk, step in product(chunks, range(4)):
+                place = self._unturned(tile, chunk * 4 + step, across, uint32)
+                routine.assign(blocks[chunk][step], place.load(0, 4, aligned=True))
+        ptx.MEET_WARP(routine)
+        with self._if_mine():
+            for chunk, lane in product(chunks, range(4)):
+                at = tile.offset(self._top + across * 4 + lane, chunk, (across & 1) * 4 + lane)
+                turned = vector([held.pick(lane) for held in blocks[chunk]])
+                routine.store(routine.offset(tile.memory, at, uint32), 0, turned, aligned=True)
 
-    def _squares(self, count: int) -> Iterator[tuple[Term, Term]]:
-        """Yield the first line of each of this warp's squares, and whether the tile has it."""
-        warp = (self.thread >> 5) - self.first_warp & _WARPS - 1
-        for done in range(0, count, _WARPS):
-            left = count - done
-            yield (warp + done) * WARP, warp < left if left < _WARPS else literal(True, bool_)
-
-    def _unturned(self, tile: Tile, square: Term, step: Term, chunk: Term, dtype: DType) -> Array:
-        at = tile.offset(square + step, chunk, step >> 1 & 6)
+    def _unturned(self, tile: Tile, step: Term, chunk: Term, dtype: DType) -> Array:
+        at = tile.offset(self._top + step, chunk, step >> 1 & 6)
         return self.routine.offset(tile.memory, at, dtype)
 
 
@@ -246,22 +248,17 @@ class _Stager(Filler):
 
 
 def filler_for(
-    source: Source,
-    batch: Bound,
-    lines: int,
-    length: int,
-    *,
-    interleaved: bool = False,
-    first_warp: int | None = None,
+    source: Source, batch: Bound, lines: int, length: int, *, interleaved: bool = False
 ) -> Filler:
     """Return the quickest filler. With `interleaved`, chunks take even and odd elements in turn."""
     if source.has_whole_chunks and not interleaved:
         return _Copier(source, batch, lines, length)
-    if first_warp is not None and source.per_chunk == 4 and source.transposed().has_whole_chunks:
-        turner = Turner(source, batch, lines, length)
-        turner.first_warp = first_warp
-        return turner
     return _Stager(source, batch, lines, length, interleaved)
+
+
+def turning_filler(source: Source, batch: Bound, lines: int) -> Filler:
+    """Return a filler of one panel, for TF32 whose transpose has whole chunks. It must `settle`."""
+    return _Turner(source, batch, lines, WARP)
 
 
 def _unmasked(term: Term) -> tuple[Term, list[Term]]:

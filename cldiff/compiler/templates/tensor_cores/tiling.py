@@ -90,7 +90,7 @@ _FEWEST_STEPS_IN_A_PART = 4
 
 @one_step
 @functools.lru_cache(maxsize=1024)
-def _quickest(target: Target, extents: Extents, dtype: DType) -> tuple[int, int]:
+def _quickest(target: Target, extents: Extents, dtype: DType, given: int) -> tuple[int, int]:
     assert target.tensor_cores is not None
     tilings, units = TILINGS[target.tensor_cores.instruction], target.compute_units
     steps = -(-extents.depth * dtype.itemsize // LINE)
@@ -108,13 +108,15 @@ def _quickest(target: Target, extents: Extents, dtype: DType) -> tuple[int, int]
     fitting = [at for at, tiling in enumerate(tilings) if tiling.local_bytes <= room]
     fewest = -(-steps // _MOST_STEPS)
     splits = range(fewest, max(min(steps // _FEWEST_STEPS_IN_A_PART, 2 * units), fewest) + 1)
-    return min(itertools.product(fitting, splits), key=time)
+    return min(itertools.product(fitting, [given] if given else splits), key=time)
 
 
-def tensor_tiling(target: Target, extents: Extents, dtype: DType) -> tuple[Tiling, int]:
-    """Return the tiling, and the number of parts of the depth, that should finish soonest."""
+def tensor_tiling(
+    target: Target, extents: Extents, dtype: DType, parts: int = 0
+) -> tuple[Tiling, int]:
+    """Return the tiling, and unless given the parts of the depth, that should finish soonest."""
     assert target.tensor_cores is not None
-    number, parts = _quickest(target, extents, dtype)
+    number, parts = _quickest(target, extents, dtype, parts)
     return TILINGS[target.tensor_cores.instruction][number], parts
 
 
