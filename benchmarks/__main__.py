@@ -7,6 +7,7 @@ import json
 import sys
 from pathlib import Path
 
+from benchmarks.at_once import measure_at_once
 from benchmarks.contestants import CONTESTANTS, cases
 from benchmarks.plan import Plan, run_module
 from benchmarks.report import markdown, save_chart
@@ -43,6 +44,7 @@ def main() -> None:
     add("--output", type=Path, default="benchmark-results", help="default: %(default)s")
     add("--keep", action="store_true", help="keep the folder's results of cases not chosen now")
     add("--passes", type=int, default=1, help="turns for each contestant, for a noisy machine")
+    add("--at-once", action="store_true", help="for a GPU: compile side by side, then take turns")
     add("--rounds", type=int, default=Plan.rounds, help="default: %(default)s")
     add("--round-seconds", type=float, default=Plan.round_seconds, help="default: %(default)s")
     add("--timeout", type=float, default=Plan.timeout, help="seconds a case; default: %(default)s")
@@ -62,13 +64,15 @@ def main() -> None:
     results.forget([case.name for case in chosen] if options.keep else results.read())
     timing = {name: getattr(options, name) for name in ("rounds", "round_seconds", "timeout")}
     plan = Plan(options.device, output=str(folder), **timing)
+    if options.at_once:
+        measure_at_once(chosen, plan, results)
     # A process for each contestant, because an idle pool of threads spins and slows the others.
-    for contestant in [*CONTESTANTS] * options.passes:
+    for contestant in [] if options.at_once else [*CONTESTANTS] * options.passes:
         if names := [case.name for case in chosen if case.contestant is contestant]:
             measure(names, plan, results)
-            (folder / "results.md").write_text(markdown(results.read().values(), options.device))
 
     finished = results.read().values()
+    (folder / "results.md").write_text(markdown(finished, options.device))
     print(markdown(finished, options.device))
     save_chart(finished, options.device, folder / "results.png")
     print(f"The table and the chart are in {folder}")

@@ -11,7 +11,6 @@ from benchmarks.contestants import Case, UnavailableError
 from benchmarks.plan import Plan
 from benchmarks.results import Results
 from benchmarks.timing import first_outputs, run_round, steps_filling
-from benchmarks.workloads import Training
 
 
 def test_speed(case: Case, plan: Plan, results: Results, benchmark: Any) -> None:
@@ -25,9 +24,7 @@ def test_speed(case: Case, plan: Plan, results: Results, benchmark: Any) -> None
     try:
         job = case.prepare()
         results.check_agreement(case, first_outputs(case, job))
-        # A plain training step has its own wait, in loss.item().
-        trains = isinstance(case.workload, Training)
-        waiting = {"wait_each_step": case.contestant.plain and not trains}
+        waiting = {"wait_each_step": case.waits_for_each_step}
         steps = steps_filling(job, plan.round_seconds, **waiting)
         benchmark.group, benchmark.extra_info["steps"] = case.workload.name, steps
         benchmark.pedantic(run_round, (job, steps), waiting, rounds=plan.rounds)

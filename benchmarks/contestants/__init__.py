@@ -58,7 +58,8 @@ class Contestant:
             return ("nchw", "nhwc", "nhwc-tiles")  # the last pools by reshaping into 2x2 tiles
         user_chooses = self.library in ("torch", "jax")
         if user_chooses and isinstance(workload, Training) and workload.reads_images:
-            return ("nchw", "nhwc")
+            is_large_on_gpu = device == "gpu" and workload.name in LARGE_NETWORKS
+            return ("nhwc",) if is_large_on_gpu else ("nchw", "nhwc")
         return ("default",)
 
 
@@ -96,6 +97,11 @@ class Case:
     def is_default(self) -> bool:
         """Whether it runs when no workloads are named."""
         return self.device == "gpu" or self.workload.name not in LARGE_NETWORKS
+
+    @property
+    def waits_for_each_step(self) -> bool:
+        """Whether the timer must. A plain training step has its own wait, in loss.item()."""
+        return self.contestant.plain and not isinstance(self.workload, Training)
 
     def prepare(self) -> Job:
         """Import the library, and put the workload's arrays on the device."""
