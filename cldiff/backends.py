@@ -1,10 +1,11 @@
-"""Settings that PyTorch scripts make for its own back ends. Here they are kept, and only hints."""
+"""Settings that PyTorch scripts make for its own back ends. All but TF32's are only hints here."""
 
 from __future__ import annotations
 
 import contextlib
 from types import SimpleNamespace
 
+from cldiff.compiler.target import get_float32_matmul_precision, set_float32_matmul_precision
 from cldiff.runtime.cores import allowed_cores
 
 __all__ = ["cuda", "cudnn", "mps"]
@@ -18,6 +19,26 @@ def _hint(*arguments: object, **keywords: object) -> contextlib.nullcontext[None
     return contextlib.nullcontext()
 
 
+class _Matmul(SimpleNamespace):
+    """Two other names for `set_float32_matmul_precision`."""
+
+    @property
+    def allow_tf32(self) -> bool:
+        return get_float32_matmul_precision() != "highest"
+
+    @allow_tf32.setter
+    def allow_tf32(self, allowed: bool) -> None:
+        set_float32_matmul_precision("high" if allowed else "highest")
+
+    @property
+    def fp32_precision(self) -> str:
+        return "tf32" if self.allow_tf32 else "none"
+
+    @fp32_precision.setter
+    def fp32_precision(self, name: str) -> None:
+        self.allow_tf32 = name == "tf32"
+
+
 cudnn = SimpleNamespace(
     enabled=True,
     benchmark=False,
@@ -29,7 +50,7 @@ cudnn = SimpleNamespace(
     version=lambda: None,
 )
 cuda = SimpleNamespace(
-    matmul=SimpleNamespace(allow_tf32=False, fp32_precision="none"),
+    matmul=_Matmul(),
     is_built=_absent,
     enable_flash_sdp=_hint,
     enable_math_sdp=_hint,

@@ -148,6 +148,14 @@ def _noting_errors(found: dict[str, str | None], case: Case) -> Iterator[None]:
         found[case.name] = f"{type(error).__name__}: {error}"
 
 
+def _tensor_core_problem(device: Device) -> str | None:
+    """Multiply matrices that are large enough for tensor cores, and whose product is exact."""
+    numbers = np.random.default_rng(0).integers(-1, 2, (512, 256)).astype(np.float32)
+    x = cldiff.tensor(numbers, dtype=cldiff.bfloat16, device=device)
+    is_right = np.array_equal((x @ x.T).float().numpy(), numbers @ numbers.T)
+    return None if is_right else "a product is wrong"
+
+
 def _version(package: str) -> str:
     try:
         return f"{package} {importlib.metadata.version(package)}"
@@ -171,9 +179,13 @@ def _check_device(device: Device) -> bool:
         with interpreting("always"):
             wrong = [f"{name}: {problem}" for name, problem in problems(device).items() if problem]
         found["interpreter"] = "; ".join(wrong) or None
+    if target_for(device).tensor_cores:
+        found["tensor cores"] = _tensor_core_problem(device)
     for name, problem in found.items():
         print(f"  {name:<16}{'ok' if problem is None else f'FAILED: {problem}'}")
     templates = "GPU" if target_for(device).is_gpu else "CPU"
+    if cores := target_for(device).tensor_cores:
+        templates = f"{cores.instruction} and {templates}"
     print(f"  {templates} templates, {time.perf_counter() - start:.1f} s")
     return not any(found.values())
 

@@ -62,6 +62,14 @@ class Assembly(NamedTuple):
     groups: int
 
 
+class _Frame(NamedTuple):
+    """What goes around a kernel's body. A stage is only a function, with no kernel."""
+
+    attributes: str
+    outline: bool
+    is_stage: bool = False
+
+
 def assemble(
     label: str,
     parts: Sequence[Part],
@@ -76,12 +84,12 @@ def assemble(
     `outline`, which suits groups of one work item, the kernel only calls a function that does the
     work.
     """
-    return _Assembler(parts, specialise).assemble(label, attributes, outline)
+    return _Assembler(parts, specialise).assemble(label, _Frame(attributes, outline))
 
 
 def as_stage(parts: Sequence[Part]) -> Assembly:
     """Like `assemble`, with sizes built in, for only a function that a GPU's relay will call."""
-    return _Assembler(parts, specialise=True).assemble("stage", "", None)
+    return _Assembler(parts, specialise=True).assemble("stage", _Frame("", True, is_stage=True))
 
 
 class _Assembler:
@@ -104,7 +112,7 @@ class _Assembler:
                 known = self.parameters.setdefault(key, parameter._replace(name=name))
                 self.parameters[key] = known._replace(writable=known.writable or parameter.writable)
 
-    def assemble(self, label: str, attributes: str, outline: bool | None) -> Assembly:
+    def assemble(self, label: str, frame: _Frame) -> Assembly:
         body = tuple(self._body())
         declared = [
             (p.name, _declare(p, x not in self.aliased)) for x, p in self.parameters.items()
@@ -114,8 +122,8 @@ class _Assembler:
         # Fusing a multiply with an add would make a value's bits depend on its neighbours.
         pieces = (piece for part in self.parts for piece in part.code.preamble)
         preamble = tuple(dict.fromkeys(["#pragma OPENCL FP_CONTRACT OFF", *pieces]))
-        frame = (attributes, self.size_dtype, self._local_bytes, self._alignment, outline)
-        source = _source(label, preamble, tuple(declared), body, frame)
+        needs = self.size_dtype, self._local_bytes, self._alignment
+        source = _source(label, preamble, tuple(declared), body, frame, needs)
         groups = sum(part.groups for part in self.parts)
         return Assembly(source, list(self.parameters), tuple(self.table), self.size_dtype, groups)
 
@@ -189,12 +197,13 @@ def _source(
     preamble: tuple[str, ...],
     parameters: tuple[tuple[str, str], ...],
     body: tuple[str, ...],
-    frame: tuple[str, DType, int, int, bool | None],
+    frame: _Frame,
+    needs: tuple[DType, int, int],
 ) -> KernelSource:
     """Most of a long plan's launches repeat a few kernels, whose text is slow to join and hash."""
-    attributes, size_dtype, local_bytes, alignment, outline = frame
+    (attributes, outline, is_stage), (size_dtype, local_bytes, alignment) = frame, needs
     given = {f"{size_dtype.symbol} group": "get_group_id(0)"}
-    if outline is None:
+    if is_stage:
         passed = [*dict(parameters).values(), *given, *["local uchar *scratch"] * bool(local_bytes)]
         return KernelSource.named(label, preamble, _function(f"void do_{_NAME}", passed, body))
     text = kernel_text(

@@ -60,9 +60,8 @@ def is_filter_gradient(axes: Axes, shape: Shape) -> bool:
 def wished_layouts(nodes: Sequence[Node]) -> dict[Node, Layout]:
     """Ask that images which contractions read through windows have their channels innermost."""
     # A flat copy has only one layout, but known early it shapes the loops that write it.
-    wishes: dict[Node, Layout] = {
-        x: (0,) for x in nodes if x.op is Op.IDENTITY and len(x.shape) == 1
-    }
+    copies = (node for node in nodes if node.op is Op.IDENTITY and len(node.shape) == 1)
+    wishes: dict[Node, Layout] = dict.fromkeys(copies, (0,))
     for product in (node for node in nodes if node.op is Op.CONTRACT):
         for operand in product.inputs:
             chain, base = _chain(operand)

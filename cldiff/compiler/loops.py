@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cldiff.compiler.formula import Formula, Position, extent
+from cldiff.compiler.formula import Formula, Position
 from cldiff.compiler.point import Lanes
 from cldiff.compiler.tuning import round_up
 from cldiff.dtypes import Shape
@@ -19,8 +19,6 @@ Loops = list[Variable]
 _SCATTERED_COST = 10
 # With larger indices than this, the lanes past the end of a loop could overflow.
 _MOST_FOR_VECTORS = 2**56
-_PATCH = 16
-_ROWS_FOR_AN_ITEM, _LEAST_FOR_ROWS = 4, 1 << 21
 
 
 def variables_for(shape: Shape) -> tuple[Loops, Coordinates]:
@@ -96,44 +94,6 @@ def bytes_read(formula: Formula, lanes: Lanes | None) -> int:
 def _buffers_read(formula: Formula, variable: Variable) -> list[Node]:
     changing = (x.node for x in formula.positions if x.index.stride_along(variable) != 0)
     return [node for node in changing if node and node not in formula.draft.members]
-
-
-def in_patches(formula: Formula, loops: Loops) -> Loops:
-    """Have a GPU's groups take patches, where some buffer is contiguous along an outer loop."""
-    addresses = [position.index for position in formula.positions if position.node]
-    crossing = [x for x in addresses if x.stride_along(loops[-1]) not in (0, 1)]
-    others = (x for x in loops[:-1] if any(index.stride_along(x) == 1 for index in crossing))
-    if (other := next(others, None)) is None:
-        return loops
-    # A short innermost loop stays whole, and the one before it is split.
-    at = len(loops) - 1 - (loops[-1].size < _PATCH)
-    if loops[at] is other or loops[at].size % _PATCH:
-        return loops
-    is_innermost = loops[at] is loops[-1]
-    high, low = _split(formula, other, 4 * _PATCH if is_innermost else _PATCH // 2)
-    outer, inner = _split(formula, loops[at], _PATCH if is_innermost else _PATCH // 2)
-    return [*(high if x is other else x for x in loops[:at]), outer, low, inner, *loops[at + 1 :]]
-
-
-def with_rows_apart(formula: Formula, loops: Loops) -> tuple[Loops, Variable | None]:
-    """Take out a few rows for each of a GPU's work items, if they share several loads."""
-    if len(loops) < 2:
-        return loops, None
-    *outer, rows, columns = loops
-    addresses = (position.index for position in formula.positions if position.node)
-    shared = sum(x.stride_along(rows) == 0 and x.stride_along(columns) == 1 for x in addresses)
-    if shared < 2 or extent(loops) < _LEAST_FOR_ROWS or rows.size % _ROWS_FOR_AN_ITEM:
-        return loops, None
-    high, low = Variable(rows.size // _ROWS_FOR_AN_ITEM), Variable(_ROWS_FOR_AN_ITEM)
-    formula.substitute({rows: Index.of(high) * _ROWS_FOR_AN_ITEM + Index.of(low)})
-    return [*outer, high, columns], low
-
-
-def _split(formula: Formula, variable: Variable, most: int) -> tuple[Variable, Variable]:
-    factor = variable.size if variable.size <= most else gcd(variable.size, most)
-    outer, inner = Variable(variable.size // factor), Variable(factor)
-    formula.substitute({variable: Index.of(outer) * factor + Index.of(inner)})
-    return outer, inner
 
 
 def place_outputs(formula: Formula, loops: Sequence[Variable]) -> None:

@@ -12,6 +12,7 @@ from cldiff.compiler.extents import classify_axes
 from cldiff.compiler.gpu_operands import gpu_operands, is_filter_gradient, tensor_attention
 from cldiff.compiler.inlining import TRANSPARENT
 from cldiff.compiler.loop_layout import with_packed_weight
+from cldiff.compiler.scattering import added_in_parts
 from cldiff.compiler.target import Target
 from cldiff.compiler.templates.cpu.blocking import (
     CONFLICTING_STRIDE,
@@ -21,13 +22,13 @@ from cldiff.compiler.templates.cpu.blocking import (
 )
 from cldiff.compiler.templates.gpu.tiling import gpu_fuses_attention, gpu_tiling
 from cldiff.compiler.templates.tensor_cores.tiling import suits_tensor_cores, tensor_tiling
-from cldiff.dtypes import DType, Number, Shape, bool_
+from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph.attention import AttentionSizes
 from cldiff.graph.index import NARROW_LIMIT
-from cldiff.graph.node import Node, Reduction, Scattering, identity_of
+from cldiff.graph.node import Node, Reduction, identity_of
 from cldiff.graph.structure import Structure, Subgraph
 from cldiff.graph.views import Steps
-from cldiff.tape.primitives import ELEMENTWISE, VIEWS, resized
+from cldiff.tape.primitives import ELEMENTWISE, VIEWS
 
 UNIFORM = (Op.CONSTANT, Op.SIZE, Op.SCALAR)
 _FEWEST_FUSED_QUERIES = 8
@@ -163,9 +164,10 @@ class Rewriter:
         if node.shape == shape:
             return node
         aligned = (1,) * (len(shape) - len(node.shape)) + node.shape
-        return self.add(Op.EXPAND, (self._reshape(node, aligned),), shape, node.dtype)
+        return self.add(Op.EXPAND, (self.reshape(node, aligned),), shape, node.dtype)
 
-    def _reshape(self, node: Node, shape: Shape) -> Node:
+    def reshape(self, node: Node, shape: Shape) -> Node:
+        """Return a node's elements in another shape."""
         return self.add(Op.RESHAPE, (node,), shape, node.dtype)
 
     def _simplify(
@@ -182,7 +184,7 @@ class Rewriter:
             case Op.RESHAPE | Op.EXPAND if source.shape == shape:
                 return source
             case Op.RESHAPE if source.op is Op.RESHAPE:
-                return self._reshape(source.inputs[0], shape)
+                return self.reshape(source.inputs[0], shape)
             case Op.PERMUTE:
                 return self._simplify_permute(source, shape, arg)
             case Op.SLICE if len(inputs) == 2 and inputs[1].op in (Op.CONSTANT, Op.SIZE):
@@ -213,36 +215,14 @@ class Rewriter:
                 return self.intern(op, (self.stored(source),), shape, dtype)
             case Op.LOOP:
                 return with_packed_weight(self, Node(op, inputs, shape, dtype, arg))
-            case Op.SCATTER if (parts := self._scatter_parts(source, inputs[1], arg)) > 1:
-                return self._scatter_in_parts(inputs, arg, parts)
+            case Op.SCATTER if self.target.is_gpu and (total := added_in_parts(self, inputs, arg)):
+                return total
             case Op.SCATTER:
                 # A scatter writes into its first input, so it gets one of its own.
                 return Node(op, (self.copy_of(source), *inputs[1:]), shape, dtype, arg)
             case Op.MERGE | Op.HOST_STEP:
                 return self.intern(op, (self.stored(source),), shape, dtype, arg)
         return None
-
-    def _scatter_parts(self, table: Node, positions: Node, how: Scattering) -> int:
-        if not self.target.is_gpu or how.unique or not how.add or table.dtype is bool_:
-            return 1
-        return tuning.scatter_parts(table.size, positions.size, positions.shape[how.axis])
-
-    def _scatter_in_parts(self, inputs: Sequence[Node], how: Scattering, parts: int) -> Node:
-        """Add runs of the positions into tables of their own, and then add those up."""
-        (table, *updates), axis = inputs, how.axis
-        run = -(-updates[0].shape[axis] // parts)
-
-        def divided(node: Node, padding: int) -> Node:
-            shape, steps = resized(node.shape, axis, parts * run), Steps(axis, 0, 1, padding)
-            padded = self.add(Op.PAD, (node,), shape, node.dtype, steps)
-            return self._reshape(padded, resized(node.shape, axis, parts, run))
-
-        shape, dtype = resized(table.shape, axis, parts, table.shape[axis]), table.dtype
-        operands = (self.copy_of(self.constant(0, shape, dtype)), *map(divided, updates, (-1, 0)))
-        tables = Node(Op.SCATTER, operands, shape, dtype, how._replace(axis=axis + 1))
-        summed = resized(shape, axis, 1)
-        total = self.add(Op.REDUCE, (tables,), summed, dtype, Reduction(Op.ADD, (axis,)))
-        return self.add(Op.ADD, (table, self._reshape(total, table.shape)), table.shape, dtype)
 
     def copy_of(self, node: Node) -> Node:
         """Return a new node with the same value."""
@@ -258,7 +238,7 @@ class Rewriter:
     def _simplify_permute(self, source: Node, shape: Shape, order: tuple[int, ...]) -> Node | None:
         moved = [axis for axis in order if source.shape[axis] != 1]
         if moved == sorted(moved):
-            return self._reshape(source, shape)
+            return self.reshape(source, shape)
         if source.op is Op.PERMUTE:
             combined = tuple(source.arg[axis] for axis in order)
             return self.add(Op.PERMUTE, source.inputs, shape, source.dtype, combined)
@@ -309,7 +289,7 @@ class Rewriter:
 
     def _in_row_order(self, node: Node) -> Node:
         """Return the same elements, stored as they are numbered whatever their producer prefers."""
-        return self._reshape(self._kept_apart(self._reshape(node, (node.size,))), node.shape)
+        return self.reshape(self._kept_apart(self.reshape(node, (node.size,))), node.shape)
 
     def _without_masks(self, view: Node) -> Node:
         """Let overlapping windows read a padded copy: no masks, and no strides that clash."""
@@ -340,7 +320,7 @@ class Rewriter:
         total = self.intern(
             Op.REDUCE, (partial,), (1, *shape), dtype, Reduction(reduction.op, (0,))
         )
-        return self._reshape(total, shape)
+        return self.reshape(total, shape)
 
 
 def _only_widens(pad: Node, outer: Steps) -> bool:

@@ -261,6 +261,6 @@ class Executor:
 
 
 def _runs_worth_a_build(launches: Sequence[Launch], target: Target) -> int:
-    spared = _SECONDS_A_RELAY_SPARES_A_LAUNCH * target.outlines
+    spared = _SECONDS_A_RELAY_SPARES_A_LAUNCH * bool(target.outlines or target.global_fence)
     seconds = max(sum(launch.seconds(target) + spared for launch in launches), 1e-12)
     return int(len(launches) * _SECONDS_WORTH_A_BUILD / seconds) + 100

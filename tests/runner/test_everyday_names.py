@@ -171,3 +171,15 @@ def test_a_product_never_makes_a_sparse_matrix_dense(run):
         huge = torch.sparse_coo_tensor([[1], [2]], [3.0], (10**6, 10**6))
         assert torch.mm(huge, torch.ones(10**6, 1))[:2].tolist() == [[0], [3]]
     """)
+
+
+def test_the_flags_for_tf32_set_the_precision(run):
+    run("""
+        import torch
+        matmul = torch.backends.cuda.matmul
+        assert not matmul.allow_tf32
+        matmul.allow_tf32 = True
+        assert (torch.get_float32_matmul_precision(), matmul.fp32_precision) == ("high", "tf32")
+        matmul.fp32_precision, matmul.allow_fp16_reduced_precision_reduction = "ieee", False
+        assert torch.get_float32_matmul_precision() == "highest"
+    """)

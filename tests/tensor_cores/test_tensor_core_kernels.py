@@ -10,6 +10,8 @@ from cldiff.compiler.templates.tensor_cores import tiling
 bfloat16, float16, float32 = cldiff.bfloat16, cldiff.float16, cldiff.float32
 KINDS = pytest.mark.parametrize("kind", ["wgmma", "mma"])
 DTYPES = pytest.mark.parametrize("dtype", [bfloat16, float16, float32], ids=lambda x: x.name)
+# Imitated, each takes seconds to build.
+pytestmark = pytest.mark.slow
 
 
 def whole_numbers(*shape, dtype, seed=0):

@@ -12,6 +12,7 @@ from cldiff.builder.terms import Term, Type, apply, literal, minimum, post_order
 from cldiff.compiler import loops, tuning
 from cldiff.compiler.formula import Draft, Formula, Output
 from cldiff.compiler.point import Lanes, Point
+from cldiff.compiler.templates.gpu import patches
 from cldiff.compiler.templates.gpu.teams import Team
 from cldiff.compiler.templates.iteration import Bound, Share, Space
 from cldiff.graph import views
@@ -91,10 +92,10 @@ class _Sweep:
         loops.place_outputs(formula, [self.part, *order])
         count = self.lanes.width if self.lanes else 1
         if target.is_gpu and self.lanes and not self.along_rows:
-            kept = loops.in_patches(formula, kept)
+            kept = patches.in_patches(formula, kept)
             self.lanes = Lanes(kept[-1], count)
             if not self.reductions and count > 1:
-                kept, self.rows = loops.with_rows_apart(formula, kept)
+                kept, self.rows = patches.with_rows_apart(formula, kept)
         outer = [self.part, *kept] if self.parts > 1 else kept
         self.kept = Space(self.routine, outer, 1 if self.along_rows else count)
         self.reduced = Space(self.routine, reduced, count if self.along_rows else 1)

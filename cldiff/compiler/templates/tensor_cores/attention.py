@@ -16,8 +16,9 @@ from cldiff.builder.terms import Term, literal, minimum, vector
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.templates import attention
 from cldiff.compiler.templates.attention import Attention, Matrices
+from cldiff.compiler.templates.tensor_cores.fillers import filler_for
 from cldiff.compiler.templates.tensor_cores.sums import Sums, sums_for
-from cldiff.compiler.templates.tensor_cores.tiles import Source, Tile, filler_for
+from cldiff.compiler.templates.tensor_cores.tiles import Source, Tile
 from cldiff.compiler.templates.tensor_cores.tiling import (
     OWNED_ROWS,
     TILE_ALIGNMENT,

@@ -10,8 +10,9 @@ from cldiff.builder.terms import Term, select
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.templates.contraction import Matrix, Product
 from cldiff.compiler.templates.gpu.blocks import Block
+from cldiff.compiler.templates.tensor_cores.fillers import filler_for, turning_filler
 from cldiff.compiler.templates.tensor_cores.sums import sums_for
-from cldiff.compiler.templates.tensor_cores.tiles import Source, Tile, filler_for, turning_filler
+from cldiff.compiler.templates.tensor_cores.tiles import Source, Tile
 from cldiff.compiler.templates.tensor_cores.tiling import (
     LINE,
     STAGING_GAP,
