@@ -49,7 +49,7 @@ def test_launches_of_the_mlp():
     [
         ("mlp", 8),
         pytest.param("cnn", 16, marks=pytest.mark.slow),
-        pytest.param("gpt", 75, marks=pytest.mark.slow),
+        pytest.param("gpt", 76, marks=pytest.mark.slow),
     ],
 )
 def test_launches_with_the_gpu_templates(name, most, monkeypatch):

@@ -78,10 +78,13 @@ class Block:
             return Point(self._draft, here, Lanes(result.along[-1], count), known)
 
         unroll = 1 if together > 1 else 8 if self._is_whole else 2
-        with routine.loop(0, height * width, step * together, unroll=unroll) as done:
-            at = routine.thread() * count + done
+        # A loop that is alike for all items unrolls better, but PoCL 3 miscompiles it when merged.
+        own = routine.thread() * count
+        start, shift = (routine.index(0), own) if self._is_whole else (own, routine.index(0))
+        with routine.loop(start, height * width, step * together, unroll=unroll) as done:
+            at = shift + done
             spots = [locate(at + number * step) for number in range(together)]
-            inside = literal(True, bool_) if height * width % step == 0 else at < height * width
+            inside = literal(True, bool_)
             if not self._is_whole:
                 row, column, _ = spots[0]
                 inside &= (row < routine.size(rows.size)) & (column < routine.size(columns.size))

@@ -60,17 +60,16 @@ class Team:
         return value
 
     def _down_columns(self, op: Op, value: Term, memory: Array) -> Term:
-        """Each round leaves fewer members' values, and no element is read twice."""
+        """Each round leaves fewer members' values, of which an item combines one element."""
         routine, members = self._routine, self.size
         self._show(value, memory)
         while members > 1:
             count = min(members, _FAN_IN)
             members //= count
             width = members * self.count * value.lanes
-            with routine.when(self._thread < width):
-                values = [memory.load(self._thread + n * width) for n in range(count)]
-                routine.store(memory, self._thread, _tree(op, values))
-            routine.barrier()
+            # Spare items repeat the others' work, since PoCL 3 crashes on a branch here.
+            values = [memory.load(self._thread % width + n * width) for n in range(count)]
+            self._show(routine.let(_tree(op, values)), memory)
         return memory.load(self.number * value.lanes, value.lanes, aligned=True)
 
     def _show(self, value: Term, memory: Array) -> None:
