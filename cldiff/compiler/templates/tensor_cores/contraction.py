@@ -22,7 +22,6 @@ from cldiff.compiler.templates.tensor_cores.tiling import (
 from cldiff.dtypes import float32, uint8
 
 _LEAST_STAGES_AHEAD = 2
-PENDING = 1
 _STEPS = LINE // (2 * CHUNK)
 
 
@@ -97,7 +96,7 @@ class _Contraction:
             for at, side in enumerate(reversed(sides) if self.swapped else sides)
         ]
         # Given a stage to spare, one product stays under way while the next is started.
-        pending = int(tiling.stages - 1 > _LEAST_STAGES_AHEAD and (PENDING or not first.is_picked))
+        pending = int(tiling.stages - 1 > _LEAST_STAGES_AHEAD)
         ahead = tiling.stages - 1 - pending
         stages = [routine.index(number * tiling.stage_bytes) for number in range(tiling.stages)]
         for number in range(ahead):
