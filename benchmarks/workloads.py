@@ -39,6 +39,7 @@ class Training:
     reads_tokens: bool = False
     tolerance: float = 1e-3
     optimizer: str = "Adam"
+    learning_rate: float = LEARNING_RATE
     precision: str = "float32"  # or "tf32", or "bfloat16" for autocast
 
     @property
@@ -141,6 +142,8 @@ LARGE_NETWORKS = {
         network,
         name=network.name + ending,
         optimizer="AdamW",
+        # Any faster, resnet18 learns its one batch by heart, and the checked losses are noise.
+        learning_rate=1e-4,
         precision=precision,
         tolerance=tolerance,
     )

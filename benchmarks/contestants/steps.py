@@ -7,7 +7,7 @@ from typing import Any
 from benchmarks import models
 from benchmarks.contestants import Case
 from benchmarks.models import Library, Module, Tensor
-from benchmarks.workloads import LEARNING_RATE, Chain, Matmul, Operation, Training, weight_source
+from benchmarks.workloads import Chain, Matmul, Operation, Training, weight_source
 
 Step = Callable[..., Sequence[Tensor]]
 
@@ -53,7 +53,7 @@ def make_step(
         case Training():
             model = place(initialised(library, workload))
             adam = getattr(library.optim, workload.optimizer)
-            optimizer = adam(model.parameters(), lr=LEARNING_RATE, **adam_options)
+            optimizer = adam(model.parameters(), lr=workload.learning_rate, **adam_options)
             cross_entropy = library.nn.functional.cross_entropy
             loss_of = compile_forward(lambda x, labels: cross_entropy(model(x), labels))
             if workload.precision == "bfloat16":
