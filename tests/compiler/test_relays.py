@@ -10,7 +10,7 @@ from cldiff.compiler.target import target_for
 from cldiff.execution.submission import interpreting
 
 pytestmark = pytest.mark.skipif(
-    not target_for(cldiff.get_default_device()).outlines, reason="only PoCL's CPU driver relays"
+    not target_for(cldiff.get_default_device()).outlines, reason="this relay is for PoCL on a CPU"
 )
 
 
