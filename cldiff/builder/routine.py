@@ -115,6 +115,8 @@ class Routine:
         self.statements: list[Statement] = []
         self.group = Term(Op.NAME, Type(index_dtype), detail="group")
         self._names: dict[object, str] = {}
+        self._shared_sizes: Iterator[Term] = iter(())
+        self._first_sizes: list[Term] | None = None
         self._depth = 0
         self._count = 0
         self._note_dtype(index_dtype)
@@ -136,7 +138,23 @@ class Routine:
 
     def size(self, number: int) -> Term:
         """Return an integer that the kernel either is passed or has built in."""
-        return Term(Op.SIZE, Type(self.index_dtype), detail=number)
+        shared = next(self._shared_sizes, None)
+        if shared is not None and shared.detail == number:
+            return shared
+        term = Term(Op.SIZE, Type(self.index_dtype), detail=number)
+        if self._first_sizes is not None:
+            self._first_sizes.append(term)
+        return term
+
+    @contextmanager
+    def sharing_sizes(self, sizes: list[Term]) -> Iterator[None]:
+        """Let unrolled copies of a block use the sizes that the first one puts in a list.
+
+        A compiler cannot tell that two passed sizes are equal, and would share none of their work.
+        """
+        self._shared_sizes, self._first_sizes = iter(tuple(sizes)), None if sizes else sizes
+        yield
+        self._shared_sizes, self._first_sizes = iter(()), None
 
     def index(self, number: Term | int) -> Term:
         """Return an integer that is always built in, as an index."""

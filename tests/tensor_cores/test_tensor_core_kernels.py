@@ -109,6 +109,23 @@ def test_the_three_passes_of_a_convolution(use_cores, kind, dtype, layout, strid
         np.testing.assert_array_equal(result, as_stored(exact, dtype))
 
 
+@KINDS
+def test_the_unrolled_reads_of_a_window_share_their_sizes(use_cores, kind):
+    def spread(x, weight):
+        return F.conv_transpose2d(x, weight, None, 2, 1)
+
+    inputs = [whole_numbers(*shape, dtype=bfloat16) for shape in [(5, 20, 4, 4), (20, 18, 4, 4)]]
+    seed = whole_numbers(5, 18, 8, 8, dtype=bfloat16)
+    expected = in_float64(spread, inputs, seed)
+    use_cores(kind)
+    with cldiff.profile() as profile:
+        results = on_cores(lambda: with_gradients(spread, inputs, seed), kind, 3)
+    for result, exact in zip(results, expected, strict=True):
+        np.testing.assert_array_equal(result, as_stored(exact, bfloat16))
+    # With a set for each read there are thousands, which spill and take seconds to compile.
+    assert 0 < max(run.source.count("= sizes[") for run in profile.kernels) < 300
+
+
 ATTENTIONS = {
     "causal": (128, 128, 64, 64, "causal"),
     "ragged": (150, 139, 32, 40, "causal"),

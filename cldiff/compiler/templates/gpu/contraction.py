@@ -36,6 +36,7 @@ class _Operand:
         self.draft, self.routine, self.matrix = owner.draft, owner.routine, matrix
         self.lines, self.depth = Lines(memory, width + LANES), owner.tile.depth
         self.stop = owner.block.stop
+        self.sizes: list[Term] = []
         self.ragged = owner.product.extents.depth % self.depth != 0
         self.along_depth = matrix.prefers_along(LANES)
         inner = (matrix.along if self.along_depth else matrix.across)[-1]
@@ -81,7 +82,9 @@ class _Operand:
         for _, step, bound in self.places:
             if step not in coordinates:
                 coordinates[step] = self.along.coordinates(minimum(start + step, last))
-            value = Point(self.draft, bound | coordinates[step], self.lanes).value(self.matrix.term)
+            with self.routine.sharing_sizes(self.sizes):
+                point = Point(self.draft, bound | coordinates[step], self.lanes)
+                value = point.value(self.matrix.term)
             values.append(self.routine.let(value.spread(self.lanes.width)))
         return values
 

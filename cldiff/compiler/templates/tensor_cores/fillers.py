@@ -130,6 +130,7 @@ class _Stager(Filler):
     ) -> None:
         super().__init__(source, batch, lines, length)
         self.interleaved, self.across = interleaved, source.lies_across
+        self.sizes: list[Term] = []
         inner = (source.over if self.across else source.along)[-1]
         width = lanes_for(source.formula, inner, source.per_chunk)
         # Across the lines, vectors are turned in blocks of four by four.
@@ -168,8 +169,9 @@ class _Stager(Filler):
                 self.routine.assign(variable, vector(pieces))
 
     def _value(self, line: Term, element: Term) -> Term:
-        point, inside = self._locate(line, element, self.lanes)
-        return select(inside, point.value(self.source.term).spread(self.lanes.width), 0)
+        with self.routine.sharing_sizes(self.sizes):
+            point, inside = self._locate(line, element, self.lanes)
+            return select(inside, point.value(self.source.term).spread(self.lanes.width), 0)
 
     def stash(self, tile: Tile) -> None:
         routine = self.routine
