@@ -66,10 +66,11 @@ def main() -> None:
     plan = Plan(options.device, output=str(folder), **timing)
     if options.at_once:
         measure_at_once(chosen, plan, results)
-    # A process for each contestant, because an idle pool of threads spins and slows the others.
-    for contestant in [] if options.at_once else [*CONTESTANTS] * options.passes:
-        if names := [case.name for case in chosen if case.contestant is contestant]:
-            measure(names, plan, results)
+    else:
+        # A process for each contestant, because an idle pool of threads spins and slows the others.
+        for contestant in [*CONTESTANTS] * options.passes:
+            if names := [case.name for case in chosen if case.contestant is contestant]:
+                measure(names, plan, results)
 
     finished = results.read().values()
     (folder / "results.md").write_text(markdown(finished, options.device))

@@ -2,8 +2,11 @@
 
 import pytest
 
+from cldiff.capture import replay
+from cldiff.execution import executor, submission
 from cldiff.execution.context import context
 from cldiff.graph.host import limits
+from cldiff.ops.neural import attention
 
 KERNEL_FOLDERS = {
     *("capture", "compiler", "drivers", "execution", "interpreter", "kernel"),
@@ -13,6 +16,17 @@ KERNEL_FOLDERS = {
 
 def pytest_addoption(parser):
     parser.addoption("--on-host", action="store_true", help="let the host compute in every test")
+
+
+@pytest.fixture
+def plan_for(monkeypatch):
+    """Return a function that has every device's work planned for a given target."""
+
+    def choose(target):
+        for module in (submission, executor, replay, attention):
+            monkeypatch.setattr(module, "target_for", lambda device: target)
+
+    return choose
 
 
 @pytest.fixture(autouse=True)

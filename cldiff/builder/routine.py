@@ -308,12 +308,8 @@ class Routine:
         """Wait until the whole group is here and sees the same local memory."""
         self.emit("barrier(CLK_LOCAL_MEM_FENCE);")
 
-    def perform(self, code: str, *operands: Term) -> None:
-        """Emit OpenCL text as a statement; {0}, {1}, ... stand for the operands."""
-        self.emit(code.format(*map(self.text, operands)))
-
     def hint(self, code: str, *operands: Term) -> None:
-        """Like `perform`, for a statement that changes only the speed."""
+        """Emit a statement that changes only the speed; {0}, {1}, ... stand for the operands."""
         self._write(code.format(*map(self.text, operands)))
 
     def emit(self, line: str) -> None:

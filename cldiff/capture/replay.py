@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 from cldiff.builder.ops import Op
@@ -13,7 +14,7 @@ from cldiff.capture.matching import Arguments, Matcher, finder
 from cldiff.capture.program import Program
 from cldiff.capture.recorder import Recorder
 from cldiff.capture.results import Call
-from cldiff.capture.settled import GRAD_PATHS, STATE_PATHS, Settled
+from cldiff.capture.settled import Settled
 from cldiff.capture.traced import Traced, copy_graph, data_behind
 from cldiff.compiler.target import target_for
 from cldiff.execution import ownership
@@ -28,7 +29,11 @@ from cldiff.tensors.storage import Storage
 # Storages that a run overwrites in place, by the place of their buffer.
 _Kept = dict[Any, Storage]
 
-_VALUE, _BUFFER = STATE_PATHS
+# What must have no other holder before a storage, or a tensor's gradient, is overwritten.
+_VALUE, _BUFFER = attrgetter("value"), attrgetter("value.data")
+_GRAD_PATHS = [
+    attrgetter(f"_grad{x}") for x in ("", "._storage", "._storage.value", "._storage.value.data")
+]
 
 
 class Replay:
@@ -175,7 +180,7 @@ class Launched(Replay):
         found = [x for x in found if x[0]._grad is not None]
         pool, buffer = self._program.pool, Op.BUFFER
         for owner, place, size in compress(
-            found, ownership.alone([x[0] for x in found], *GRAD_PATHS)
+            found, ownership.alone([x[0] for x in found], *_GRAD_PATHS)
         ):
             grad = owner._grad
             if grad._cached is grad._leaf is grad._strides is None:

@@ -14,12 +14,6 @@ from cldiff.runtime.queue import Command
 from cldiff.tape.value import Value
 from cldiff.tensors.storage import Storage
 
-# What must have no other holder before a storage, or a tensor's gradient, is overwritten.
-STATE_PATHS = attrgetter("value"), attrgetter("value.data")
-GRAD_PATHS = [
-    attrgetter(f"_grad{x}") for x in ("", "._storage", "._storage.value", "._storage.value.data")
-]
-
 _STORAGE, _VALUE, _DATA = map(attrgetter, ("_storage", "value", "data"))
 _IDENTITY, _EXTRAS = attrgetter("identity"), attrgetter("_cached", "_leaf", "_strides")
 

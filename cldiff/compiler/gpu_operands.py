@@ -31,7 +31,8 @@ _SHORT_AXIS = 8
 
 def gpu_operands(rewriter: Rewriter, left: Node, right: Node, axes: Axes) -> tuple[Node, Node]:
     """Return a contraction's operands in the form that its kernel reads most quickly."""
-    target, extents = rewriter.target, axes.extents(tuple(map(max, left.shape, right.shape)))
+    full = tuple(map(max, left.shape, right.shape))
+    target, extents = rewriter.target, axes.extents(full)
     half = _half_under(left)
     if half and half is _half_under(right) and suits_tensor_cores(target, extents, half):
         return _narrowed(rewriter, left), _narrowed(rewriter, right)
@@ -46,7 +47,7 @@ def gpu_operands(rewriter: Rewriter, left: Node, right: Node, axes: Axes) -> tup
             return _with_depth_innermost(rewriter, node, axes.depth) if is_worth else node
         return _viewed(rewriter, _with_channels_innermost(rewriter, base), chain)
 
-    if is_filter_gradient(axes, tuple(map(max, left.shape, right.shape))):
+    if is_filter_gradient(axes, full):
         return left, right
     reuses = (extents.rows, extents.columns) if axes.swapped else (extents.columns, extents.rows)
     return packed(left, reuses[0]), packed(right, reuses[1])

@@ -76,7 +76,7 @@ def lanes_for(formula: Formula, variable: Variable, widest: int = 0) -> int:
     scattered = sum(stride not in (0, 1) for stride in strides)
     if 2 * scattered > len(strides) or variable.size % target.lanes:
         return 1
-    reads = _buffers_read(formula, variable)
+    reads = buffers_read(formula, variable)
     if not widest and any(node.dtype.is_half for node in reads):
         # Four halves are too few bytes to keep the memory busy.
         heaviest = max(reads, key=lambda node: node.size * node.dtype.itemsize)
@@ -87,11 +87,12 @@ def lanes_for(formula: Formula, variable: Variable, widest: int = 0) -> int:
 
 def bytes_read(formula: Formula, lanes: Lanes | None) -> int:
     """Return how much a work item loads for one vector."""
-    reads = _buffers_read(formula, lanes.variable) if lanes else []
+    reads = buffers_read(formula, lanes.variable) if lanes else []
     return max(sum(node.dtype.itemsize for node in reads), 4) * (lanes.width if lanes else 1)
 
 
-def _buffers_read(formula: Formula, variable: Variable) -> list[Node]:
+def buffers_read(formula: Formula, variable: Variable) -> list[Node]:
+    """Return the node of each load that moves along a loop."""
     changing = (x.node for x in formula.positions if x.index.stride_along(variable) != 0)
     return [node for node in changing if node and node not in formula.draft.members]
 

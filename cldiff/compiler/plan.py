@@ -47,10 +47,15 @@ class Launch(NamedTuple):
     assembly: Assembly
     repeats: int = 1
 
+    @property
+    def uses_tensor_cores(self) -> bool:
+        """Whether any of its routines does."""
+        return any(part.code.has_tiles for part in self.parts)
+
     def seconds(self, target: Target) -> float:
         """Estimate how long it runs."""
         flops, bandwidth = (2e11, 2e10) if target.is_gpu else (6e10, 8e9)
-        speedup = _TENSOR_CORES_SPEEDUP if any(x.code.has_tiles for x in self.parts) else 1
+        speedup = _TENSOR_CORES_SPEEDUP if self.uses_tensor_cores else 1
         arithmetic = self.work.flops / speedup + self.work.additions
         return (arithmetic / flops + self.work.bytes / bandwidth) / target.compute_units
 
@@ -91,7 +96,7 @@ class Plan(NamedTuple):
     @property
     def uses_tensor_cores(self) -> bool:
         """Whether any of its kernels does."""
-        return any(part.code.has_tiles for x in self.launches().values() for part in x.parts)
+        return any(launch.uses_tensor_cores for launch in self.launches().values())
 
     def specialised(self) -> Plan:
         """Return the plan with its sizes built into its kernels."""

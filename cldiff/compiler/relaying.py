@@ -60,7 +60,7 @@ def _can_be_a_stage(step: Launch | HostStep, target: Target, longest: float) -> 
         return False
     if target.is_gpu and step.assembly.groups > _MOST_GROUPS_FOR_A_UNIT * target.compute_units:
         return False
-    is_plain = step.assembly.size_dtype is int32 and not any(x.code.has_tiles for x in step.parts)
+    is_plain = step.assembly.size_dtype is int32 and not step.uses_tensor_cores
     return is_plain and step.seconds(target) < longest
 
 

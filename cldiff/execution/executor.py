@@ -59,8 +59,9 @@ class Executor:
         plan = make_plan(request, trial or target_for(device))
         if trial is not None:
             self._equip(Supply(self._queue, plan))
-        while trial is None and not self._accepts(plan, device, is_replayed):
-            plan = make_plan(request, target_for(device))
+        else:
+            while not self._accepts(plan, device, is_replayed):
+                plan = make_plan(request, target_for(device))
         launches = [step for step in plan.steps if isinstance(step, Launch)]
         # Not the plan's own, which may be a copy from the disk.
         self.target, self.inputs, self.results = target_for(device), plan.inputs, plan.results

@@ -4,12 +4,11 @@ import dataclasses
 
 import numpy as np
 import pytest
+from relays import assert_one_launch_gives_the_same_bits
 
 import cldiff
 from cldiff import nn
-from cldiff.capture import replay
 from cldiff.compiler import target
-from cldiff.execution import executor, submission
 from cldiff.nn import functional as F
 
 random = np.random.default_rng(0)
@@ -90,15 +89,14 @@ def test_a_convolution_whose_filters_are_copied_and_whose_gradient_comes_flat():
         np.testing.assert_array_equal(result, exact)
 
 
-def test_a_relay_gives_the_bits_of_its_stages(monkeypatch):
+def test_a_relay_gives_the_bits_of_its_stages(plan_for):
     plain = target.target_for(cldiff.get_default_device())
     if plain.fragile_barriers:
         pytest.skip("PoCL 3 crashes on barriers in several branches")
     # A processor keeps the order of its stores.
     fence = plain.global_fence or "mem_fence(CLK_GLOBAL_MEM_FENCE);"
     chosen = dataclasses.replace(plain, global_fence=fence)
-    for module in (submission, executor, replay):
-        monkeypatch.setattr(module, "target_for", lambda device: chosen)
+    plan_for(chosen)
 
     def softened(x):
         """Each stage reads all that the one before it wrote, and buffers are used again."""
@@ -106,11 +104,4 @@ def test_a_relay_gives_the_bits_of_its_stages(monkeypatch):
             x = nn.functional.softmax(x @ x, 1).t()
         return x.contiguous()
 
-    compiled = cldiff.compile(softened)
-    for _ in range(50):
-        x = cldiff.randn(200, 200).compute()
-        with cldiff.profile() as apart:
-            expected = softened(x).numpy()
-        with cldiff.profile() as relayed:
-            assert np.array_equal(compiled(x).numpy(), expected)
-    assert apart.launches > relayed.launches == 1
+    assert_one_launch_gives_the_same_bits(softened, side=200, calls=50)

@@ -1,7 +1,7 @@
 """A processor runs a replay's short kernels as the stages of one launch."""
 
-import numpy as np
 import pytest
+from relays import assert_one_launch_gives_the_same_bits
 
 import cldiff
 from cldiff import nn
@@ -24,12 +24,5 @@ def softened(x):
 @pytest.mark.parametrize("patience", [20000, 1], ids=["waiting", "leaving at once"])
 def test_a_relay_gives_the_bits_of_its_stages(patience, monkeypatch):
     monkeypatch.setattr(relay, "_WAITING", relay._WAITING.replace("20000", str(patience)))
-    compiled = cldiff.compile(softened)
     with interpreting("never"):
-        for _ in range(100):
-            x = cldiff.randn(400, 400).compute()
-            with cldiff.profile() as plain:
-                expected = softened(x).numpy()
-            with cldiff.profile() as relayed:
-                assert np.array_equal(compiled(x).numpy(), expected)
-    assert plain.launches > relayed.launches == 1
+        assert_one_launch_gives_the_same_bits(softened, side=400, calls=100)

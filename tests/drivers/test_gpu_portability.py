@@ -10,16 +10,14 @@ from training import compiled_step
 import cldiff
 from benchmarks.workloads import NETWORKS
 from cldiff import nn
-from cldiff.capture import replay
 from cldiff.compiler import target
-from cldiff.execution import executor, submission
 from cldiff.runtime.uploads import SideQueue
 
 LOCAL_BYTES, ARGUMENT_BYTES = 32 << 10, 1024
 
 
 @pytest.fixture
-def portable(monkeypatch):
+def portable(monkeypatch, plan_for):
     """Plan for the least that AMD, Intel, Apple and Mali report, with no vendor's features."""
     monkeypatch.setenv("CLDIFF_TARGET", "gpu")
     least = dataclasses.replace(
@@ -32,8 +30,7 @@ def portable(monkeypatch):
         takes_ptx=False,
         global_fence="",
     )
-    for module in (submission, executor, replay):
-        monkeypatch.setattr(module, "target_for", lambda device: least)
+    plan_for(least)
 
 
 class PlannedError(Exception):

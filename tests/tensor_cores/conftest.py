@@ -4,17 +4,15 @@ import pytest
 from imitation import imitated
 
 import cldiff
-from cldiff.capture import replay
 from cldiff.compiler import target
-from cldiff.execution import executor, submission
-from cldiff.ops.neural import attention
+from cldiff.execution import executor
 from cldiff.runtime import building
 
 KINDS = {"wgmma": ("wgmma", 227 << 10), "mma": ("mma", 163 << 10)}
 
 
 @pytest.fixture
-def use_cores(monkeypatch):
+def use_cores(monkeypatch, plan_for):
     """Return a function that gives even the smallest products to tensor cores, real or imitated."""
     monkeypatch.setenv("CLDIFF_TARGET", "gpu")
     plain = target.target_for(cldiff.get_default_device())
@@ -27,8 +25,7 @@ def use_cores(monkeypatch):
             pytest.skip("this card is no Hopper")
         cores = target.TensorCores(*KINDS[kind], tf32=tf32, fewest_products=0)
         chosen = dataclasses.replace(plain, tensor_cores=cores, compute_units=compute_units)
-        for module in (submission, executor, replay, attention):
-            monkeypatch.setattr(module, "target_for", lambda device: chosen)
+        plan_for(chosen)
         monkeypatch.setattr(executor, "avoid_tensor_cores", lambda _: pytest.fail("refused"))
 
     return use

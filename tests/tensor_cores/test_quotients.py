@@ -6,16 +6,15 @@ import numpy as np
 import pytest
 
 import cldiff
-from cldiff.execution import executor, submission
+from cldiff.execution import executor
 
 SPECIAL = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 1e-45, 2.0**-60, 2.0**60, 3e38], np.float32)
 
 
 @pytest.fixture(autouse=True)
-def with_ptx(use_cores, monkeypatch):
+def with_ptx(use_cores, plan_for):
     chosen = dataclasses.replace(executor.target_for(cldiff.get_default_device()), takes_ptx=True)
-    for module in (submission, executor):
-        monkeypatch.setattr(module, "target_for", lambda device: chosen)
+    plan_for(chosen)
 
 
 def numbers(seed, exponents):

@@ -98,12 +98,7 @@ class Block:
     def _together(self, lanes: int) -> int:
         """Return for how many vectors an item starts its loads at once, so that it waits once."""
         result = self._product.result
-        reads = (x for x in result.formula.positions if x.node not in (None, *self._draft.members))
-        sizes = [
-            x.node.dtype.itemsize
-            for x in reads
-            if x.node and x.index.stride_along(result.across[-1]) != 0
-        ]
+        sizes = [x.dtype.itemsize for x in loops.buffers_read(result.formula, result.across[-1])]
         if not (self._is_whole and sizes):
             return 1
         return 8 if sum(sizes) * lanes <= 16 else 4

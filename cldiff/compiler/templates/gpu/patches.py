@@ -23,8 +23,8 @@ def in_patches(formula: Formula, loops: Loops) -> Loops:
     if loops[at] is other or loops[at].size % _PATCH:
         return loops
     is_innermost = loops[at] is loops[-1]
-    high, low = _split(formula, other, 4 * _PATCH if is_innermost else _PATCH // 2)
-    outer, inner = _split(formula, loops[at], _PATCH if is_innermost else _PATCH // 2)
+    high, low = _split_within(formula, other, 4 * _PATCH if is_innermost else _PATCH // 2)
+    outer, inner = _split_within(formula, loops[at], _PATCH if is_innermost else _PATCH // 2)
     return [*(high if x is other else x for x in loops[:at]), outer, low, inner, *loops[at + 1 :]]
 
 
@@ -37,13 +37,16 @@ def with_rows_apart(formula: Formula, loops: Loops) -> tuple[Loops, Variable | N
     shared = sum(x.stride_along(rows) == 0 and x.stride_along(columns) == 1 for x in addresses)
     if shared < 2 or extent(loops) < _LEAST_FOR_ROWS or rows.size % _ROWS_FOR_AN_ITEM:
         return loops, None
-    high, low = Variable(rows.size // _ROWS_FOR_AN_ITEM), Variable(_ROWS_FOR_AN_ITEM)
-    formula.substitute({rows: Index.of(high) * _ROWS_FOR_AN_ITEM + Index.of(low)})
+    high, low = _split(formula, rows, _ROWS_FOR_AN_ITEM)
     return [*outer, high, columns], low
 
 
-def _split(formula: Formula, variable: Variable, most: int) -> tuple[Variable, Variable]:
+def _split_within(formula: Formula, variable: Variable, most: int) -> tuple[Variable, Variable]:
     factor = variable.size if variable.size <= most else gcd(variable.size, most)
+    return _split(formula, variable, factor)
+
+
+def _split(formula: Formula, variable: Variable, factor: int) -> tuple[Variable, Variable]:
     outer, inner = Variable(variable.size // factor), Variable(factor)
     formula.substitute({variable: Index.of(outer) * factor + Index.of(inner)})
     return outer, inner

@@ -33,7 +33,7 @@ class Team:
 
     def combined(self, op: Op, value: Term) -> Term:
         """Combine the members' values, in an order that gives them all the same bits."""
-        if self.size == 1 or self._swaps:
+        if self._swaps:
             return self._by_swaps(op, value)
         exchange = self._along_rows if self._is_adjacent else self._down_columns
         return self._routine.let(exchange(op, value, self._memory[value.dtype]))
