@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cldiff.compiler.memory import Slot
 
 _MOST_SPECIALISATIONS = 8
+_MOST_BYTES_AN_OPERATION = 32
 _TENSOR_CORES_SPEEDUP = 10
 
 
@@ -57,7 +58,9 @@ class Launch(NamedTuple):
         flops, bandwidth = (2e11, 2e10) if target.is_gpu else (6e10, 8e9)
         speedup = _TENSOR_CORES_SPEEDUP if self.uses_tensor_cores else 1
         arithmetic = self.work.flops / speedup + self.work.additions
-        return (arithmetic / flops + self.work.bytes / bandwidth) / target.compute_units
+        # A batch is a small part of the buffer that it is taken from.
+        traffic = min(self.work.bytes, _MOST_BYTES_AN_OPERATION * arithmetic)
+        return (arithmetic / flops + traffic / bandwidth) / target.compute_units
 
 
 class HostStep(NamedTuple):

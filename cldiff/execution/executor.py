@@ -23,6 +23,7 @@ from cldiff.runtime.devices import Device
 from cldiff.runtime.driver import DriverError, translate
 from cldiff.runtime.exclusion import Uninterrupted
 from cldiff.runtime.queue import Command
+from cldiff.runtime.shortcut import Pace
 
 # Sizes are built into a plan's kernels once it has run for about this long for each of them.
 _SECONDS_WORTH_A_BUILD = 0.4
@@ -174,7 +175,7 @@ class Executor:
 
     def _launch(self, commands: Iterable[Command], temporaries: list[Buffer]) -> None:
         queue = self._queue
-        queue.launch(commands)
+        queue.launch(commands, None if self._calls_host else self._pace)
         queue.may_have_faulted |= self._reports_faults
         if self._runs > 1 and temporaries:
             queue.pool.park(self._token, temporaries)
@@ -244,7 +245,9 @@ class Executor:
                     steps.append(_Copy(command, *step.copied) if step.copied else command)
         commands = [step for step in steps if isinstance(step, Command)]
         scalars = sorted(scalar_users, key=lambda key: key[0])
+        seconds = sum(launch.seconds(plan.target) for launch in plan.launches().values())
         with Uninterrupted():
+            self._pace = Pace(seconds * plan.target.compute_units)
             self.scalars = [position for position, _ in scalars]
             self._packers = [dtype.pack for _, dtype in scalars]
             self._scalar_users = [scalar_users[key] for key in scalars]

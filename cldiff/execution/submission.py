@@ -34,6 +34,7 @@ _GRAPH_WEIGHT, _NODES_PER_WEIGHT, _LAUNCH_WEIGHT = 48, 4, 3
 _VARIANTS_KEPT = 16
 
 _HOST, _BUFFER = Op.HOST, Op.BUFFER
+_Stages = list[list[int]]
 
 
 class _Variant(NamedTuple):
@@ -49,19 +50,15 @@ class _Variant(NamedTuple):
 class _Graph:
     """The executors for one structure. They differ in which inner values are wanted afterwards."""
 
-    def __init__(
-        self, key: Hashable, structure: Structure, nodes: Sequence[Node], results: int
-    ) -> None:
-        self.key, self.structure, self.results = key, structure, results
+    def __init__(self, key: Hashable, structure: Structure, order: list[int], results: int) -> None:
+        self.key, self.structure, self.order, self.results = key, structure, order, results
         self.executors: dict[tuple[int, ...], Executor] = {}
         self._variants: dict[bytes, _Variant] = {}
-        self.order = creation_order(nodes)
-        self.stages = stages(structure, self.order, results)
         uses = Counter(structure.links)
-        self.unshared = [ownership.ONE_HOLDER + uses[at] for at in range(len(nodes))]
+        self.unshared = [ownership.ONE_HOLDER + uses[at] for at in range(len(order))]
         self.limits = [
-            count if node.inputs and at >= results else sys.maxsize
-            for at, (node, count) in enumerate(zip(nodes, self.unshared, strict=True))
+            self.unshared[at] if inputs and at >= results else sys.maxsize
+            for at, inputs in enumerate(structure.inputs())
         ]
 
     def variant(self, references: Sequence[int], device: Device) -> _Variant:
@@ -81,13 +78,9 @@ class _Graph:
                 (to, at, own[at]) for to, at in executor.donors.items() if at not in surviving
             ]
             self._variants[shared] = _Variant(executor, donors)
-            _graphs.weigh(self.key, self.weight())
+            launches = sum(executor.launch_count for executor in self.executors.values())
+            _graphs.weigh(self.key, _weight(len(self.order), launches))
         return self._variants[shared]
-
-    def weight(self) -> int:
-        """Return about how many kilobytes this takes."""
-        launches = sum(executor.launch_count for executor in self.executors.values())
-        return _GRAPH_WEIGHT + len(self.order) // _NODES_PER_WEIGHT + launches * _LAUNCH_WEIGHT
 
     def _survivors(self, shared: bytes) -> tuple[tuple[int, ...], set[int]]:
         """Of what is wanted afterwards, costly values are saved and cheap ones computed again."""
@@ -110,13 +103,18 @@ class _Graph:
         return tuple(sorted(saved)), surviving
 
 
+def _weight(nodes: int, launches: int = 0) -> int:
+    return _GRAPH_WEIGHT + nodes // _NODES_PER_WEIGHT + launches * _LAUNCH_WEIGHT
+
+
 def _multiplies(op: Op, arg: Any) -> bool:
     """Whether a node multiplies matrices, by itself or in the function that it calls."""
     entries = arg.structure.entries if op is Op.SUBGRAPH else ()
     return op in PRODUCTS or any(_multiplies(entry[0], entry[3]) for entry in entries)
 
 
-_graphs: Cache[_Graph] = Cache(_CACHE_CAPACITY)
+# A graph with loops keeps only its stages. The collector would visit all the rest again and again.
+_graphs: Cache[_Graph | _Stages] = Cache(_CACHE_CAPACITY)
 
 
 @contextlib.contextmanager
@@ -203,24 +201,29 @@ def _gathered(device: Device, results: Iterable[Node]) -> tuple[list[Node], list
 
 
 def _compute_on(device: Device, results: Collection[Node]) -> None:
-    nodes, graph = _find_graph(device, results)
-    if not graph.stages:
+    nodes, graph = _find_graph(device, results, may_stage=True)
+    if isinstance(graph, _Graph):
         return _run(device, nodes, graph)
     # Whatever a list holds seems wanted, so each lets go of its nodes as soon as it can.
-    waiting = [list(results), *([nodes[at] for at in stage] for stage in reversed(graph.stages))]
+    waiting = [list(results), *([nodes[at] for at in stage] for stage in reversed(graph))]
     while waiting:
         nodes.clear()
         if wanted := [node for node in waiting.pop() if node.op is not _BUFFER]:
-            nodes, graph = _find_graph(device, wanted)
+            nodes, graph = _find_graph(device, wanted, may_stage=False)
+            assert isinstance(graph, _Graph)
             _run(device, nodes, graph)
 
 
-def _find_graph(device: Device, results: Collection[Node]) -> tuple[list[Node], _Graph]:
+def _find_graph(
+    device: Device, results: Collection[Node], *, may_stage: bool
+) -> tuple[list[Node], _Graph | _Stages]:
     nodes, links = _gathered(device, results)
-    key = (fingerprint(nodes, links), len(results), device, id(target_for(device)))
+    key = (fingerprint(nodes, links), len(results), may_stage, device, id(target_for(device)))
     if (graph := _graphs.get(key)) is None:
-        graph = _Graph(key, describe(nodes, links), nodes, len(results))
-        _graphs.add(key, graph, graph.weight())
+        structure, order = describe(nodes, links), creation_order(nodes)
+        graph = stages(structure, order, len(results)) if may_stage else []
+        graph = graph or _Graph(key, structure, order, len(results))
+        _graphs.add(key, graph, _weight(len(nodes)))
     return nodes, graph
 
 

@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from cldiff import errors
-from cldiff.runtime import advice, disk_cache, pocl_folder, pocl_header, ptx
+from cldiff.runtime import advice, disk_cache, pocl_folder, pocl_header, pocl_twin, ptx
 from cldiff.runtime.driver import DriverError, check_process, cl, translate, translating
 
 # `cl.Program` would add a second cache, drop the log of a failure and warn of any other log.
@@ -75,13 +75,16 @@ def build(context: Any, device: Any, content: str | bytes, option: str = "") -> 
     check_process()
     pocl_folder.restore()
     options = f"{_options(device)} {option}".strip()
-    arguments = (content,) if isinstance(content, str) else ([device], [content])
+    devices = [device] if isinstance(content, str) else pocl_twin.with_twin(device)
+    arguments = (
+        (content,) if isinstance(content, str) else (devices, pocl_twin.binaries(device, content))
+    )
     with translating():
         program = (_BareProgram or cl.Program)(context, *arguments)
     try:
         if _BareProgram is None:
-            return program.build(options, [device])
-        program._build(options.encode(), [device])
+            return program.build(options, devices)
+        program._build(options.encode(), devices)
     except DriverError as error:
         failure = translate(error)
         if isinstance(failure, errors.BuildProgramFailure) and isinstance(content, str):

@@ -12,7 +12,7 @@ from glob import glob
 from typing import Any
 
 from cldiff import errors
-from cldiff.runtime import advice, building, pocl_cpu, pocl_folder
+from cldiff.runtime import advice, building, pocl_cpu, pocl_folder, pocl_twin
 from cldiff.runtime.cores import allowed_cores
 from cldiff.runtime.driver import DriverError, cl, platforms
 
@@ -81,7 +81,7 @@ def _listed_handles() -> list[Any]:
     by_driver: dict[tuple[str, str], list[Any]] = {}
     for platform in platforms():
         with contextlib.suppress(DriverError):
-            handles = platform.get_devices()
+            handles = pocl_twin.devices_of(platform)
             # Intel's graphics and processor drivers, say, can differ in their devices alone.
             names = " ".join(handle.name for handle in handles)
             by_driver.setdefault((platform.version, names), handles)

@@ -30,7 +30,7 @@ class DeviceBuffer:
         self._queue, self._length, self._dtype = queue, length, dtype
         self._references = 1
         with lock, translating():
-            self._event = cl.enqueue_marker(queue.handle)
+            self._event = cl.enqueue_marker(queue.shared_handle())
             queue.handle.flush()
 
     @property
@@ -115,7 +115,7 @@ def _finish_read(events: list[Any], array: Array, report: Array) -> Array:
 def command_queue(device: Device | str | int | None = None) -> Any:
     """Return the `pyopencl.CommandQueue` on which a device's tensors compute, in order."""
     with lock:
-        return (get_default_device() if device is None else Device(device)).queue.handle
+        return (get_default_device() if device is None else Device(device)).queue.shared_handle()
 
 
 def lend(buffer: Buffer, queue: Queue, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
@@ -125,7 +125,7 @@ def lend(buffer: Buffer, queue: Queue, shape: tuple[int, ...], dtype: np.dtype[A
     """
     with lock, translating():
         buffer.pool.disown(buffer)
-        ready = [cl.enqueue_marker(queue.handle)]
+        ready = [cl.enqueue_marker(queue.shared_handle())]
         queue.handle.flush()
         memory, offset = buffer.handle, 0
         if isinstance(buffer, BorrowedBuffer):

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cldiff import errors
-from cldiff.runtime import building, disk_cache, notice, profiling
+from cldiff.runtime import building, disk_cache, notice, pocl_twin, profiling
 from cldiff.runtime.build_workers import Order, Workers
 from cldiff.runtime.cores import allowed_cores
 from cldiff.runtime.driver import DriverError, cl
@@ -146,6 +146,9 @@ class Programs:
             raise
         with contextlib.suppress(DriverError):
             order.deliver(building.binary_of(program))
+        if pocl_twin.twin_of(self._device):
+            # Built from its source, it is for one device only.
+            return building.build(self._context, self._device, building.binary_of(program))
         return program
 
     def binary(self, text: str) -> bytes:

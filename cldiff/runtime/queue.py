@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from cldiff.runtime import direct, pocl_folder, profiling
+from cldiff.runtime import direct, pocl_folder, pocl_twin, profiling
 from cldiff.runtime.buffers import Buffer, Pool
 from cldiff.runtime.driver import DriverError, check_process, cl, translate, translating
 from cldiff.runtime.faults import REPORT_LENGTH, Fault
 from cldiff.runtime.kernels import Kernel, program_text
 from cldiff.runtime.programs import Programs
+from cldiff.runtime.shortcut import Pace, Shortcut
 from cldiff.runtime.uploads import SideQueue
 
 Array = np.ndarray[Any, Any]
@@ -54,12 +55,16 @@ class Queue:
     def __init__(self, device: Any) -> None:
         check_process()
         try:
-            self.context = cl.Context([device])
-            self._plain = self._current = cl.CommandQueue(self.context)
+            self.context = cl.Context(pocl_twin.with_twin(device))
+            self._plain = self._current = cl.CommandQueue(self.context, device)
+            twin = pocl_twin.twin_of(device)
+            self._shortcut = Shortcut(self.context, twin) if twin else None
         except DriverError as error:
             raise translate(error) from None
         self._timed: Any = None
-        self.pool = Pool(self.context, device, lambda: self.handle)
+        # The shortcut's queue, while the device's own is known to be idle.
+        self._quick: Any = None
+        self.pool = Pool(self.context, device, lambda: self._quick or self.handle)
         # A processor would copy with the very cores that compute.
         self.side = None if device.type & cl.device_type.CPU else SideQueue(self.context, self.pool)
         self.programs = Programs(self.context, device)
@@ -78,6 +83,7 @@ class Queue:
     def handle(self) -> Any:
         """The pyopencl queue. Profiles get their own, since timestamps slow launches down."""
         check_process()
+        self._quick = None
         if profiling.active and self._timed is None:
             timed = cl.command_queue_properties.PROFILING_ENABLE
             self._timed = cl.CommandQueue(self.context, properties=timed)
@@ -87,13 +93,22 @@ class Queue:
             self._current = wanted
         return wanted
 
-    def launch(self, commands: Iterable[Command]) -> None:
-        """Enqueue kernels whose arguments are set."""
+    def shared_handle(self) -> Any:
+        """Return the pyopencl queue for other code, whose commands may be on it at any time."""
+        self._shortcut = None
+        return self.handle
+
+    def launch(self, commands: Iterable[Command], pace: Pace | None = None) -> None:
+        """Enqueue kernels whose arguments are set. With a pace, short ones may run at once."""
         try:
+            if pace and self._shortcut and self._shortcut.suits(pace):
+                return self._run_at_once(self._shortcut, commands, pace)
             handle = self.handle
             enqueue = None if handle is self._timed else direct.enqueue
             address, countdown = self._address, self._until_milestone
             for command in commands:
+                # The commands' generator may have waited for the ones so far.
+                self._quick = None
                 countdown -= 1
                 # A launch that failed is tried again, for pyopencl's account of the failure.
                 if enqueue is None or not countdown or enqueue(address, *command.direct):
@@ -104,6 +119,16 @@ class Queue:
             handle.flush()
         except DriverError as error:
             raise translate(error) from None
+
+    def _run_at_once(self, shortcut: Shortcut, commands: Iterable[Command], pace: Pace) -> None:
+        check_process()
+        if self._quick is None:
+            self.drain()
+        enqueue, address, start = direct.enqueue, shortcut.address, time.perf_counter()
+        for command in commands:
+            if enqueue is None or enqueue(address, *command.direct):
+                self._launch_with_event(shortcut.handle, command, is_milestone=False)
+        pace.note(time.perf_counter() - start)
 
     def _launch_with_event(self, handle: Any, command: Command, *, is_milestone: bool) -> None:
         event = cl.enqueue_nd_range_kernel(handle, command.kernel.handle, *command.sizes)
@@ -120,7 +145,7 @@ class Queue:
         """Start copying an array, which must not change afterwards, into a new buffer."""
         try:
             is_light = self.side is None and array.nbytes <= _LARGEST_LIGHT_UPLOAD
-            if is_light and (filled := self.pool.filled(array)):
+            if is_light and not self._quick and (filled := self.pool.filled(array)):
                 return filled
             array = np.ascontiguousarray(array)
             started = self.side.upload(self.handle, array) if self.side else None
@@ -139,6 +164,8 @@ class Queue:
             return
         try:
             source = np.ascontiguousarray(array)
+            if self._quick and direct.write(self._quick, buffer.handle, source, True):
+                return
             if source.nbytes <= _LARGEST_LIGHT_UPLOAD and len(self._in_transit) < _ARRAYS_AHEAD:
                 self._in_transit.append(source)
                 if direct.write(self.handle, buffer.handle, source, False):
@@ -159,7 +186,8 @@ class Queue:
         """Start copying as much of one buffer as another holds."""
         count = min(source.handle.size, destination.handle.size)
         try:
-            cl.enqueue_copy(self.handle, destination.handle, source.handle, byte_count=count)
+            handle = self._quick or self.handle
+            cl.enqueue_copy(handle, destination.handle, source.handle, byte_count=count)
         except DriverError as error:
             raise translate(error) from None
 
@@ -192,7 +220,7 @@ class Queue:
             for buffer, shape, dtype in sources:
                 arrays.append(array := np.empty(shape, dtype))
                 if array.size:
-                    self._start_reading(self.handle, buffer, array)
+                    self._start_reading(self._quick or self.handle, buffer, array)
         self.finish()
         return arrays
 
@@ -200,6 +228,12 @@ class Queue:
         """Wait for the commands so far, and leave any fault that they report for a later read."""
         with translating():
             self.handle.finish()
+        self._note_idle()
+
+    def _note_idle(self) -> None:
+        if self._shortcut:
+            self._shortcut.note_idle()
+            self._quick = self._shortcut.handle
 
     def finish(self) -> None:
         """Wait for the commands so far."""
@@ -209,13 +243,16 @@ class Queue:
         """Drain the queue in one round trip, and raise the fault that a kernel reported."""
         report = self._report
         try:
-            handle = self.handle
+            check_process()
+            handle = self._quick or self.handle
             if self.may_have_faulted:
                 self._start_reading(handle, self.fault_report, report)
             if self.side is None:
                 if source is not None and destination is not None:
                     self._start_reading(handle, source, destination)
-                _wait_awake(handle)
+                if not self._quick:
+                    _wait_awake(handle)
+                    self._note_idle()
             elif source is None:
                 handle.finish()
             elif not direct.read(handle, source.handle, destination, True):

@@ -129,7 +129,7 @@ def test_ctrl_c_between_launches_leaves_whole_updates(compiled, queue, monkeypat
             signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(queue, "launch", lambda commands: launch(interrupting(commands)))
+        patch.setattr(queue, "launch", lambda commands, pace: launch(interrupting(commands), pace))
         step(tensor(np.ones((4, 2), np.float32)))
     assert steps_taken(weights) == 2
     step(tensor(np.ones((4, 2), np.float32)))

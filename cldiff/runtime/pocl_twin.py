@@ -1,0 +1,68 @@
+"""A second device of the PoCL that pip installs, which runs each command in the calling thread.
+
+It shares its memory and its machine code with the ordinary device, whose threads take longer to
+wake than a small model takes to run.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+from typing import Any
+
+from cldiff.runtime import pocl_cpu
+
+_VARIABLE = "POCL_DEVICES"
+_HEAD_BYTES = 128
+# A binary names the device that it is for here, by a hash of the end of the device's version.
+_OWNER = slice(8, 16)
+_FNV_BASIS, _FNV_PRIME = 0xCBF29CE484222325, 0x100000001B3
+
+_twins: dict[Any, Any] = {}
+
+
+def devices_of(platform: Any) -> list[Any]:
+    """Return a platform's devices. Start a twin too, unless other code has started the driver."""
+    if pocl_cpu.RELEASE not in platform.version or _VARIABLE in os.environ:
+        return list(platform.get_devices())
+    os.environ[_VARIABLE] = "basic pthread"
+    try:
+        devices = platform.get_devices()
+    finally:
+        del os.environ[_VARIABLE]
+    if len(devices) == 2:
+        twin, device = devices
+        pocl_cpu.correct_name(twin)
+        _unlist(twin)
+        _twins[device] = twin
+    return devices[-1:]
+
+
+def _unlist(twin: Any) -> None:
+    """Give it no type, or other code would take it for the platform's first and best device."""
+    fields = struct.pack("QII", twin.type, twin.vendor_id, twin.max_compute_units)
+    if (offset := ctypes.string_at(twin.int_ptr, _HEAD_BYTES).find(fields)) >= 0:
+        ctypes.c_uint64.from_address(twin.int_ptr + offset).value = 0
+
+
+def twin_of(device: Any) -> Any:
+    """Return a device's twin, or None."""
+    return _twins.get(device)
+
+
+def with_twin(device: Any) -> list[Any]:
+    """Return the devices that a context for this one holds."""
+    return [device, _twins[device]] if device in _twins else [device]
+
+
+def binaries(device: Any, binary: bytes) -> list[bytes]:
+    """Return a device's binary as each device of `with_twin` loads it."""
+    if device not in _twins:
+        return [binary]
+    digest = _FNV_BASIS
+    for byte in _twins[device].version.partition("HSTR: ")[2].encode():
+        digest = (digest * _FNV_PRIME) % (1 << 64) ^ byte
+    readdressed = bytearray(binary)
+    readdressed[_OWNER] = digest.to_bytes(8, "little")
+    return [binary, bytes(readdressed)]
