@@ -61,6 +61,12 @@ _LOG_ERFC_PAST_ONE = (
     *(0.000166680155, -0.00176051201, 0.00981067773, -0.0414586402),
     *(-0.843127549, -2.63896608, -1.84960556),
 )
+# Of (1 + 2 x) exp(x^2) erfc(x) - 1, in (x - 2) / (x + 2).
+_SCALED_ERFC = (
+    *(-0.000400852558, -0.00123078132, 0.00131329813, 0.00863253232, -0.00805955008),
+    *(-0.0542045869, 0.164055258, -0.16603139, -0.0927639753, 0.276978403),
+)
+_ERFC_VANISHES = 10.1
 
 
 def exp(x: Term) -> Term:
@@ -93,7 +99,7 @@ def tanh(x: Term) -> Term:
     """Return the hyperbolic tangent."""
     saturated = -FORMATS[x.dtype].expm1_range[0] / 2
     grown = _expm1_in_range(at_most(abs(x), saturated) * 2.0)
-    return _with_sign_of(x, grown / (grown + 2.0))
+    return with_sign_of(x, grown / (grown + 2.0))
 
 
 def log(x: Term) -> Term:
@@ -136,7 +142,18 @@ def erf(x: Term) -> Term:
     log_erfc = polynomial(at_most(abs(x), 4.0) - 1.0, _LOG_ERFC_PAST_ONE)
     exponent, fraction = _reduced(log_erfc)
     far = fma(-_power_of_two(exponent, FORMATS[float32]), fraction + 1.0, 1.0)
-    return select(abs(x) >= 1.0, _with_sign_of(x, far), near)
+    return select(abs(x) >= 1.0, with_sign_of(x, far), near)
+
+
+def erfc(x: Term) -> Term:
+    """Return `1 - erf(x)` of a float32, with all its digits far out."""
+    size = at_most(abs(x), _ERFC_VANISHES)
+    scaled = polynomial((size - 2.0) / (size + 2.0), _SCALED_ERFC)
+    factor = (scaled + 1.0) / fma(size, 2.0, 1.0)
+    square = size * size
+    # What the square lost to rounding would be many units of its exponential.
+    tail = exp(-square) * fma(factor, fma(-size, size, square), factor)
+    return select(x.equals(0.0), 1.0, select(x < 0.0, 2.0 - tail, tail))
 
 
 def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
@@ -191,6 +208,7 @@ def at_most(x: Term, limit: float) -> Term:
     return select(x > limit, limit, x)
 
 
-def _with_sign_of(x: Term, magnitude: Term) -> Term:
+def with_sign_of(x: Term, magnitude: Term) -> Term:
+    """Return a number that is not negative, negated where `x` has its sign set."""
     signed = FORMATS[x.dtype].signed
     return (magnitude.bitcast(signed) | (x.bitcast(signed) & signed.lowest)).bitcast(x.dtype)

@@ -10,7 +10,7 @@ import functools
 import hashlib
 from collections.abc import Callable, Sequence
 
-from cldiff.builder import angles, exponentials, powers
+from cldiff.builder import angles, exponentials, hyperbolas, powers
 from cldiff.builder.ops import TRANSCENDENTAL, Op
 from cldiff.builder.routine import Function, Routine, define
 from cldiff.builder.terms import Term, Type, apply, select
@@ -96,6 +96,7 @@ _OWN: dict[Op, Callable[..., Term]] = {
     Op.LOG: exponentials.log,
     Op.LOG1P: exponentials.log1p,
     Op.ERF: exponentials.erf,
+    Op.ERFC: exponentials.erfc,
     Op.POW: powers.power,
     Op.EXP2: powers.exp2,
     Op.LOG2: functools.partial(powers.logarithm, 2),
@@ -103,6 +104,15 @@ _OWN: dict[Op, Callable[..., Term]] = {
     Op.SIN: angles.sin,
     Op.COS: angles.cos,
     Op.TAN: angles.tan,
+    Op.ASIN: angles.asin,
+    Op.ACOS: angles.acos,
+    Op.ATAN: angles.atan,
+    Op.ATAN2: angles.atan2,
+    Op.SINH: hyperbolas.sinh,
+    Op.COSH: hyperbolas.cosh,
+    Op.ASINH: hyperbolas.asinh,
+    Op.ACOSH: hyperbolas.acosh,
+    Op.ATANH: hyperbolas.atanh,
     Op.RANDOM: _random_bits,
 }
-_ONLY_FLOAT32 = (Op.ERF, Op.SIN, Op.COS, Op.TAN)
+_ONLY_FLOAT32 = (Op.ERF, Op.ERFC, Op.SIN, Op.COS, Op.TAN, Op.ASIN, Op.ACOS, Op.ATAN, Op.ATAN2)

@@ -9,8 +9,10 @@ import cldiff
 from cldiff.compiler.target import target_for
 
 IN_BOTH_PRECISIONS = ["exp", "exp2", "expm1", "tanh", "log", "log2", "log10", "log1p"]
-REFERENCES = {name: getattr(np, name) for name in (*IN_BOTH_PRECISIONS, "sin", "cos", "tan")}
-REFERENCES["erf"] = special.erf
+IN_BOTH_PRECISIONS += ["sinh", "cosh", "arcsinh", "arccosh", "arctanh"]
+ANGLES = ["sin", "cos", "tan", "arcsin", "arccos", "arctan"]
+REFERENCES = {name: getattr(np, name) for name in (*IN_BOTH_PRECISIONS, *ANGLES)}
+REFERENCES |= {"erf": special.erf, "erfc": special.erfc}
 SPECIAL = [0, np.inf, np.nan, 1, 1e-4, 1e7, 1e30, 1e-45, 2.0**-126, 3.4028235e38, 88.72, 103.9]
 MOST_ULPS = 4
 
@@ -51,7 +53,8 @@ def test_within_four_units_in_the_last_place(results, name):
         x, found, exact, rounded, unit = (y[kept] for y in (x, found, exact, rounded, unit))
     ordinary = np.isfinite(unit) & np.isfinite(x) & (x != 0)
     np.testing.assert_array_equal(found[~ordinary], rounded[~ordinary])
-    np.testing.assert_array_equal(np.signbit(found[x == 0]), np.signbit(rounded[x == 0]))
+    signed = (x == 0) & ~np.isnan(exact)
+    np.testing.assert_array_equal(np.signbit(found[signed]), np.signbit(rounded[signed]))
     ulps = np.abs(found[ordinary] - exact[ordinary]) / unit[ordinary]
     assert ulps.max() <= MOST_ULPS, f"at {x[ordinary][ulps.argmax()]!r}"
 
@@ -72,6 +75,16 @@ def test_float64_functions_over_their_whole_range(name):
     np.testing.assert_array_equal(found[~finite], rounded[~finite])
     np.testing.assert_array_equal(np.signbit(found[finite]), np.signbit(rounded[finite]))
     assert (abs(found[finite] - exact[finite]) / abs(np.spacing(rounded[finite]))).max() <= 3
+
+
+def test_the_angle_of_a_point():
+    edges = np.array([0, 1, 1e-30, 1e30, np.inf, np.nan], np.float32)
+    corners = np.reshape(np.meshgrid(*[[*edges, *-edges]] * 2), (2, -1))
+    others = np.random.default_rng(0).standard_cauchy((2, 100_000)).astype(np.float32)
+    y, x = np.concatenate([corners, others], 1)
+    found, exact = cldiff.atan2(*map(cldiff.tensor, (y, x))).numpy(), np.arctan2(y, x, dtype=float)
+    np.testing.assert_array_max_ulp(found, exact.astype(np.float32), MOST_ULPS)
+    np.testing.assert_array_equal(*(np.signbit(z[~np.isnan(exact)]) for z in (found, exact)))
 
 
 @pytest.fixture(params=[np.float32, np.float64])
