@@ -56,7 +56,7 @@ class _Context(threading.local):
         self.next_sweep = self.next_hosted_sweep = FIRST_SWEEP
         self.arrived_bytes = self.turnover = 0
         self.capture: Listener | None = None
-        self.tracing = self.in_model = False
+        self.tracing = self.in_model = self.in_update = False
         # By the identity of their models.
         self.loops: dict[int, Loop] = {}
         # The serial of the value with a history that a tensor last handed to an operation.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -80,6 +80,16 @@ def submit() -> None:
             _enqueue(held_values())
             _submitted()
             _note_results()
+
+
+@contextlib.contextmanager
+def updating() -> Iterator[None]:
+    """Let the graph pass its bounds within a block, which a submission is about to follow."""
+    context.in_update = True
+    try:
+        yield
+    finally:
+        context.in_update = False
 
 
 def synchronize() -> None:
@@ -222,7 +232,7 @@ def _sharing_calls(nodes: Sequence[Node], held: Sequence[Value]) -> list[Value]:
 
 def sweep(*, weigh: bool = False) -> None:
     """Forget dead tensors, and submit the graph if it has grown past its bounds."""
-    if context.capture is None and not context.tracing:
+    if context.capture is None and not context.tracing and not context.in_update:
         # This runs in the middle of writes. A failure is left for a read to raise.
         with lock, contextlib.suppress(errors.OpenCLError):
             # New data is often samples, which are about to be joined.

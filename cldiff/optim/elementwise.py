@@ -100,7 +100,7 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
 
     def _step_unless(self, skip: Value | None) -> None:
         """Update the parameters, or with a flag that is set on the device, change nothing."""
-        with recording(False), Uninterrupted():
+        with recording(False), Uninterrupted(), pending.updating():
             updates = [self._write(cohort, at, skip) for at, cohort in enumerate(self._cohorts())]
             self._guard_state()
         try:
