@@ -7,7 +7,15 @@ import os
 from typing import Any
 
 from cldiff import errors
-from cldiff.runtime import advice, disk_cache, pocl_folder, pocl_header, pocl_twin, ptx
+from cldiff.runtime import (
+    advice,
+    disk_cache,
+    pocl_binaries,
+    pocl_folder,
+    pocl_header,
+    pocl_twin,
+    ptx,
+)
 from cldiff.runtime.driver import DriverError, check_process, cl, translate, translating
 
 # `cl.Program` would add a second cache, drop the log of a failure and warn of any other log.
@@ -55,7 +63,9 @@ def identity(device: Any) -> str:
 
 def binary_of(program: Any) -> bytes:
     """Return a built program as its driver saves it."""
-    return bytes(program.get_info(cl.program_info.BINARIES)[0])
+    device = program.get_info(cl.program_info.DEVICES)[0]
+    binary = bytes(program.get_info(cl.program_info.BINARIES)[0])
+    return pocl_binaries.without_bitcode(device, binary)
 
 
 def from_source(context: Any, device: Any, text: str) -> Any:
@@ -75,10 +85,12 @@ def build(context: Any, device: Any, content: str | bytes, option: str = "") -> 
     check_process()
     pocl_folder.restore()
     options = f"{_options(device)} {option}".strip()
-    devices = [device] if isinstance(content, str) else pocl_twin.with_twin(device)
-    arguments = (
-        (content,) if isinstance(content, str) else (devices, pocl_twin.binaries(device, content))
-    )
+    devices = [device]
+    arguments: list[Any] = [content]
+    if isinstance(content, bytes):
+        devices = pocl_twin.with_twin(device)
+        copies = (pocl_binaries.readdressed(twin, content) for twin in devices[1:])
+        arguments = [devices, [content, *copies]]
     with translating():
         program = (_BareProgram or cl.Program)(context, *arguments)
     try:

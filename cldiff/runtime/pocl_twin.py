@@ -15,9 +15,6 @@ from cldiff.runtime import pocl_cpu
 
 _VARIABLE = "POCL_DEVICES"
 _HEAD_BYTES = 128
-# A binary names the device that it is for here, by a hash of the end of the device's version.
-_OWNER = slice(8, 16)
-_FNV_BASIS, _FNV_PRIME = 0xCBF29CE484222325, 0x100000001B3
 
 _twins: dict[Any, Any] = {}
 
@@ -54,15 +51,3 @@ def twin_of(device: Any) -> Any:
 def with_twin(device: Any) -> list[Any]:
     """Return the devices that a context for this one holds."""
     return [device, _twins[device]] if device in _twins else [device]
-
-
-def binaries(device: Any, binary: bytes) -> list[bytes]:
-    """Return a device's binary as each device of `with_twin` loads it."""
-    if device not in _twins:
-        return [binary]
-    digest = _FNV_BASIS
-    for byte in _twins[device].version.partition("HSTR: ")[2].encode():
-        digest = (digest * _FNV_PRIME) % (1 << 64) ^ byte
-    readdressed = bytearray(binary)
-    readdressed[_OWNER] = digest.to_bytes(8, "little")
-    return [binary, bytes(readdressed)]

@@ -11,11 +11,11 @@ pytestmark = pytest.mark.skipif(
     reason="the default driver is not the PoCL that pip installs",
 )
 
-# The driver's own `atan` takes whole vectors, so it shows a library that does not fit the kernel.
+# The driver's own `lgamma` calls much else, so it shows a library that does not fit the kernel.
 COMPUTE = """
 import math, cldiff
-values = cldiff.tensor([at / 10 for at in range(64)]).atan().tolist()
-assert all(math.isclose(y, math.atan(at / 10), rel_tol=1e-6) for at, y in enumerate(values))
+values = cldiff.tensor(range(3, 67)).float().lgamma().tolist()
+assert all(math.isclose(y, math.lgamma(at), rel_tol=1e-6) for at, y in enumerate(values, 3))
 """
 PRINT_NAME = """
 import cldiff
@@ -70,3 +70,13 @@ def test_the_whole_header_is_read_only_when_a_macro_hides_a_name(call, builds, m
     building.from_source(device.queue.context, device.handle, text)
     assert len(texts) == builds
     assert "atan2" not in texts[0] and texts[0].count("\n") < 2000
+
+
+@pytest.mark.parametrize("specialising", ["0", "1"])
+def test_saved_programs_hold_no_bitcode_and_still_run(specialising, tmp_path):
+    settings = {"CLDIFF_INTERPRET": "never", "POCL_WORK_GROUP_SPECIALIZATION": specialising}
+    for _ in range(2):
+        output_of(start("-c", COMPUTE, CLDIFF_CACHE_DIR=tmp_path, **settings))
+    stored = [path.read_bytes() for path in (tmp_path / "programs").iterdir()]
+    programs = [content for content in stored if b"poclbin" in content]
+    assert programs and not any(b"program.bc" in content for content in programs)
