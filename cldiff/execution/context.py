@@ -54,6 +54,8 @@ class _Context(threading.local):
         self.pending: list[weakref.ref[Storage]] = []
         self.hosted: list[weakref.ref[Storage]] = []
         self.next_sweep = self.next_hosted_sweep = FIRST_SWEEP
+        # The serial at the last read, and the nodes that reads have left since all were counted.
+        self.last_read = self.passed_over = 0
         self.arrived_bytes = self.turnover = 0
         self.capture: Listener | None = None
         self.tracing = self.in_model = self.in_update = False

@@ -15,7 +15,7 @@ from cldiff.execution.context import FIRST_SWEEP, context
 from cldiff.execution.history import drop_spent_history, following_released
 from cldiff.graph.equivalents import EQUIVALENTS
 from cldiff.graph.host import Array, evaluate, host_array, limits, settle
-from cldiff.graph.node import Node
+from cldiff.graph.node import Node, next_serial
 from cldiff.graph.structure import walk
 from cldiff.runtime.devices import Device, open_queues
 from cldiff.runtime.exclusion import lock
@@ -31,7 +31,7 @@ _MOST_HELD_BYTES = 8 << 20
 _LARGEST_TOTAL = 1024
 
 _HOST, _BUFFER, _IDENTITY = Op.HOST, Op.BUFFER, Op.IDENTITY
-_FOLLOW = weakref.ref.__call__
+_FOLLOW, _SERIAL = weakref.ref.__call__, attrgetter("serial")
 
 
 def read(value: Value) -> Array:
@@ -174,7 +174,8 @@ def _connected(value: Value, held: Sequence[Value]) -> list[Value]:
             number = leaders[number]
         return number
 
-    owners: dict[Node, int] = {}
+    # What earlier reads left, and is older than this one's work, is only counted now and then.
+    is_thorough, owners, floor = context.passed_over > _MOST_NODES, dict[Node, int](), -1
     for number, root in enumerate(roots):
         stack: list[Node] = [root]
         while stack:
@@ -182,9 +183,14 @@ def _connected(value: Value, held: Sequence[Value]) -> list[Value]:
             if node in owners:
                 if owners[node] != number:
                     leaders[leader(owners[node])] = leader(number)
-            elif node.inputs or node is root:
+            elif (node.inputs and node.serial >= floor) or node is root:
                 owners[node] = number
                 stack += node.inputs
+        if not number:
+            own = len(owners)
+            floor = -1 if is_thorough else min(context.last_read, *map(_SERIAL, owners))
+    context.last_read = next_serial()
+    context.passed_over = 0 if is_thorough else context.passed_over + len(owners) - own
     # Looking at the others again on every read would cost more than computing them.
     if len(owners) > _MOST_NODES and any(x.record is None for x in held):
         return [
@@ -224,7 +230,7 @@ def _held_bytes(nodes: Sequence[Node]) -> int:
 def _sharing_calls(nodes: Sequence[Node], held: Sequence[Value]) -> list[Value]:
     """Return the values that need a call which some nodes need too. Later, it would run again."""
     sharing = {x.inputs[0] for x in nodes if x.op is Op.RESULT}
-    for node in sorted(walk(held)[0], key=attrgetter("serial")) if sharing else ():
+    for node in sorted(walk(held)[0], key=_SERIAL) if sharing else ():
         if not sharing.isdisjoint(node.inputs):
             sharing.add(node)
     return [x for x in held if x in sharing]

@@ -8,10 +8,13 @@ import pytest
 
 import cldiff
 from cldiff import autograd, nn, optim
+from cldiff.builder.ops import Op
 from cldiff.caching import Cache
 from cldiff.execution import executor, ownership, pending
 from cldiff.graph.node import next_serial
 from cldiff.graph.repeats import find_loops
+from cldiff.graph.structure import walk
+from cldiff.tensors.core import unwrap
 from cldiff.transforms import tracing
 
 
@@ -247,3 +250,31 @@ def test_a_model_that_raises_leaves_later_loops_noticed():
     with cldiff.no_grad(), cldiff.profile() as profile:
         model(cldiff.cat([tokens[:1], model(tokens)]))
     assert profile.launches > 0
+
+
+def test_many_parameters_are_updated_by_one_plan(made):
+    weights = [on_device(3).requires_grad_() for _ in range(700)]
+    for weight in weights:
+        weight.grad = on_device(3)
+    made.clear()
+    optim.Adam(weights).step()
+    assert made["Executor"] == 1
+
+
+def test_a_total_that_reads_pass_over_stays_bounded():
+    x, total = on_device(3), on_device(3)
+    first = total.numpy()
+    for _ in range(6000):
+        total = total + 1
+        (x * 2).numpy()
+    assert len(walk([unwrap(total)])[0]) < 6000
+    np.testing.assert_allclose(total.numpy(), first + 6000, rtol=1e-6)
+
+
+def test_a_read_takes_along_what_shares_work_from_before_the_last_read():
+    shared = on_device(3).exp()
+    first, second = shared + 1, shared * 2
+    del shared
+    (on_device(3) * 2).numpy()
+    first.numpy()
+    assert unwrap(second).op is Op.BUFFER
