@@ -148,6 +148,9 @@ def _geometry(
             f"{shape} with this padding"
         )
     before = [total // 2 for total in added]
+    # A lone window may have any stride. With its own size, no position looks for a second window.
+    axes_given = zip(counts, filters[2:], strides, dilations, strict=True)
+    strides = tuple(size if n == gap == 1 else stride for n, size, stride, gap in axes_given)
     slidings = tuple(map(Sliding, counts, filters[2:], strides, before, dilations))
     batch = math.prod(shape[: -axes - 1])
     return Geometry(batch, groups, filters[0] // groups, filters[1], tuple(image), slidings)
