@@ -10,7 +10,8 @@ from typing import Any
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
-from cldiff.nn.functional.formulas import formula, require_floating, spread, take
+from cldiff.nn.functional.formulas import formula, require_floating, spread
+from cldiff.ops.indexing.positions import take_pixels
 from cldiff.ops.ordering import like_images
 from cldiff.ops.tensor import Tensor
 from cldiff.tape import primitives
@@ -75,10 +76,10 @@ def _windows(x: Value, axis: int, count: int) -> tuple[Value, Value | None]:
     window, place = (primitives.iota(grid, at, dtypes.int64) for at in (0, 1))
     size, parts = scalar(length, dtypes.int64), scalar(max(count, 1), dtypes.int64)
     position, last = window * size / parts + place, ((window + 1) * size - 1) / parts
-    picked = take(x, axis, position.minimum(last).cast(primitives.index_dtype(length)))
-    return primitives.reshape(
-        picked, primitives.resized(x.shape, axis, count, widest)
-    ), position <= last
+    # Kept as tables, or each element would repeat the divisions.
+    index = primitives.barrier(position.minimum(last).cast(primitives.index_dtype(length)))
+    picked, shape = take_pixels(x, axis, index), primitives.resized(x.shape, axis, count, widest)
+    return primitives.reshape(picked, shape), primitives.barrier(position <= last)
 
 
 @formula

@@ -81,13 +81,6 @@ def total(x: Value) -> Value:
     return primitives.sum_to(x, ())
 
 
-def take(x: Value, axis: int, index: Value) -> Value:
-    """Return the slices of `x` at a list of valid positions along an axis."""
-    lined_up = primitives.resized((1,) * len(x.shape), axis, index.size)
-    shape = primitives.resized(x.shape, axis, index.size)
-    return primitives.gather(x, axis, primitives.expand(primitives.reshape(index, lined_up), shape))
-
-
 def log_logistic(x: Value) -> Value:
     """Return the logarithm of the sigmoid, which never overflows."""
     result = x.minimum(0) - (-abs(x)).apply(Op.EXP).apply(Op.LOG1P)

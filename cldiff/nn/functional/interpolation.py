@@ -9,9 +9,10 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
 from cldiff.nn.functional.adaptive import averaged
-from cldiff.nn.functional.formulas import require_floating, spread, take
+from cldiff.nn.functional.formulas import require_floating, spread
 from cldiff.ops.arguments import integers, require_tensor
 from cldiff.ops.casting import follows_autocast
+from cldiff.ops.indexing.positions import take_pixels
 from cldiff.ops.ordering import like_images
 from cldiff.ops.tensor import Tensor
 from cldiff.ops.widening import rounds_once
@@ -101,7 +102,7 @@ def _geometry(
 def _clamped(x: Value, axis: int, position: Value) -> Value:
     length = x.shape[axis]
     index = position.cast(primitives.index_dtype(length))
-    return take(x, axis, index.maximum(0).minimum(scalar(length - 1, index.dtype)))
+    return take_pixels(x, axis, index.maximum(0).minimum(scalar(length - 1, index.dtype)))
 
 
 def _nearest(x: Value, axis: int, count: int, step: float, *, centered: bool) -> Value:

@@ -11,10 +11,10 @@ import numpy as np
 from cldiff import dtypes
 from cldiff.graph.host import Array
 from cldiff.nn import functional as F
-from cldiff.nn.functional.formulas import take
 from cldiff.nn.layers.cells import GATES, UPDATES, State, advanced
 from cldiff.nn.utils.rnn import PackedSequence
 from cldiff.ops.casting import follows_autocast
+from cldiff.ops.indexing.positions import take_along_axis
 from cldiff.ops.making.construction import tensor
 from cldiff.ops.products.matrix import require_same_dtype
 from cldiff.ops.tensor import Tensor
@@ -122,11 +122,11 @@ def unpacked(data: Tensor, present: Array) -> tuple[Tensor, Tensor]:
     """Spread packed rows over (steps, rows), with zeros between. Also return where they lie."""
     places = np.where(present, present.cumsum().reshape(present.shape) - 1, -1)
     index = unwrap(tensor(places, dtype=dtypes.int64, device=data.device))
-    rows = p.reshape(take(unwrap(data), 0, index), (*present.shape, data._shape[1]))
+    rows = p.reshape(take_along_axis(unwrap(data), 0, index), (*present.shape, data._shape[1]))
     return wrap(rows), wrap(p.reshape(index, (*present.shape, 1)) >= 0)
 
 
 def packed(data: Tensor, present: Array) -> Tensor:
     """Undo `unpacked`."""
     index = tensor(np.flatnonzero(present), dtype=dtypes.int64, device=data.device)
-    return wrap(take(unwrap(data.flatten(0, 1)), 0, unwrap(index)))
+    return wrap(take_along_axis(unwrap(data.flatten(0, 1)), 0, unwrap(index)))

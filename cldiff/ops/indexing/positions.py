@@ -15,6 +15,8 @@ from cldiff.tape import primitives
 from cldiff.tape.primitives import index_dtype
 from cldiff.tape.value import Value, constant, scalar, select
 
+_FEWEST_CHANNELS_MOVED = 8
+
 
 def checked(operation: str, index: Value, size: int, *, from_end: bool = False) -> Value:
     """Return an index as positions in `range(size)`; `from_end` allows negative ones.
@@ -55,6 +57,15 @@ def along(index: Value, axis: int, shape: Shape) -> Value:
 def take_along_axis(x: Value, axis: int, index: Value) -> Value:
     """Return the slices of `x` at checked positions, in one axis."""
     return primitives.gather(x, axis, along(index, axis, x.shape))
+
+
+def take_pixels(images: Value, axis: int, index: Value) -> Value:
+    """Like `take_along_axis`. The gradient has its channels last, and so adds whole vectors."""
+    last = len(images.shape) - 1
+    if axis < 2 or images.shape[1] < _FEWEST_CHANNELS_MOVED:
+        return take_along_axis(images, axis, index)
+    taken = take_along_axis(primitives.move_axis(images, 1, last), axis - 1, index)
+    return primitives.move_axis(taken, last, 1)
 
 
 def flat(x: Value) -> Value:

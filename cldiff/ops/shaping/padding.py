@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cldiff.ops.arguments import integers, require_tensor
 from cldiff.ops.casting import with_casts
-from cldiff.ops.indexing.positions import take_along_axis
+from cldiff.ops.indexing.positions import take_pixels
 from cldiff.ops.options import filled, wrap_copy
 from cldiff.ops.ordering import like_images
 from cldiff.ops.shaping.rearranging import wrapped_around
@@ -67,12 +67,12 @@ def _reflect(x: Value, axis: int, before: int, length: int) -> Value:
     if max(before, length - size - before) >= size:
         raise RuntimeError(f"pad: reflection must be by less than the dimension's size, {size}")
     place, last = _offsets(before, length, size)
-    return take_along_axis(x, axis, last - abs(last - abs(place)))
+    return take_pixels(x, axis, last - abs(last - abs(place)))
 
 
 def _replicate(x: Value, axis: int, before: int, length: int) -> Value:
     place, last = _offsets(before, length, x.shape[axis])
-    return take_along_axis(x, axis, place.maximum(0).minimum(last))
+    return take_pixels(x, axis, place.maximum(0).minimum(last))
 
 
 def _circular(x: Value, axis: int, before: int, length: int) -> Value:
