@@ -20,10 +20,12 @@ from cldiff.ops.ordering import is_channels_last, like_images
 from cldiff.ops.shaping import views
 from cldiff.tape import primitives
 from cldiff.tape.primitives import resized
+from cldiff.tape.primitives.joining import MOST_FUSED_PIECES
 from cldiff.tape.value import Value, mode
 from cldiff.tensors import hosting
 from cldiff.tensors.aliasing import Reshape, Slice, read_through
 from cldiff.tensors.core import TensorCore, unwrap, wrap
+from cldiff.tensors.fusing import one_node
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -47,7 +49,15 @@ def _joined(pieces: Sequence[Value], axis: int) -> Tensor:
     pieces = [x for x in pieces if x.shape[axis] or x.record] or pieces[:1]
     if len(pieces) == 1:
         return wrap_copy(pieces[0])
+    is_tracked = mode.recording and any(x.record for x in pieces) and not pieces[0].dtype.is_half
+    if is_tracked and len(pieces) <= MOST_FUSED_PIECES:
+        return wrap(_joined_at_once(*pieces, axis=axis))
     return wrap_copy(_joined_on_host(pieces, axis) or primitives.concatenate(pieces, axis))
+
+
+@one_node
+def _joined_at_once(*pieces: Value, axis: int) -> Value:
+    return primitives.concatenate(pieces, axis)
 
 
 def _joined_on_host(pieces: Sequence[Value], axis: int) -> Value | None:

@@ -10,14 +10,14 @@ from cldiff.graph.views import Steps
 from cldiff.tape import primitives as p
 from cldiff.tape.value import Value, constant, mode, recording, scalar, select, with_rule
 
-_MOST_FUSED_PIECES = 8
+MOST_FUSED_PIECES = 8
 _SHORTEST_ROUNDED_UP, _LARGEST_ROUNDED_UP = 64, 1 << 16
 
 
 def concatenate(pieces: Sequence[Value], axis: int) -> Value:
     """Join values along an axis. A few fuse into one kernel; many are written in one by one."""
     shape = p.resized(pieces[0].shape, axis, sum(piece.shape[axis] for piece in pieces))
-    if len(pieces) > _MOST_FUSED_PIECES:
+    if len(pieces) > MOST_FUSED_PIECES:
         return _written_in_turn(pieces, axis, shape)
     result, start = p.pad(pieces[0], axis, 0, shape[axis]), pieces[0].shape[axis]
     for piece in pieces[1:]:
