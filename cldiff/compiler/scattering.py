@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def added_in_parts(rewriter: Rewriter, inputs: Sequence[Node], how: Scattering) -> Node | None:
     """Return a scatter as a sum of tables that each take a run of the positions, if that pays."""
     (table, positions, source), axis = inputs, how.axis
-    if how.unique or not how.add or table.dtype is bool_:
+    if how.unique or not how.add or how.op is not Op.ADD or table.dtype is bool_:
         return None
     parts = tuning.scatter_parts(table.size, positions.size, positions.shape[axis])
     if parts == 1:

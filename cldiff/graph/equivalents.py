@@ -193,7 +193,9 @@ def _gather(node: Node, x: Array, index: Array) -> Array:
 
 
 def _scatter(node: Node, base: Array, index: Array, source: Array) -> Array | None:
-    axis, add, _ = node.arg
+    axis, add, _, op = node.arg
+    if op is not Op.ADD:
+        return None
     result, wanted = base.copy(), index >= 0
     places = list(np.nonzero(wanted))
     places[axis] = index[wanted]

@@ -80,9 +80,11 @@ def identity_of(op: Op, dtype: DType) -> Number:
 class Scattering(NamedTuple):
     """Write (or with `add`, add) the third input into the first, at the second along `axis`.
 
-    Negative positions are skipped. Unless they are `unique`, writes happen in order.
+    Negative positions are skipped. Unless they are `unique`, writes happen in order. MAX or MIN
+    may take the place of the addition, where no gradient is wanted.
     """
 
     axis: int
     add: bool
     unique: bool
+    op: Op = Op.ADD

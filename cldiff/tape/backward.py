@@ -155,7 +155,7 @@ def _add(total: Any, grad: Any) -> Any:
         return grad
     if isinstance(grad, Value) and grad.op is Op.SCATTER and grad.arg.add:
         # Otherwise the gradients of n slices of one tensor would take n passes over all of it.
-        (base, index, source), (axis, _, unique) = grad.inputs, grad.arg
+        (base, index, source), (axis, _, unique, _) = grad.inputs, grad.arg
         if base.op is Op.CONSTANT and base.arg == 0 and not mode.recording:
             return primitives.scatter(total, axis, index, source, add=True, unique=unique)
     return total + grad

@@ -87,7 +87,7 @@ def scatter(draft: Draft) -> int:
     """
     node, routine, formula = draft.members[0], draft.routine, Formula(draft)
     _, positions, source = node.inputs
-    axis, add, unique = node.arg
+    axis, add, unique, op = node.arg
     variables, point = loops.variables_for(source.shape)
     along, row = variables.pop(axis), Variable(node.shape[axis])
     chosen, value = formula.value(positions, point), formula.value(source, point)
@@ -110,7 +110,7 @@ def scatter(draft: Draft) -> int:
     def write(point: Point) -> None:
         point.bind(row, routine.let(row_at(point)))
         update = point.value(value)
-        point.store(destination, point.load(destination) + update if add else update)
+        point.store(destination, apply(op, point.load(destination), update) if add else update)
 
     with share.each() as bound:
         if unique:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from cldiff import dtypes
+from cldiff.builder.ops import Op
 from cldiff.dtypes import Number
+from cldiff.graph.node import identity_of
 from cldiff.ops.arguments import normalize_dim, require_tensor
 from cldiff.ops.casting import follows_autocast
 from cldiff.ops.indexing import positions
@@ -133,14 +135,9 @@ def _multiplied(base: Value, axis: int, places: Value, source: Value) -> Value:
 def _extreme(
     base: Value, axis: int, places: Value, source: Value, counts_itself: Value, *, largest: bool
 ) -> Value:
-    """Write the sources in sorted order, so that the most extreme at each place comes last."""
-    plain = source.detached()
-    keys = plain if largest else -plain if base.dtype.is_floating_point else ~plain
-    order = unwrap(wrap(keys).argsort(dim=axis))
-    ordered = (primitives.gather(x, axis, order) for x in (places, plain))
-    own = base.detached()
-    best = primitives.scatter(own, axis, *ordered, add=False)
-    result = select(counts_itself, best.maximum(own) if largest else best.minimum(own), best)
+    op = Op.MAX if largest else Op.MIN
+    start = select(counts_itself, base.detached(), identity_of(op, base.dtype))
+    result = primitives.scatter_extremes(op, start, axis, places, source)
     return with_rule(result, _share_among_ties, base, source, places, counts_itself, arg=axis)
 
 

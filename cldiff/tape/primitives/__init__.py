@@ -17,6 +17,7 @@ from cldiff.tape.primitives.indexing import (
     put_from,
     put_slice,
     scatter,
+    scatter_extremes,
 )
 from cldiff.tape.primitives.joining import concatenate
 from cldiff.tape.primitives.views import (

@@ -67,6 +67,12 @@ def scatter(
     return make(Op.SCATTER, (base, index, source), base.shape, base.dtype, arg)
 
 
+def scatter_extremes(op: Op, base: Value, axis: int, index: Value, source: Value) -> Value:
+    """Like `scatter`, keeping the MAX or the MIN at each place. It has no gradient."""
+    inputs = (base.detached(), index, source.detached())
+    return make(Op.SCATTER, inputs, base.shape, base.dtype, Scattering(axis, True, False, op))
+
+
 def _scatter_gradient(
     grad: Value, result: Value, base: Value, index: Value, source: Value, how: Scattering
 ) -> Three:
