@@ -14,7 +14,7 @@ from cldiff.builder import angles, exponentials, hyperbolas, powers
 from cldiff.builder.ops import TRANSCENDENTAL, Op
 from cldiff.builder.routine import Function, Routine, define
 from cldiff.builder.terms import Term, Type, apply, select
-from cldiff.dtypes import float32, int32, uint32
+from cldiff.dtypes import DType, float32, int32, uint32
 
 THREEFRY_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 THREEFRY_PARITY = 0x1BD11BDA
@@ -39,13 +39,18 @@ def rebuild(term: Term, operands: Sequence[Term], *, trust_driver: bool = False)
     result = Type(term.dtype, lanes)
     if op is Op.RANDOM:
         return own_function(op, operands[0].type, operands[1].type)(*operands)
-    if op in _OWN and (term.dtype is float32 or op not in _ONLY_FLOAT32):
+    if is_own(op, term.dtype):
         return own_function(op, *[result] * len(operands))(*[x.spread(lanes) for x in operands])
     if lanes == 1:
         return Term(op, result, operands, term.detail)
     types = tuple(Type(operand.dtype, lanes) for operand in operands)
     spread = (operand.spread(lanes) for operand in operands)
     return _lane_by_lane(op, term.detail, result, types)(*spread)
+
+
+def is_own(op: Op, dtype: DType) -> bool:
+    """Whether we have our own form of a primitive."""
+    return op in _OWN and (dtype is float32 or op not in _ONLY_FLOAT32)
 
 
 @functools.cache

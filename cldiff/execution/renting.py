@@ -38,8 +38,8 @@ _LEAST_RENT_FOR_AN_ORDER = 2e-3
 _LEAST_LAUNCHES_FOR_AN_ORDER = 3
 _LEAST_RENT_OF_ONE_USE = 0.02
 # An interpreter is itself built once this many seconds have gone on builds that it would spare.
-_REGRET_FOR_AN_INTERPRETER = {False: 0.2, True: 2.5}
-# A worker is busy with the complete one for seconds, which only a long run can spare.
+_REGRET_FOR_AN_INTERPRETER = {False: 0.2, True: 1.4}
+# A worker is busy with the complete one for over a second, which only a long run can spare.
 _SECONDS_BEFORE_SPARE_WORK = 10.0
 # A script that is run again will be run yet again.
 _WEIGHT_OF_EARLIER_RENT = 3

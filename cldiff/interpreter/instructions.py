@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterator
 from cldiff.builder import tiles
 from cldiff.builder.assembly import KernelSource, kernel_text
 from cldiff.builder.expressions import expression_text
-from cldiff.builder.functions import own_function
+from cldiff.builder.functions import is_own, own_function
 from cldiff.builder.ops import TRANSCENDENTAL, Op
 from cldiff.builder.routine import Array, Function, Routine
 from cldiff.builder.statements import Action
@@ -40,16 +40,14 @@ _SIGNED = (Op.SHIFT_RIGHT, Op.DIV, Op.FMOD, Op.MAX, Op.MIN, Op.LESS, Op.LESS_EQU
 _FLOATING = (
     *(Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.NEG, Op.ABS, Op.FMA, Op.SQRT, Op.MAX, Op.MIN),
     *(Op.LESS, Op.LESS_EQUAL, Op.EQUAL, Op.NOT_EQUAL),
+    *(Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.COPYSIGN),
 )
-_RARE_FLOATING = (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.COPYSIGN)
 _WITH_TWO_OPERANDS = frozenset(
     {*SIGNLESS, *_SIGNED, Op.POW, Op.ATAN2, Op.COPYSIGN} - {Op.NEG, Op.NOT}
 )
 _CASTS = (
     *((int32, int64), (uint32, int64), (int64, int32), (int32, float32), (uint32, float32)),
     *((int64, float32), (float32, int32), (float32, int64)),
-)
-_DOUBLE_CASTS = (
     *((int32, float64), (uint32, float64), (int64, float64), (float64, int32), (float64, int64)),
     *((float32, float64), (float64, float32)),
 )
@@ -131,10 +129,10 @@ def common_count() -> int:
 def interpreter_source(attributes: str, local_bytes: int, *, complete: bool) -> KernelSource:
     """Return the interpreter of the common instructions, or of all."""
     cases = [*_common(), *_rare()] if complete else _common()
-    scalars = ["uchar", "ushort", "int", "uint", "long", "ulong", "float", *["double"] * complete]
+    scalars = ["uchar", "ushort", "int", "uint", "long", "ulong", "float", "double"]
     preamble = (
         "#pragma OPENCL FP_CONTRACT OFF",
-        *["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * complete,
+        "#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
         *(
             f"typedef {x}{lanes} __attribute__((may_alias, aligned(1))) any_{x}{lanes};"
             for x in scalars
@@ -162,7 +160,7 @@ def interpreter_source(attributes: str, local_bytes: int, *, complete: bool) -> 
     text = kernel_text(
         attributes, parameters, given, local_bytes, [body], outline=True, opening=arrays
     )
-    called = [x for _, x in _functions(float32)] + [x for _, x in _functions(float64)] * complete
+    called = [x for dtype in (float32, float64) for _, x in _functions(dtype)]
     definitions = dict.fromkeys(piece for function in called for piece in function.preamble)
     return KernelSource.named("interpret", (*preamble, *definitions, _MACROS), text)
 
@@ -173,30 +171,25 @@ def is_lane_by_lane(op: Op, dtype: DType) -> bool:
 
 
 def _common() -> Iterator[tuple[Hashable, str]]:
-    """All that most training in float32 needs."""
+    """All but the driver's functions, which take as long again to build."""
     yield from _CONTROL.items()
     for size, symbol in _UNSIGNED.items():
         yield from _moves(size, symbol)
     for dtype in (int32, int64):
         for op in (*sorted(SIGNLESS), *_SIGNED, Op.ABS):
             yield _elementwise(op, dtype)
-    yield from (_elementwise(op, uint32) for op in _SIGNED)
-    yield from (_elementwise(op, float32) for op in _FLOATING)
+    yield from (_elementwise(op, dtype) for dtype in (uint32, uint64) for op in _SIGNED)
     yield from (_cast(*pair) for pair in _CASTS)
-    yield from (_product(Type(float32, lanes)) for lanes in (4, 8, 16))
-    yield _transpose(float32)
-    yield from _calls(float32)
+    for dtype, widths in ((float32, (4, 8, 16)), (float64, (2, 4, 8))):
+        yield from (_elementwise(op, dtype) for op in _FLOATING)
+        yield from (_product(Type(dtype, lanes)) for lanes in widths)
+        yield _transpose(dtype)
+        yield from _calls(dtype)
 
 
 def _rare() -> Iterator[tuple[Hashable, str]]:
-    yield from (_elementwise(op, uint64) for op in _SIGNED)
-    yield from (_elementwise(op, float64) for op in _FLOATING)
     for dtype in (float32, float64):
-        yield from (_elementwise(op, dtype) for op in (*_RARE_FLOATING, *sorted(LANE_BY_LANE)))
-    yield from (_cast(*pair) for pair in _DOUBLE_CASTS)
-    yield from (_product(Type(float64, lanes)) for lanes in (2, 4, 8))
-    yield _transpose(float64)
-    yield from _calls(float64)
+        yield from (_elementwise(op, dtype) for op in sorted(LANE_BY_LANE) if not is_own(op, dtype))
 
 
 def _functions(dtype: DType) -> Iterator[tuple[tuple[Type, ...], Function]]:
