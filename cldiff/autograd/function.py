@@ -11,7 +11,7 @@ from cldiff.autograd.debugging import announce
 from cldiff.autograd.mapped import by_own_rule
 from cldiff.builder.ops import Op
 from cldiff.ops.tensor import Tensor
-from cldiff.tape.backward import record_jointly
+from cldiff.tape.backward import Leaf, record_jointly, target_behind
 from cldiff.tape.value import Value, constant, mode, recording
 from cldiff.tensors.core import unwrap, wrap, write
 from cldiff.transforms import stretches
@@ -219,7 +219,7 @@ class _Call:
     def _run(self, rule: Callable[..., Any], saved: Any, incoming: Sequence[Any]) -> Sequence[Any]:
         """Call `backward` or `jvp`, with the tensors that were saved for it."""
         recorded: dict[Any, Value] = self._with_history() if mode.recording else {}
-        self.ctx._saved = tuple(None if x is None else wrap(recorded.get(at, x)) for x, at in saved)
+        self.ctx._saved = tuple(x and _restored(recorded.get(at, x)) for x, at in saved)
         try:
             with stretches.transposing(False):
                 returned = rule(self.ctx, *incoming)
@@ -248,6 +248,16 @@ class _Call:
 
     def _refuse(self, what: str) -> NoReturn:
         raise RuntimeError(f"{self.function.__name__}.backward returned {what}")
+
+
+def _restored(saved: Value) -> Tensor:
+    """Return a saved value as a tensor that a backward may itself differentiate by."""
+    if isinstance(leaf := target_behind(saved), Leaf):
+        tensor = wrap(saved.detached())
+        tensor._leaf = leaf
+        return tensor
+    with recording(True):
+        return wrap(saved)
 
 
 def _can_be_transposed(grad: Value | None) -> bool:
