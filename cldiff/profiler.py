@@ -68,6 +68,9 @@ class Averages(list[Average]):
     __str__ = table
 
 
+EventList = Averages
+
+
 class profile:
     """Record the kernels of a `with` block, or of the steps that a schedule chooses."""
 

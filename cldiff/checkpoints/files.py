@@ -65,7 +65,7 @@ def save(
     else:
         raise ValueError(f"save: the format must be 'safetensors' or 'torch', not {format!r}")
     if isinstance(f, (str, os.PathLike)):
-        _replace(Path(os.path.realpath(f)), content)
+        replace(Path(os.path.realpath(f)), content)
     else:
         _write(f, content)
 
@@ -97,7 +97,7 @@ def load(
 
         trusting = weights_only is False
         return torch_reading.read(name, content, place, trusting, encoding, bool(widen))
-    arrays, metadata = _parse(name, content)
+    arrays, metadata = parse(name, content)
 
     def to_tensor(key: str, version: int = outline.FIRST_VERSION) -> Tensor:
         array = arrays[key]
@@ -163,7 +163,8 @@ def _write(file: IO[bytes], content: bytes) -> None:
         file.flush()
 
 
-def _replace(path: Path, content: bytes) -> None:
+def replace(path: Path, content: bytes) -> None:
+    """Write a file whole, or leave the old one."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"save: there is no folder {path.parent}")
     if path.exists() and not path.is_file():
@@ -181,7 +182,8 @@ def _replace(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _parse(name: str, content: bytes) -> tuple[dict[str, Array], dict[str, str]]:
+def parse(name: str, content: bytes) -> tuple[dict[str, Array], dict[str, str]]:
+    """Return the arrays and the metadata in a safetensors file's content."""
     try:
         entries = safetensors.deserialize(content)
     except safetensors.SafetensorError as error:

@@ -30,6 +30,7 @@ class ReduceOp(Enum):
     MAX = "max"
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # PyTorch names the members' class.
 _MPI_NAMES = {"sum": "SUM", "avg": "SUM", "product": "PROD", "min": "MIN", "max": "MAX"}
 _BOOLEAN_MPI_NAMES = {"sum": "LOR", "product": "LAND", "min": "LAND", "max": "LOR"}
 

@@ -19,4 +19,4 @@ def empty_cache() -> None:
     """Do nothing, as there is no such device to empty."""
 
 
-manual_seed_all = manual_seed
+manual_seed_all, is_current_stream_capturing = manual_seed, is_available

@@ -10,11 +10,15 @@ from urllib.parse import urlparse as urlparse
 from cldiff.dtypes import DType
 from cldiff.dtypes import Number as Number
 from cldiff.nn import functional as F
+from cldiff.nn.compiled import CompiledModule
 from cldiff.nn.hooks import HookHandle
 from cldiff.nn.layers import containers, convolution, losses, normalization
-from cldiff.nn.state import IncompatibleKeys
+from cldiff.nn.state import _EXTRA, IncompatibleKeys
+from cldiff.ops.making.conversion import sorted_targets
 from cldiff.ops.options import DeviceLike, Sizes, UnsupportedDType
 from cldiff.optim.optimizer import Parameters
+from cldiff.runtime import devices
+from cldiff.utils.data import loader
 
 _ConvTransposeNd = convolution._Transposed
 _NormBase = normalization._ChannelNorm
@@ -22,8 +26,13 @@ _BatchNorm, _InstanceNorm = normalization._BatchNorm, normalization._InstanceNor
 _IncompatibleKeys = IncompatibleKeys
 _Loss = losses._Loss
 RemovableHandle = HookHandle
+OptimizedModule, _BaseDataLoaderIter = CompiledModule, loader._Pass
+_EXTRA_STATE_KEY_SUFFIX = _EXTRA
+_DEFAULT_SPARSE_BLOCK_SIZE = 128
 
-complex64, complex128 = map(UnsupportedDType, ("complex64", "complex128"))
+complex64, complex128 = cfloat, cdouble = [*map(UnsupportedDType, ("complex64", "complex128"))]
+uint16, uint32, uint64 = map(UnsupportedDType, ("uint16", "uint32", "uint64"))
+float8_e4m3fn, float8_e5m2 = map(UnsupportedDType, ("float8_e4m3fn", "float8_e5m2"))
 Device, ParamsT, _dtype = DeviceLike, Parameters, DType
 _size = _size_any_t = _size_1_t = _size_2_t = _size_3_t = _size_4_t = Sizes
 # An optimizer's default for a setting that its caller must give.
@@ -80,6 +89,13 @@ def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: 
     """Take a prefix such as `"module."` off the keys that have it."""
     for key in [key for key in state_dict if key.startswith(prefix)]:
         state_dict[key.removeprefix(prefix)] = state_dict.pop(key)
+
+
+def _parse_to(*targets: Any, device: Any = None, dtype: Any = None, **rest: Any) -> tuple[Any, ...]:
+    device, dtype, switches = sorted_targets(targets, device, dtype)
+    non_blocking = switches[0] if switches else rest.get("non_blocking", False)
+    named = None if device is None else devices.Device(device)
+    return named, dtype, non_blocking, rest.get("memory_format")
 
 
 def _get_clones(module: Any, N: int) -> containers.ModuleList:

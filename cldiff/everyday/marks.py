@@ -10,6 +10,7 @@ from cldiff.jit import is_scripting, script
 
 allow_in_graph = assume_constant_result = wrap = script
 is_compiling = is_dynamo_compiling = is_exporting = is_in_onnx_export = is_scripting
+is_current_stream_capturing = kineto_available = is_scripting
 SDPBackend = enum.Enum("SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION")
 
 
@@ -29,6 +30,14 @@ def _log_api_usage_once(event: str) -> None:
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
     """Return the function itself, with or without brackets after the decorator."""
     return script if fn is None else fn
+
+
+def is_functorch_wrapped_tensor(tensor: Any) -> bool:
+    """Return False: transforms wrap no tensor."""
+    return False
+
+
+is_traceable_wrapper_subclass = is_functorch_wrapped_tensor
 
 
 def range_push(msg: str = "") -> None:

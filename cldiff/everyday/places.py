@@ -13,7 +13,9 @@ LATE_NAMES = {
             is_autocast_enabled set_autocast_dtype set_autocast_enabled
         """,
         "everyday.gpus": "OutOfMemoryError",
-        "everyday.internals": "complex64 complex128",
+        "everyday.internals": """
+            cdouble cfloat complex64 complex128 float8_e4m3fn float8_e5m2 uint16 uint32 uint64
+        """,
         "everyday.lists": " ".join(
             f"_foreach_{stem}{ending}" for stem in _FOR_EACH.split() for ending in ("", "_")
         )
@@ -23,7 +25,9 @@ LATE_NAMES = {
             get_device_module set_default_tensor_type set_flush_denormal set_num_interop_threads
         """,
         "everyday.streams": "Event Stream",
+        "everyday.unusable": "PyTorchFileReader",
         "func": "vmap",
+        "jit": "ScriptModule",
         "linalg.determinants": "logdet",
         "linalg.elimination": "lu_unpack",
         "linalg.older": """
@@ -40,6 +44,7 @@ LATE_NAMES = {
             asarray clamp_ detach dropout exp_ frombuffer ger memory_format
             newaxis range relu_ sigmoid_ sqrt_ tanh_ typename zero_
         """,
+        "rare.storage": "UntypedStorage",
         "rare.striding": "as_strided",
         "runner": "stand_in_for_torch",
         "sparse": "sparse_coo sparse_coo_tensor spmm strided",
@@ -65,7 +70,17 @@ LATE_NAMES = {
             memory_reserved memory_stats memory_summary reset_max_memory_allocated
             reset_max_memory_cached seed seed_all set_rng_state set_rng_state_all
         """,
+        "everyday.marks": "is_current_stream_capturing",
         "everyday.streams": "Event Stream current_stream stream",
+        "everyday.unusable": "CUDAGraph StreamContext graph",
+    },
+    "distributed": {
+        "everyday.backend_names": """
+            Backend is_gloo_available is_mpi_available is_nccl_available is_torchelastic_launched
+        """,
+        "everyday.unusable": """
+            ProcessGroup all_gather_into_tensor all_to_all_single get_process_group_ranks
+        """,
     },
     "hub": {"everyday.internals": "urlparse"},
     "nn": {
@@ -106,6 +121,8 @@ LATE_NAMES = {
         """,
         "everyday.old_names": "clip_grad_norm",
     },
+    "nn.utils.prune": {"everyday.unusable": "BasePruningMethod LnStructured RandomStructured"},
+    "profiler": {"everyday.marks": "kineto_available"},
     "optim.optimizer": {"everyday.internals": "ParamsT required"},
     "testing": {"everyday.old_names": "assert_allclose"},
     "serialization": {"checkpoints": "load save"},
@@ -118,18 +135,28 @@ _LAYER_FILES = """
 """
 _INTERNALS = "everyday.internals"
 _MARKS = ("everyday.marks",)
+_UNUSABLE = ("everyday.unusable",)
+_SHARDING_FILES = """
+    _composable _composable.fsdp _functional_collectives algorithms algorithms.join device_mesh fsdp
+    fsdp.fully_sharded_data_parallel nn tensor tensor._utils tensor.placement_types
+"""
 
 # PyTorch's modules that cldiff has no file for, and the modules whose names each offers.
 PATHS: dict[str, tuple[str, ...]] = {
-    "_C": _MARKS,
-    "_dynamo": _MARKS,
+    "_C": _MARKS + _UNUSABLE,
+    "_C._functorch": _MARKS,
+    "_C._nn": (_INTERNALS,),
+    "_dynamo": (*_MARKS, _INTERNALS),
+    "_dynamo._trace_wrapped_higher_order_op": _UNUSABLE,
     "_dynamo.config": _MARKS,
+    "_dynamo.eval_frame": (_INTERNALS,),
     "_inductor": _MARKS,
     "_inductor.config": _MARKS,
     "_tensor": ("ops.tensor",),
     "autograd.anomaly_mode": ("autograd",),
     "autograd.grad_mode": ("autograd",),
-    "autograd.profiler": ("profiler",),
+    "autograd.graph": _UNUSABLE,
+    "autograd.profiler": ("profiler", *_UNUSABLE),
     "cpu": ("everyday.processor",),
     "cpu.amp": ("amp.on_cpu",),
     "cuda.amp": ("amp.on_cuda",),
@@ -138,33 +165,42 @@ PATHS: dict[str, tuple[str, ...]] = {
     "cuda.memory": ("cuda",),
     "cuda.nvtx": _MARKS,
     "cuda.random": ("cuda",),
+    **{f"distributed.{name}": _UNUSABLE for name in _SHARDING_FILES.split()},
+    "distributed.constants": ("everyday.backend_names",),
     "distributions.kl": ("distributions",),
     "distributions.relaxed_bernoulli": ("distributions.relaxed",),
     "distributions.relaxed_categorical": ("distributions.relaxed",),
     "distributions.studentT": ("distributions",),
     "functional": ("",),
-    "fx": _MARKS,
+    "futures": _UNUSABLE,
+    "fx": _MARKS + _UNUSABLE,
     "jit.annotations": ("everyday.old_names",),
+    "library": ("everyday.library",),
     "mps": ("everyday.absent_devices",),
     "multiprocessing": ("everyday.processes",),
     "nn.attention": _MARKS,
+    "nn.attention.flex_attention": (*_UNUSABLE, _INTERNALS),
     "nn.common_types": (_INTERNALS,),
     "nn.modules": ("nn",),
     **{f"nn.modules.{name}": ("nn", _INTERNALS, "nn.hooks") for name in _LAYER_FILES.split()},
     "nn.parallel.data_parallel": ("nn.parallel",),
     "nn.parallel.distributed": ("nn.parallel",),
+    "nn.parallel.scatter_gather": _UNUSABLE,
     "nn.utils.clip_grad": ("nn.utils",),
     "nn.utils.convert_parameters": ("nn.utils",),
     "nn.utils.spectral_norm": ("nn.utils.hooked_norms",),
     "nn.utils.weight_norm": ("nn.utils.hooked_norms",),
     "onnx": _MARKS,
+    "overrides": _UNUSABLE,
     "random": ("everyday.settings", ""),
     "types": (_INTERNALS,),
+    "utils._python_dispatch": _MARKS,
     "utils.data._utils": ("utils.data",),
     "utils.data._utils.collate": ("utils.data",),
-    "utils.data.dataloader": ("utils.data",),
+    "utils.data.dataloader": ("utils.data", _INTERNALS, *_UNUSABLE),
     "utils.data.dataset": ("utils.data",),
     "utils.data.sampler": ("utils.data",),
+    "utils.flop_counter": _UNUSABLE,
     "utils.hooks": (_INTERNALS,),
     "utils.model_zoo": ("hub",),
     "version": ("everyday.version",),

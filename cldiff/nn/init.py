@@ -9,13 +9,14 @@ from cldiff.autograd.modes import no_grad
 from cldiff.execution.pending import compute
 from cldiff.nn.truncation import truncated_normal
 from cldiff.ops.making.creation import eye
+from cldiff.ops.making.random import rand
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.core import unwrap
 
 __all__ = [
     *("calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_"),
     *("ones_", "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_"),
-    *("dirac_", "zeros_"),
+    *("dirac_", "sparse_", "zeros_"),
 ]
 
 _LINEAR = [
@@ -152,6 +153,16 @@ def kaiming_normal_(
 ) -> Tensor:
     """Fill with normal draws of variance `gain ** 2 / fan`."""
     return normal_(tensor, 0.0, _kaiming_deviation(tensor, a, mode, nonlinearity), generator)
+
+
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
+    """Fill a matrix with normal draws, and then a share of each column with zeros."""
+    if tensor.ndim != 2:
+        raise ValueError(f"sparse_: expected 2 dimensions, not shape {tensor._shape}")
+    ranks = rand(tensor._shape, generator=generator).argsort(0)
+    with no_grad():
+        is_dropped = ranks < math.ceil(sparsity * len(tensor))
+        return normal_(tensor, 0, std, generator).masked_fill_(is_dropped, 0)
 
 
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:

@@ -113,6 +113,10 @@ class Module(State):
 
         return self._apply(convert)
 
+    def to_empty(self: _Self, *, device: Any) -> _Self:
+        """Move a module that was made on `"meta"`. Its tensors keep their values."""
+        return self.to(device)
+
     def cpu(self: _Self) -> _Self:
         """Move the module to the CPU."""
         return self.to("cpu")

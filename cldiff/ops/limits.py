@@ -9,9 +9,12 @@ import numpy as np
 
 from cldiff.dtypes import INTEGER, DType, bfloat16
 from cldiff.ops.arguments import get_default_dtype
+from cldiff.ops.options import UnsupportedDType
 
 
 def _limits_of(dtype: DType) -> Any:
+    if isinstance(dtype, UnsupportedDType):
+        return importlib.import_module("ml_dtypes").finfo(dtype.name)
     library = importlib.import_module("ml_dtypes") if dtype is bfloat16 else np
     return library.finfo(dtype.numpy)
 
@@ -21,7 +24,7 @@ class finfo:
 
     def __init__(self, type: DType | None = None) -> None:
         dtype = type or get_default_dtype()
-        if not dtype.is_floating_point:
+        if not isinstance(dtype, UnsupportedDType) and not dtype.is_floating_point:
             raise TypeError(f"finfo: expected a floating point dtype; use iinfo for {dtype}")
         limits = _limits_of(dtype)
         self.dtype, self.bits = dtype.name, limits.bits

@@ -13,7 +13,7 @@ from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph.host import Array
 from cldiff.graph.index import row_major_strides
 from cldiff.ops.arguments import NUMBERS, integers
-from cldiff.runtime.devices import Device, find_device
+from cldiff.runtime.devices import Device, find_device, is_meta
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.aliasing import Strides, dense_strides, is_contiguous
 from cldiff.tensors.core import TensorCore, wrap
@@ -136,7 +136,8 @@ def new_tensor(
         raise TypeError(f"{operation}: unexpected keyword argument {unknown.pop()!r}")
     if options.get("layout") not in (None, "strided"):
         raise TypeError(f"{operation}: the layout must be `strided`, not {options['layout']!r}")
-    if (device := options.get("device")) is not None:
+    # What is replaced before any use is never computed, so "meta" needs no device of its own.
+    if (device := options.get("device")) is not None and not is_meta(device):
         value.device = find_device(device)
     result = wrap(value, strides)
     if options.get("requires_grad"):

@@ -8,8 +8,8 @@ from typing import Any
 
 from cldiff import Tensor, sparse
 from cldiff.linalg import determinants, older, triangular
-from cldiff.ops.arguments import integers
-from cldiff.rare import striding
+from cldiff.ops.arguments import in_place, integers
+from cldiff.rare import storage, striding
 
 inverse, det, logdet, slogdet = older.inverse, older.det, determinants.logdet, older.slogdet
 cholesky, matrix_power, matrix_exp = older.cholesky, older.matrix_power, older.matrix_exp
@@ -17,6 +17,10 @@ cholesky_inverse, cholesky_solve = triangular.cholesky_inverse, triangular.chole
 lu, lu_solve, triangular_solve = older.lu, older.lu_solve, older.triangular_solve
 pinverse, qr, svd = older.pinverse, older.qr, older.svd
 as_strided, storage_offset = striding.as_strided, striding.offset_of
+data_ptr, untyped_storage, ger = storage.data_ptr, storage.untyped_storage, Tensor.outer
+sgn_, deg2rad_, rad2deg_ = map(in_place, (Tensor.sgn, Tensor.deg2rad, Tensor.rad2deg))
+absolute_, negative_, hypot_ = Tensor.abs_, Tensor.neg_, in_place(Tensor.hypot)
+subtract_, multiply_, divide_ = Tensor.sub_, Tensor.mul_, Tensor.div_
 
 is_sparse = is_meta = is_quantized = is_nested = is_mps = is_xpu = property(
     lambda input: False, doc="False, for every tensor."
@@ -41,28 +45,6 @@ def record_stream(input: Tensor, stream: Any) -> None:
 def is_signed(input: Tensor) -> bool:
     """Whether the dtype has negative numbers."""
     return input.dtype.is_signed
-
-
-def data_ptr(input: Tensor) -> int:
-    """Return a number that tensors share if they start at the same element. It is no address."""
-    return (id(input._storage) << 64) + storage_offset(input) * input.itemsize
-
-
-class _Memory:
-    """The size of a storage. Its elements have no address on the host."""
-
-    def __init__(self, byte_count: int) -> None:
-        self._byte_count = byte_count
-
-    def nbytes(self) -> int:
-        return self._byte_count
-
-    size = __len__ = __sizeof__ = nbytes
-
-
-def untyped_storage(input: Tensor) -> _Memory:
-    """Return an object whose `nbytes()` counts all that the tensor and its aliases view."""
-    return _Memory(input._storage.value.size * input.itemsize)
 
 
 def resize_(input: Tensor, *sizes: Any) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 import cldiff
 from cldiff.graph.host import Array
 from cldiff.ops.tensor import Tensor
-from cldiff.runtime.devices import Device
+from cldiff.runtime.devices import Device, is_meta
 from cldiff.sparse import SparseTensor
 from cldiff.tensors.core import TensorCore
 
@@ -22,7 +22,7 @@ _NAMES = """
     scatter_add softmax sort split take_along_dim tensor_split topk unbind unique unsqueeze_
     squeeze_ max min
 """
-_outer_devices: list[Device] = []
+_outer_devices: list[tuple[Device, property]] = []
 
 
 def _with_other_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,14 +54,20 @@ def _array_wrap(input: Tensor, array: Array, context: Any = None, scalar: bool =
 
 
 def _enter(device: Device) -> Device:
-    outer = cldiff.get_default_device()
-    cldiff.set_default_device(device)
+    outer = cldiff.get_default_device(), inspect.getattr_static(Tensor, "device")
+    if is_meta(device):
+        # Nothing is computed until it is used, so tensors need only say that they are there.
+        Tensor.device = property(lambda x: x._storage.value.device or device)
+    else:
+        cldiff.set_default_device(device)
+        Tensor.device = TensorCore.device
     _outer_devices.append(outer)
     return device
 
 
 def _exit(device: Device, *exception: object) -> None:
-    cldiff.set_default_device(_outer_devices.pop())
+    default, Tensor.device = _outer_devices.pop()
+    cldiff.set_default_device(default)
 
 
 def install() -> None:

@@ -14,10 +14,10 @@ class _Registry(dict[str, Any]):
     __slots__ = ("_owner",)
     _read_under_compile = ()
 
-    def __init__(self, owner: Members, members: dict[str, Any]) -> None:
+    def __init__(self, members: Any = (), owner: Members | None = None) -> None:
         super().__init__(members)
         # A cycle would keep a model's memory until the garbage collector ran.
-        self._owner = weakref.ref(owner)
+        self._owner: Any = (lambda: None) if owner is None else weakref.ref(owner)
 
     def _attributes(self, name: str) -> dict[str, Any]:
         """Return where a member is kept as an attribute. It never hides a method."""
@@ -49,7 +49,7 @@ def _adopt(module: Members, name: str, members: dict[str, Any]) -> None:
     attributes = vars(module)
     for stale in attributes.get(name, ()):
         attributes.pop(stale, None)
-    attributes[name] = registry = _Registry(module, {})
+    attributes[name] = registry = _Registry(owner=module)
     registry.update(members)
 
 
@@ -59,12 +59,12 @@ def install() -> None:
 
     def __init__(module: Members) -> None:
         initialize(module)
-        vars(module).update({name: _Registry(module, {}) for name in _NAMES})
+        vars(module).update({name: _Registry(owner=module) for name in _NAMES})
 
     def __setstate__(module: Members, state: dict[str, Any]) -> None:
         restore(module, state)
         for name in state.keys() & _NAMES:
-            vars(module)[name] = _Registry(module, state[name])
+            vars(module)[name] = _Registry(state[name], module)
 
     def __setattr__(module: Members, name: str, value: Any) -> None:
         (_adopt if name in _NAMES else assign)(module, name, value)

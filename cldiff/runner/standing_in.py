@@ -15,7 +15,11 @@ from cldiff.runner import appearance, habits, old_forms, registries, sharing
 
 # The release whose behaviour cldiff follows. Scripts compare `torch.__version__` with it.
 PYTORCH_VERSION = "2.13.0"
-_ROOTS = {"torch": "cldiff", "torchvision": "cldiff.vision"}
+_ROOTS = {
+    "torch": "cldiff",
+    "torchvision": "cldiff.vision",
+    "safetensors.torch": "cldiff.everyday.safetensors_files",
+}
 
 
 def stand_in_for_torch() -> None:
@@ -43,7 +47,7 @@ class _Aliases:
     """Answers an import of one of PyTorch's modules with ours."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        root, dot, rest = name.partition(".")
+        root, dot, rest = (name, "", "") if name in _ROOTS else name.partition(".")
         if root not in _ROOTS:
             return None
         ours = importlib.import_module(_ROOTS[root] + dot + rest)

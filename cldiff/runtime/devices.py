@@ -130,6 +130,11 @@ class _AbsentDevice(Device):
         raise AttributeError(f"'device' object has no attribute {name!r}")
 
 
+def is_meta(name: object) -> bool:
+    """Whether a name is PyTorch's for no device at all."""
+    return name == "meta" or (isinstance(name, _AbsentDevice) and name.device_type == "meta")
+
+
 def find_device(name: Device | str | int) -> Device:
     """Return the device with this name, for use; raise if the machine lacks it."""
     device = Device(name)

@@ -6,6 +6,7 @@ from cldiff.nn.utils import rnn
 from cldiff.nn.utils.parameters import (
     clip_grad_norm_,
     clip_grad_value_,
+    clip_grads_with_norm_,
     get_total_norm,
     parameters_to_vector,
     vector_to_parameters,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:  # `cldiff.paths` imports these at their first use.
 __all__ = [
     "clip_grad_norm_",
     "clip_grad_value_",
+    "clip_grads_with_norm_",
     "get_total_norm",
     "parameters_to_vector",
     "remove_spectral_norm",

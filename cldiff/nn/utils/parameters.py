@@ -61,11 +61,22 @@ def clip_grad_norm_(
     """Scale the gradients down together to a norm of at most `max_norm`. Return the old norm."""
     gradients = _gradients(parameters)
     norm = get_total_norm(gradients, norm_type, error_if_nonfinite)
+    _scale_down(gradients, max_norm, norm)
+    return norm
+
+
+def clip_grads_with_norm_(
+    parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """Like `clip_grad_norm_`, given the gradients' norm."""
+    _scale_down(_gradients(parameters), max_norm, total_norm)
+
+
+def _scale_down(gradients: list[Tensor], max_norm: float, norm: Tensor) -> None:
     with no_grad():
         factor = unwrap((max_norm / (norm + 1e-6)).clamp(max=1.0))
         for gradient in gradients:
             write(gradient, unwrap(gradient) * factor.cast(gradient.dtype))
-    return norm
 
 
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:

@@ -36,6 +36,8 @@ def where(
         return condition.nonzero(as_tuple=True)
     if input is None or other is None:
         raise TypeError("where: expected both input and other, or neither")
+    if getattr(condition, "dtype", None) is dtypes.uint8:
+        condition = condition.bool()  # As older code has it.
     result = select(_mask("where", condition), *promote(input, other))
     return wrap_like(result, condition, input, other)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from cldiff.dtypes import DType, Number
@@ -54,16 +54,8 @@ def beside(value: Value, tensor: TensorCore) -> Value:
     return value if device is None or value.device in (None, device) else moved(value, device)
 
 
-def to(
-    input: Tensor,
-    *targets: Any,
-    device: DeviceLike = None,
-    dtype: DType | None = None,
-    non_blocking: bool = False,
-    copy: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """Return the tensor with a device, a dtype, or those of another; itself if it has them."""
+def sorted_targets(targets: Iterable[Any], device: Any, dtype: Any) -> tuple[Any, Any, list[bool]]:
+    """Return the device, the dtype and the flags among the arguments of `to`."""
     switches = []
     for target in targets:
         if isinstance(target, bool):
@@ -74,6 +66,20 @@ def to(
             device = target
         elif target is not None:
             dtype = target
+    return device, dtype, switches
+
+
+def to(
+    input: Tensor,
+    *targets: Any,
+    device: DeviceLike = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """Return the tensor with a device, a dtype, or those of another; itself if it has them."""
+    device, dtype, switches = sorted_targets(targets, device, dtype)
     dtype = chosen_dtype("to", dtype, input.dtype)
     destination = None if device is None else find_device(device)
     moves = destination is not None and destination is not input.device

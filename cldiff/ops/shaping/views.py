@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Shape
+from cldiff.execution.pending import read
 from cldiff.ops.arguments import integers, normalize_dim, normalize_dims, require_tensor
-from cldiff.ops.options import Sizes
+from cldiff.ops.options import Sizes, hosted
 from cldiff.tape import primitives
 from cldiff.tape import value as values
 from cldiff.tape.primitives import resized
@@ -50,10 +51,14 @@ def reshape(input: Tensor, *sizes: Sizes, shape: Sequence[int] = ()) -> Tensor:
     return reshaped(input, _inferred("reshape", integers(sizes or (shape,)), input._shape))
 
 
-def view(input: Tensor, *sizes: Sizes | DType, size: Sequence[int] = ()) -> Tensor:
-    """Return a view in another shape; or, given a dtype of the same width, a copy of the bits."""
+def view(
+    input: Tensor, *sizes: Sizes | DType, size: Sequence[int] = (), dtype: DType | None = None
+) -> Tensor:
+    """Return a view in another shape; or, given a dtype, a copy of the bits."""
     if sizes and isinstance(sizes[0], DType):
-        return _reinterpreted(input, sizes[0])
+        dtype = sizes[0]
+    if dtype is not None:
+        return _reinterpreted(input, dtype)
     shape = _inferred("view", integers(sizes or (size,)), input._shape)
     if not viewing.can_reshape_in_place(input, shape):
         raise RuntimeError(
@@ -65,7 +70,12 @@ def view(input: Tensor, *sizes: Sizes | DType, size: Sequence[int] = ()) -> Tens
 
 def _reinterpreted(input: Tensor, dtype: DType) -> Tensor:
     if dtype.itemsize != input.dtype.itemsize:
-        raise NotImplementedError(f"view: {input.dtype} and {dtype} differ in width")
+        if not input._shape or input._shape[-1] * input.dtype.itemsize % dtype.itemsize:
+            raise RuntimeError(
+                f"view: the rows of a {input.dtype} tensor of shape {input._shape} do not "
+                f"divide into elements of {dtype}"
+            )
+        return wrap(hosted(read(unwrap(input)).view(dtype.numpy), unwrap(input).device))
     if dtype is input.dtype:
         return viewing.detach(input)
     value = unwrap(input).detached()
