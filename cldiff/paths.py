@@ -24,7 +24,7 @@ _RARE_METHODS = """
     is_mps is_nested is_pinned is_quantized is_signed is_sparse is_xpu layout log_normal_ logdet lu
     lu_solve matrix_exp matrix_power pinverse qr record_stream resize resize_ resize_as resize_as_
     retains_grad set_ slogdet storage_offset svd to_dense to_sparse triangular_solve untyped_storage
-    absolute_ deg2rad_ divide_ ger hypot_ multiply_ negative_ rad2deg_ sgn_ subtract_
+    absolute_ deg2rad_ divide_ ger hypot_ is_inference multiply_ negative_ rad2deg_ sgn_ subtract_
 """
 
 

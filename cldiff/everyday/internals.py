@@ -28,9 +28,11 @@ _Loss = losses._Loss
 RemovableHandle = HookHandle
 OptimizedModule, _BaseDataLoaderIter = CompiledModule, loader._Pass
 _EXTRA_STATE_KEY_SUFFIX = _EXTRA
+_collate_fn_t = Callable[[list[Any]], Any]
 _DEFAULT_SPARSE_BLOCK_SIZE = 128
 
 complex64, complex128 = cfloat, cdouble = [*map(UnsupportedDType, ("complex64", "complex128"))]
+complex32 = UnsupportedDType("complex32")
 uint16, uint32, uint64 = map(UnsupportedDType, ("uint16", "uint32", "uint64"))
 float8_e4m3fn, float8_e5m2 = map(UnsupportedDType, ("float8_e4m3fn", "float8_e5m2"))
 Device, ParamsT, _dtype = DeviceLike, Parameters, DType
@@ -96,6 +98,15 @@ def _parse_to(*targets: Any, device: Any = None, dtype: Any = None, **rest: Any)
     non_blocking = switches[0] if switches else rest.get("non_blocking", False)
     named = None if device is None else devices.Device(device)
     return named, dtype, non_blocking, rest.get("memory_format")
+
+
+def get_device_states(*tensors: Any) -> tuple[list[int], list[Any]]:
+    """Return no states: every device draws from the generator of `get_rng_state`."""
+    return [], []
+
+
+def set_device_states(devices: Any, states: Any, *, device_type: str | None = None) -> None:
+    """Accept what `get_device_states` returned."""
 
 
 def _get_clones(module: Any, N: int) -> containers.ModuleList:

@@ -7,6 +7,7 @@ import enum
 from typing import Any
 
 from cldiff.jit import is_scripting, script
+from cldiff.tape.value import mode
 
 allow_in_graph = assume_constant_result = wrap = script
 is_compiling = is_dynamo_compiling = is_exporting = is_in_onnx_export = is_scripting
@@ -38,6 +39,10 @@ def is_functorch_wrapped_tensor(tensor: Any) -> bool:
 
 
 is_traceable_wrapper_subclass = is_functorch_wrapped_tensor
+
+
+def _are_functorch_transforms_active() -> bool:
+    return mode.batch is not None
 
 
 def range_push(msg: str = "") -> None:

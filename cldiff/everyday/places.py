@@ -14,7 +14,8 @@ LATE_NAMES = {
         """,
         "everyday.gpus": "OutOfMemoryError",
         "everyday.internals": """
-            cdouble cfloat complex64 complex128 float8_e4m3fn float8_e5m2 uint16 uint32 uint64
+            cdouble cfloat complex32 complex64 complex128 float8_e4m3fn float8_e5m2
+            uint16 uint32 uint64
         """,
         "everyday.lists": " ".join(
             f"_foreach_{stem}{ending}" for stem in _FOR_EACH.split() for ending in ("", "_")
@@ -25,7 +26,7 @@ LATE_NAMES = {
             get_device_module set_default_tensor_type set_flush_denormal set_num_interop_threads
         """,
         "everyday.streams": "Event Stream",
-        "everyday.unusable": "PyTorchFileReader",
+        "everyday.unusable": "PyTorchFileReader SymInt",
         "func": "vmap",
         "jit": "ScriptModule",
         "linalg.determinants": "logdet",
@@ -42,7 +43,7 @@ LATE_NAMES = {
         """,
         "rare.operations": """
             asarray clamp_ detach dropout exp_ frombuffer ger memory_format
-            newaxis range relu_ sigmoid_ sqrt_ tanh_ typename zero_
+            newaxis range relu_ sigmoid_ sqrt_ svd_lowrank tanh_ typename zero_
         """,
         "rare.storage": "UntypedStorage",
         "rare.striding": "as_strided",
@@ -125,6 +126,7 @@ LATE_NAMES = {
     "profiler": {"everyday.marks": "kineto_available"},
     "optim.optimizer": {"everyday.internals": "ParamsT required"},
     "testing": {"everyday.old_names": "assert_allclose"},
+    "utils.checkpoint": {"everyday.internals": "get_device_states set_device_states"},
     "serialization": {"checkpoints": "load save"},
 }
 
@@ -137,7 +139,8 @@ _INTERNALS = "everyday.internals"
 _MARKS = ("everyday.marks",)
 _UNUSABLE = ("everyday.unusable",)
 _SHARDING_FILES = """
-    _composable _composable.fsdp _functional_collectives algorithms algorithms.join device_mesh fsdp
+    _composable _composable.fsdp _functional_collectives _tensor _tensor.experimental
+    algorithms algorithms.join device_mesh fsdp
     fsdp.fully_sharded_data_parallel nn tensor tensor._utils tensor.placement_types
 """
 
@@ -171,6 +174,7 @@ PATHS: dict[str, tuple[str, ...]] = {
     "distributions.relaxed_bernoulli": ("distributions.relaxed",),
     "distributions.relaxed_categorical": ("distributions.relaxed",),
     "distributions.studentT": ("distributions",),
+    "fft": _UNUSABLE,
     "functional": ("",),
     "futures": _UNUSABLE,
     "fx": _MARKS + _UNUSABLE,
@@ -193,6 +197,7 @@ PATHS: dict[str, tuple[str, ...]] = {
     "onnx": _MARKS,
     "overrides": _UNUSABLE,
     "random": ("everyday.settings", ""),
+    "torch": ("",),
     "types": (_INTERNALS,),
     "utils._python_dispatch": _MARKS,
     "utils.data._utils": ("utils.data",),

@@ -10,13 +10,15 @@ from typing import Any, NoReturn
 from cldiff.paths import absence
 
 _NAMES = """
-    AuxRequest BasePruningMethod BlockMask CPUOffloadPolicy CUDAGraph DTensor DeviceMesh Future
-    FullyShardedDataParallel GraphModule Join LnStructured MixedPrecisionPolicy ProcessGroup Proxy
-    PyTorchFileReader RandomStructured StreamContext TorchFunctionMode TransformGetItemToIndex
-    _MultiProcessingDataLoaderIter _StridedShard _TensorMeta all_gather_into_tensor
-    all_to_all_single all_to_all_single_autograd collect_all compute_local_shape_and_global_offset
-    create_block_mask distribute_tensor emit_nvtx flex_attention fully_shard get_process_group_ranks
-    graph save_on_cpu scatter wait_tensor
+    AuxRequest BasePruningMethod BlockMask CPUOffloadPolicy CUDAGraph DTensor DeviceMesh FSDPModule
+    FullyShardedDataParallel Future GraphModule Join LnStructured MixedPrecisionPolicy ProcessGroup
+    Proxy PyTorchFileReader RandomStructured StreamContext SymInt TorchFunctionMode
+    TransformGetItemToIndex _MultiProcessingDataLoaderIter _StridedShard _TensorMeta
+    all_gather_into_tensor all_to_all_single all_to_all_single_autograd collect_all
+    compute_local_shape_and_global_offset create_block_mask distribute_tensor emit_nvtx fft fft2
+    fftn fftshift flex_attention fully_shard get_process_group_ranks graph ifft ifft2 ifftn
+    ifftshift implicit_replication irfft irfft2 irfftn rfft rfft2 rfftn save_on_cpu scatter
+    wait_tensor
 """
 
 

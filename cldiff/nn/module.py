@@ -91,8 +91,8 @@ class Module(State):
         for parameter in self.parameters():
             if set_to_none:
                 parameter.grad = None
-            elif parameter.grad is not None:
-                parameter.grad.detach_().zero_()
+            elif (grad := parameter.grad) is not None:
+                (grad.detach_() if grad.requires_grad else grad).zero_()
 
     def to(self: _Self, *arguments: Any, **keywords: Any) -> _Self:
         """Move the module, or cast its floating tensors, in place. It takes `Tensor.to`'s forms."""

@@ -93,9 +93,9 @@ class Optimizer(Hooks):
             for parameter in group["params"]:
                 if set_to_none:
                     parameter.grad = None
-                elif parameter.grad is not None:
+                elif (grad := parameter.grad) is not None:
                     with no_grad():
-                        parameter.grad.detach_().zero_()
+                        (grad.detach_() if grad.requires_grad else grad).zero_()
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state and the settings, with parameters as their numbers."""

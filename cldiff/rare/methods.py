@@ -38,6 +38,11 @@ def is_pinned(input: Tensor) -> bool:
     return False
 
 
+def is_inference(input: Tensor) -> bool:
+    """Return False: `inference_mode` makes ordinary tensors."""
+    return False
+
+
 def record_stream(input: Tensor, stream: Any) -> None:
     """Do nothing: there is one stream."""
 

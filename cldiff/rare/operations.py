@@ -47,6 +47,12 @@ def range(start: float, end: float, step: float = 1, **options: Any) -> Tensor:
     )
 
 
+def svd_lowrank(A: Tensor, q: int = 6, niter: int = 2, M: Tensor | None = None) -> Any:
+    """Return U, S and V for the `q` largest singular values of `A - M`. They are exact."""
+    left, values, right = cldiff.linalg.svd(A if M is None else A - M, full_matrices=False)
+    return left[..., :q], values[..., :q], right.mT[..., :q]
+
+
 def typename(obj: Any) -> str:
     """Return the name of a tensor's type, or of any other object's class."""
     if isinstance(obj, Tensor):

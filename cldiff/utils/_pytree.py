@@ -49,6 +49,10 @@ def register_pytree_node(cls: Any, flatten_fn: Any, unflatten_fn: Any, **hints: 
     SUPPORTED_NODES[cls] = _Kind(flatten_fn, unflatten_fn)
 
 
+def _dict_flatten(mapping: dict[Any, Any]) -> tuple[list[Any], Any]:
+    return list(mapping.values()), list(mapping)
+
+
 def _dict_flatten_with_keys(mapping: dict[Any, Any]) -> tuple[list[Any], Any]:
     return list(mapping.items()), list(mapping)
 

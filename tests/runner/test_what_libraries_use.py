@@ -123,3 +123,17 @@ def test_older_and_rarer_spellings():
     weight.grad = x.clone()
     nn.utils.clip_grads_with_norm_(weight, 1, cldiff.tensor(8.0))
     np.testing.assert_allclose(weight.grad.numpy(), [0.5, -0.5], rtol=1e-6)
+
+
+@pytest.mark.parametrize("owner", [lambda x: x, lambda x: cldiff.optim.SGD(x.parameters())])
+def test_a_gradient_that_is_a_view_is_zeroed(owner):
+    layer, flat = nn.Linear(2, 2), cldiff.ones(4)
+    layer.weight.grad = flat.view(2, 2)
+    owner(layer).zero_grad(set_to_none=False)
+    assert flat.tolist() == [0] * 4
+
+
+def test_a_matrix_of_low_rank_is_rebuilt():
+    matrix = cldiff.randn(6, 2) @ cldiff.randn(2, 5)
+    left, values, right = cldiff.svd_lowrank(matrix, q=2)
+    cldiff.testing.assert_close(left * values @ right.T, matrix, rtol=1e-4, atol=1e-4)

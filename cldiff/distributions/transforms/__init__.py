@@ -1,6 +1,7 @@
 """Invertible functions, with the logarithms of their Jacobian determinants."""
 
 from cldiff.distributions.transforms.base import Transform
+from cldiff.distributions.transforms.base import _InverseTransform as _InverseTransform
 from cldiff.distributions.transforms.combining import (
     CatTransform,
     ComposeTransform,
