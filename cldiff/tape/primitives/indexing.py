@@ -33,7 +33,9 @@ declare(Op.IOTA, Trait.NONE, make=iota)
 
 def positions(shape: Shape, dtype: DType | None = None) -> Value:
     """Return each element's row-major position."""
-    return p.reshape(iota((math.prod(shape),), 0, dtype), shape)
+    # With its rank kept, it is seldom equal to another by chance, which would take a new recipe.
+    ones = (1,) * (len(shape) - 1)
+    return p.reshape(iota((*ones, math.prod(shape)), len(ones), dtype), shape)
 
 
 def gather(x: Value, axis: int, index: Value) -> Value:
