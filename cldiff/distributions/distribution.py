@@ -18,12 +18,18 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
+def _stored(name: str) -> property:
+    return property(lambda self: vars(self)[name], lambda self, x: vars(self).update({name: x}))
+
+
 class Distribution:
     """A batch of distributions over events of one shape.
 
     Checking tensors means waiting for the device, so it takes `validate_args=True`.
     """
 
+    batch_shape: Size
+    event_shape: Size
     has_rsample = False
     has_enumerate_support = False
     # With None, only the parameters that are Python's numbers are checked.
@@ -35,7 +41,8 @@ class Distribution:
         event_shape: Sequence[int] = (),
         validate_args: bool | None = None,
     ) -> None:
-        self.batch_shape, self.event_shape = Size(batch_shape), Size(event_shape)
+        # A subclass may have made them properties.
+        vars(self).update(batch_shape=Size(batch_shape), event_shape=Size(event_shape))
         if validate_args is not None:
             self._validate_args = validate_args
         if self._validate_args:
@@ -138,8 +145,7 @@ class Distribution:
         return f"{type(self).__name__}({', '.join(shown) or vars(self).get('base_dist', '')})"
 
     # Subclasses that were written for PyTorch use the names from here to `_validate_sample`.
-    _batch_shape = property(lambda self: self.batch_shape)
-    _event_shape = property(lambda self: self.event_shape)
+    _batch_shape, _event_shape = map(_stored, ("batch_shape", "event_shape"))
 
     def _extended_shape(self, sample_shape: Sequence[int] = ()) -> Size:
         return Size((*integers(list(sample_shape)), *self.batch_shape, *self.event_shape))

@@ -137,3 +137,12 @@ def test_a_matrix_of_low_rank_is_rebuilt():
     matrix = cldiff.randn(6, 2) @ cldiff.randn(2, 5)
     left, values, right = cldiff.svd_lowrank(matrix, q=2)
     cldiff.testing.assert_close(left * values @ right.T, matrix, rtol=1e-4, atol=1e-4)
+
+
+def test_a_distribution_may_define_its_own_shapes():
+    class Own(cldiff.distributions.Distribution):
+        batch_shape = property(lambda self: (7, *self._batch_shape))
+
+    own = Own((2,), (3,))
+    own._event_shape = (4,)
+    assert own._extended_shape((5,)) == (5, 7, 2, 4)
