@@ -28,12 +28,13 @@ def devices_of(platform: Any) -> list[Any]:
         devices = platform.get_devices()
     finally:
         del os.environ[_VARIABLE]
-    if len(devices) == 2:
-        twin, device = devices
-        pocl_cpu.correct_name(twin)
-        _unlist(twin)
-        _twins[device] = twin
-    return devices[-1:]
+    if [x.name.partition("-")[0] for x in devices] != ["basic", "pthread"]:
+        return list(devices)
+    twin, device = devices
+    pocl_cpu.correct_name(twin)
+    _unlist(twin)
+    _twins[device] = twin
+    return [device]
 
 
 def _unlist(twin: Any) -> None:

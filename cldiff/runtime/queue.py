@@ -259,6 +259,8 @@ class Queue:
                 cl.enqueue_copy(handle, destination, source.handle)
         except DriverError as error:
             raise translate(error) from None
+        if self._shortcut:
+            self._shortcut.waits += 1
         self._uploads.clear()
         self._in_transit.clear()
         self.may_have_faulted = False

@@ -11,6 +11,8 @@ from cldiff.runtime.driver import cl
 
 # On one core, with the cost of enqueueing. Past this, more cores make up for waking them.
 _LONGEST_SECONDS = 2.5e-4
+# Where nobody is about to wait, the driver's threads work while Python goes on.
+_LONGEST_UNAWAITED_SECONDS = 3e-5
 # Whatever was once too slow is timed again some day, at about this cost a run.
 _SECONDS_FORGIVEN = 1e-6
 
@@ -20,6 +22,8 @@ class Pace:
 
     def __init__(self, seconds: float) -> None:
         self.seconds = self._last = seconds
+        # The count of waits at their last run. If it has risen, a wait will likely follow again.
+        self.waits = -1
 
     def note(self, seconds: float) -> None:
         """Take a run's time into account. One slow run may be the system's doing."""
@@ -35,14 +39,16 @@ class Shortcut:
         # Other threads may have stacks too small for a kernel.
         self._thread = threading.main_thread().ident
         self._busy_until = 0.0
+        self.waits = 0
 
     def suits(self, pace: Pace) -> bool:
         """Whether launches should come here. If not, they are taken to go to the device."""
         now = perf_counter()
-        if pace.seconds > _LONGEST_SECONDS:
+        is_awaited, pace.waits = pace.waits != self.waits, self.waits
+        if pace.seconds > (_LONGEST_SECONDS if is_awaited else _LONGEST_UNAWAITED_SECONDS):
             # Short ones do not count, or they would keep each other from ever coming back.
             self._busy_until = max(self._busy_until, now) + pace.seconds
-            pace.seconds -= _SECONDS_FORGIVEN
+            pace.seconds -= _SECONDS_FORGIVEN * is_awaited
             return False
         is_free = now > self._busy_until and not profiling.active
         return is_free and threading.get_ident() == self._thread

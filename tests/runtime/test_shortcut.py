@@ -69,6 +69,13 @@ def test_it_is_given_up_once_other_code_has_the_queue(routes):
     assert set(routes) == {False}
 
 
+def test_work_that_nobody_waits_for_is_left_to_the_driver(routes):
+    queue, pace = cldiff.get_default_device().queue, Pace(1e-4)
+    assert [queue._shortcut.suits(pace) for _ in range(2)] == [True, False]
+    queue.finish()
+    assert queue._shortcut.suits(pace)
+
+
 def test_one_slow_run_is_forgiven_and_two_are_not():
     pace = Pace(1e-5)
     pace.note(1.0)
