@@ -82,8 +82,9 @@ def _from_nearer_axis(size: Term) -> tuple[Term, Term]:
 
 
 def _odd_polynomial(x: Term, tail: Sequence[float]) -> Term:
+    """Evaluate at a number that is not negative. Mesa's fma would make a zero negative."""
     square = x * x
-    return fma(x * square, polynomial(square, tail), x)
+    return abs(fma(x * square, polynomial(square, tail), x))
 
 
 def _short_of(right_angles: int, angle: Term) -> Term:
