@@ -250,7 +250,9 @@ class Queue:
             if self.side is None:
                 if source is not None and destination is not None:
                     self._start_reading(handle, source, destination)
-                if not self._quick:
+                if self._quick:
+                    handle.finish()
+                else:
                     _wait_awake(handle)
                     self._note_idle()
             elif source is None:
