@@ -94,6 +94,8 @@ def test_winograd_is_batched(winograd_for_any_size):
         pytest.param((2, 3, 8, 10), (16, 3, 4, 4), (2, 1), id="few-channels"),
         pytest.param((2, 6, 9, 9), (17, 6, 5, 5), (1, 0), id="wide-border"),
         pytest.param((3, 18, 4, 4), (20, 18, 4, 4), (1, 0), id="one-window"),
+        pytest.param((3, 1, 20, 6), (17, 1, 6, 6), (1, 0), id="one-window-across"),
+        pytest.param((2, 5, 12, 4), (17, 5, 5, 5), (3, 1), id="one-padded-window-across"),
         pytest.param((2, 19, 9, 8), (19, 1, 3, 3), (2, 1, 19), id="depthwise"),
         pytest.param((2, 6, 9, 8), (3, 2, 3, 3), (2, 1, 3), id="one-output-a-group"),
         pytest.param((2, 22, 7, 7), (45, 22, 3, 3), (2, 1), id="uneven-phases"),

@@ -36,3 +36,23 @@ def test_values_and_gradients(expression):
 
     for found, expected in zip(results(cldiff), results(torch), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        'F.interpolate(x, scale_factor=2, mode="bilinear")',
+        "F.interpolate(x, (13, 5))",
+        'F.pad(x, (3, 2, 1, 3), "reflect")',
+        "F.adaptive_avg_pool2d(x, (4, 7)) + F.adaptive_max_pool2d(x, (4, 7))",
+    ],
+)
+def test_pixels_are_taken_from_images_of_many_channels(expression):
+    def results(T):
+        x = T.tensor(np.random.default_rng(0).normal(size=(2, 19, 9, 10)), requires_grad=True)
+        result = eval(expression, {"F": T.nn.functional, "x": x})
+        result.square().sum().backward()
+        return result.tolist(), x.grad.tolist()
+
+    for found, expected in zip(results(cldiff), results(torch), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-9)
