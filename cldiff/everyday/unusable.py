@@ -36,8 +36,7 @@ globals().update({name: type(name, (_Unusable,), {}) for name in _NAMES.split()}
 class _Description:
     """Libraries make these as they start, in case the feature is used."""
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        self.arguments, self.keywords = arguments, keywords
+    def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
 
 
 Partial, Replicate, Shard = (

@@ -12,6 +12,7 @@ from cldiff.capture import compile
 from cldiff.execution.context import context
 from cldiff.execution.rounds import begin_round
 from cldiff.nn.state import State
+from cldiff.ops.gradients import clear_gradients
 from cldiff.ops.tensor import Tensor
 from cldiff.tensors.core import unwrap
 
@@ -88,11 +89,7 @@ class Module(State):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Clear every parameter's gradient."""
-        for parameter in self.parameters():
-            if set_to_none:
-                parameter.grad = None
-            elif (grad := parameter.grad) is not None:
-                (grad.detach_() if grad.requires_grad else grad).zero_()
+        clear_gradients(self.parameters(), set_to_none)
 
     def to(self: _Self, *arguments: Any, **keywords: Any) -> _Self:
         """Move the module, or cast its floating tensors, in place. It takes `Tensor.to`'s forms."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from cldiff.execution.context import context
@@ -159,6 +159,16 @@ def _seed(position: int, output: Value, seed: Tensor | None) -> Value:
             f"but its output has shape {output.shape}"
         )
     return unwrap(seed).cast(output.dtype)
+
+
+def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
+    """Forget the gradients of some tensors, or fill them with zeros."""
+    for tensor in tensors:
+        if set_to_none:
+            tensor.grad = None
+        elif (gradient := tensor.grad) is not None:
+            with recording(False):
+                (gradient.detach_() if gradient.requires_grad else gradient).zero_()
 
 
 def accumulate(tensor: Tensor, gradient: Value) -> None:

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from cldiff.autograd.modes import no_grad
 from cldiff.dtypes import DType
 from cldiff.execution.context import context
+from cldiff.ops.gradients import clear_gradients
 from cldiff.ops.making.conversion import beside
 from cldiff.ops.tensor import Tensor
 from cldiff.optim.hooks import Hooks
@@ -90,12 +90,7 @@ class Optimizer(Hooks):
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients, or fill them with zeros."""
         for group in self._guarded_groups():
-            for parameter in group["params"]:
-                if set_to_none:
-                    parameter.grad = None
-                elif (grad := parameter.grad) is not None:
-                    with no_grad():
-                        (grad.detach_() if grad.requires_grad else grad).zero_()
+            clear_gradients(group["params"], set_to_none)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state and the settings, with parameters as their numbers."""

@@ -148,7 +148,8 @@ class Programs:
             order.deliver(building.binary_of(program))
         if pocl_twin.twin_of(self._device):
             # Built from its source, it is for one device only.
-            return building.build(self._context, self._device, building.binary_of(program))
+            binary = order.binary or building.binary_of(program)
+            return building.build(self._context, self._device, binary)
         return program
 
     def binary(self, text: str) -> bytes:
