@@ -58,6 +58,8 @@ class DType:
             number = float(number)
             overflows = self.itemsize <= 4 and abs(number) >= _FLOAT32_OVERFLOW
             return math.copysign(math.inf, number) if overflows else number
+        if type(number) is type(self.lowest) and self.lowest <= number <= self.highest:
+            return number
         if self.category == BOOLEAN:
             return bool(number)
         return (int(number) - self.lowest) % (1 << 8 * self.itemsize) + self.lowest

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from cldiff.builder.ops import Op
@@ -23,14 +23,15 @@ def following_released(values: Sequence[Value]) -> list[Value]:
 
 
 def _follow_released(values: Sequence[Value]) -> bool:
-    level = values
+    level: Iterable[Value] = values
     for _ in range(_OPERATIONS_SEARCHED):
-        sources = {source: None for x in level if x.record for source in x.record[2:]}
-        if not (level := [x for x in sources if x.record]):
-            break
+        sources: set[Value] = set()
         for value in level:
-            if value.record is RELEASED:
-                return True
+            for source in (value.record or ())[2:]:
+                if source.record is RELEASED:
+                    return True
+                sources.add(source)
+        level = sources
     return False
 
 

@@ -16,7 +16,7 @@ from cldiff.execution.history import drop_spent_history, following_released
 from cldiff.graph.equivalents import EQUIVALENTS
 from cldiff.graph.host import Array, evaluate, host_array, limits, settle
 from cldiff.graph.node import Node, next_serial
-from cldiff.graph.structure import walk
+from cldiff.graph.structure import walk, work_behind
 from cldiff.runtime.devices import Device, open_queues
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.value import Value
@@ -133,9 +133,12 @@ def _alive(references: Iterable[weakref.ref[Storage]]) -> list[Storage]:
     return [*dict.fromkeys(filter(None, map(_FOLLOW, references)))]
 
 
-def _pending_storages() -> list[Storage]:
-    alive = _alive(context.pending)
-    return [x for x in alive if (op := x.value.op) is not _BUFFER and op is not _HOST]
+def _pending_storages() -> dict[Storage, None]:
+    found = {}
+    for reference in context.pending:
+        if (storage := reference()) and (op := storage.value.op) is not _BUFFER and op is not _HOST:
+            found[storage] = None
+    return found
 
 
 def _compute_on_host(most: int) -> None:
@@ -165,7 +168,10 @@ def _submitted() -> None:
 
 def _connected(value: Value, held: Sequence[Value]) -> list[Value]:
     """Return `value` and the held values that share pending work with it, or with each other."""
-    roots = [value, *held]
+    roots, owners = [value, *held], dict.fromkeys(work_behind(value), 0)
+    since, context.last_read = context.last_read, next_serial()
+    if all(map(owners.__contains__, held)):
+        return roots
     leaders = list(range(len(roots)))
 
     def leader(number: int) -> int:
@@ -175,8 +181,9 @@ def _connected(value: Value, held: Sequence[Value]) -> list[Value]:
         return number
 
     # What earlier reads left, and is older than this one's work, is only counted now and then.
-    is_thorough, owners, floor = context.passed_over > _MOST_NODES, dict[Node, int](), -1
-    for number, root in enumerate(roots):
+    is_thorough, own = context.passed_over > _MOST_NODES, len(owners)
+    floor = -1 if is_thorough else min(since, *map(_SERIAL, owners))
+    for number, root in enumerate(held, 1):
         stack: list[Node] = [root]
         while stack:
             node = stack.pop()
@@ -186,10 +193,6 @@ def _connected(value: Value, held: Sequence[Value]) -> list[Value]:
             elif (node.inputs and node.serial >= floor) or node is root:
                 owners[node] = number
                 stack += node.inputs
-        if not number:
-            own = len(owners)
-            floor = -1 if is_thorough else min(context.last_read, *map(_SERIAL, owners))
-    context.last_read = next_serial()
     context.passed_over = 0 if is_thorough else context.passed_over + len(owners) - own
     # Looking at the others again on every read would cost more than computing them.
     if len(owners) > _MOST_NODES and any(x.record is None for x in held):
@@ -197,7 +200,8 @@ def _connected(value: Value, held: Sequence[Value]) -> list[Value]:
             value,
             *(x for at, x in enumerate(held, 1) if not x.record or leader(at) == leader(0)),
         ]
-    return [root for number, root in enumerate(roots) if leader(number) == leader(0)]
+    first = leader(0)
+    return [root for number, root in enumerate(roots) if leader(number) == first]
 
 
 def note_hosted(storage: Storage) -> None:

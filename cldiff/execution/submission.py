@@ -34,6 +34,7 @@ _GRAPH_WEIGHT, _NODES_PER_WEIGHT, _LAUNCH_WEIGHT = 48, 4, 3
 _VARIANTS_KEPT = 16
 
 _HOST, _BUFFER = Op.HOST, Op.BUFFER
+_UNGUARDED = contextlib.nullcontext()
 _Stages = list[list[int]]
 
 
@@ -246,7 +247,8 @@ def _run(device: Device, nodes: list[Node], graph: _Graph) -> None:
             if holders[own] == two and references[at] == unshared[at] and inputs[own].size
         }
     numbers = [nodes[position].data for position in executor.scalars]
-    with executor.guarded():
+    # A run that overwrites nothing can be cut short, and repeated later.
+    with executor.guarded() if spare else _UNGUARDED:
         buffers = executor.run(inputs, numbers, spare)
         for result in executor.results:
             if result.layout is None and result.place is not None:
@@ -261,5 +263,6 @@ def _settle_specially(node: Node, result: Result, buffers: Sequence[Buffer], que
         node.settle(queue.pool.allocate(0))
         return
     shape = tuple(node.shape[axis] for axis in result.layout)
-    node.inputs = (Node(_BUFFER, (), shape, node.dtype, None, node.device, buffers[result.place]),)
-    node.op, node.arg = Op.PERMUTE, tuple(map(result.layout.index, range(len(shape))))
+    stored = Node(_BUFFER, (), shape, node.dtype, None, node.device, buffers[result.place])
+    order = tuple(map(result.layout.index, range(len(shape))))
+    node.op, node.inputs, node.arg = Op.PERMUTE, (stored,), order

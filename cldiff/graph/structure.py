@@ -14,7 +14,6 @@ from cldiff.graph.node import Node
 
 _END = -1
 _describe = attrgetter("op", "shape", "dtype", "arg")
-_OP, _SHAPE, _DTYPE, _ARG = map(attrgetter, ("op", "shape", "dtype", "arg"))
 
 
 class Structure(NamedTuple):
@@ -25,10 +24,10 @@ class Structure(NamedTuple):
 
     def inputs(self) -> Iterator[tuple[int, ...]]:
         """Yield the positions of each entry's inputs."""
-        start = 0
+        start, links = 0, self.links
         for _ in self.entries:
-            end = self.links.index(_END, start)
-            yield self.links[start:end]
+            end = links.index(_END, start)
+            yield links[start:end]
             start = end + 1
 
 
@@ -37,20 +36,30 @@ def walk(roots: Iterable[Node], boundary: Container[Node] = ()) -> tuple[list[No
 
     The inputs of nodes in `boundary` are left out.
     """
-    nodes = list(dict.fromkeys(roots))
-    positions = {node: position for position, node in enumerate(nodes)}
-    links: list[int] = []
-    link = links.append
+    positions: dict[Node, int] = {}
+    for root in roots:
+        positions.setdefault(root, len(positions))
+    nodes, links = list(positions), []
     for node in nodes:
         if node.inputs and node not in boundary:
             for source in node.inputs:
-                position = positions.get(source)
-                if position is None:
-                    position = positions[source] = len(nodes)
+                if source not in positions:
+                    positions[source] = len(nodes)
                     nodes.append(source)
-                link(position)
-        link(_END)
+                links.append(positions[source])
+        links.append(_END)
     return nodes, links
+
+
+def work_behind(root: Node) -> set[Node]:
+    """Return a node and those that it needs, but for the leaves."""
+    found, stack = {root}, [root]
+    for node in stack:
+        for source in node.inputs:
+            if source.inputs and source not in found:
+                found.add(source)
+                stack.append(source)
+    return found
 
 
 def describe(nodes: Sequence[Node], links: Sequence[int]) -> Structure:
@@ -60,7 +69,10 @@ def describe(nodes: Sequence[Node], links: Sequence[int]) -> Structure:
 
 def fingerprint(nodes: Sequence[Node], links: Sequence[int]) -> tuple[Any, ...]:
     """Return what `describe` would, in a form that is quicker to make, hash and compare."""
-    return (*map(_OP, nodes), *map(_SHAPE, nodes), *map(_DTYPE, nodes), *map(_ARG, nodes), *links)
+    parts: list[Any] = [*links]
+    for node in nodes:
+        parts += node.op, node.shape, node.dtype, node.arg
+    return tuple(parts)
 
 
 def creation_order(nodes: Sequence[Node]) -> list[int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -21,14 +21,33 @@ _MARGIN = 128
 # Drivers disagree on which of these a full device gives.
 OUT_OF_MEMORY = (errors.MemObjectAllocationFailure, errors.OutOfResources, errors.OutOfHostMemory)
 
-# A handle, its identity and its size.
-_Block = tuple[Any, object, int]
 _SIZE = attrgetter("size")
 _FILLED = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
 
 
+class Identity:
+    """What stands for a handle, without keeping it alive. `memory` is where the host finds it."""
+
+    __slots__ = ("memory",)
+    memory: Any
+
+
+class _Block(Identity):
+    """A pool's handle, which many buffers have in turn."""
+
+    __slots__ = ("give_back", "handle", "size")
+
+    def __init__(self, handle: Any, size: int, pool: Pool) -> None:
+        self.handle, self.size = handle, size
+        self.give_back = partial(pool.returned.append, self)
+
+    def discard(self) -> None:
+        """Let go of the handle, though kernels may still know it by this identity."""
+        del self.handle, self.give_back
+
+
 class Buffer:
-    """A block of device memory. `identity` stands for the handle, without keeping it alive.
+    """A block of device memory.
 
     A buffer of `size` 0 is outside the pool: it is never recycled or overwritten.
     """
@@ -37,7 +56,7 @@ class Buffer:
 
     def __init__(self, handle: Any, pool: Pool, size: int = 0) -> None:
         self.handle, self.pool, self.size = handle, pool, size
-        self.identity = object()
+        self.identity = Identity()
 
 
 class _PooledBuffer(Buffer):
@@ -50,9 +69,9 @@ class _PooledBuffer(Buffer):
     __slots__ = ("__del__",)
 
     def __init__(self, block: _Block, pool: Pool) -> None:
-        self.handle, self.identity, self.size = block
+        self.handle, self.identity, self.size = block.handle, block, block.size
         self.pool = pool
-        self.__del__ = partial(pool.returned.append, block)
+        self.__del__ = block.give_back
 
 
 class BorrowedBuffer(Buffer):
@@ -72,6 +91,7 @@ class BorrowedBuffer(Buffer):
                 self.pool.await_releases()
 
 
+@lru_cache(maxsize=1024)
 def rounded_size(byte_count: int) -> int:
     """Round up by at most a sixteenth, so that similar sizes share buffers."""
     step = max(_SMALLEST_BUFFER, 1 << max(byte_count.bit_length() - 5, 0))
@@ -130,11 +150,11 @@ class Pool:
             return None
         contents = array.tobytes().ljust(size + _MARGIN, b"\0")
         handle = cl.Buffer(self.context, _FILLED, hostbuf=contents)
-        blocks.pop()
-        return self._lend((handle, object(), size))
+        blocks.pop().discard()
+        return self._lend(_Block(handle, size, self))
 
     def _lend(self, block: _Block) -> Buffer:
-        buffer, size = _PooledBuffer(block, self), block[2]
+        buffer, size = _PooledBuffer(block, self), block.size
         self.turnover += size
         self._lent += size
         if self._lent > self.peak:
@@ -164,12 +184,13 @@ class Pool:
 
     def disown(self, buffer: Buffer) -> None:
         """Take a buffer out of the pool for good."""
-        if isinstance(buffer, _PooledBuffer):
+        if isinstance(buffer, _PooledBuffer) and isinstance(buffer.identity, _Block):
             buffer.__del__ = partial(list[None]().append, None)
+            buffer.identity.discard()
         self._lent -= buffer.size
         self._reserved -= buffer.size
         # With a new identity, a replay that used to overwrite it looks at it again.
-        buffer.size, buffer.identity = 0, object()
+        buffer.size, buffer.identity = 0, Identity()
 
     def borrow(self, handle: Any, whole: Any, offset: int) -> Buffer:
         """Return a buffer on other code's memory. It has no margin, so kernels stop using any."""
@@ -182,7 +203,7 @@ class Pool:
             self._clear_parked()
         for size, blocks in list(self.idle.items()):
             while blocks and self._reserved > limit:
-                blocks.pop()
+                blocks.pop().discard()
                 self._reserved -= size
                 self._released += size
 
@@ -190,8 +211,8 @@ class Pool:
         with lock:
             while self.returned:
                 block = self.returned.pop()
-                self._lent -= block[2]
-                self._idle[block[2]].append(block)
+                self._lent -= block.size
+                self._idle[block.size].append(block)
 
     def _clear_parked(self) -> None:
         self._lent += sum(total for _, total in self._parked.values())
@@ -206,7 +227,7 @@ class Pool:
             if blocks := self.idle.get(size):
                 return blocks.pop()
             self.trim(limit)
-        return self._create(size), object(), size
+        return _Block(self._create(size), size, self)
 
     def _create(self, size: int) -> Any:
         if self._released > self.peak // 2 + _IDLE_ALLOWANCE:

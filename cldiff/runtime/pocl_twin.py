@@ -11,7 +11,10 @@ import os
 import struct
 from typing import Any
 
+import numpy as np
+
 from cldiff.runtime import pocl_cpu
+from cldiff.runtime.driver import cl, translating
 
 _VARIABLE = "POCL_DEVICES"
 _HEAD_BYTES = 128
@@ -47,6 +50,16 @@ def _unlist(twin: Any) -> None:
 def twin_of(device: Any) -> Any:
     """Return a device's twin, or None."""
     return _twins.get(device)
+
+
+def memory_of(queue: Any, buffer: Any) -> np.ndarray[Any, Any]:
+    """Return a buffer's bytes, without keeping it alive. This driver maps them where they lie."""
+    with translating():
+        both_ways = cl.map_flags.READ | cl.map_flags.WRITE
+        mapped, _ = cl.enqueue_map_buffer(queue, buffer, both_ways, 0, buffer.size, np.uint8)
+        address = mapped.ctypes.data
+        mapped.base.release(queue).wait()
+    return np.frombuffer((ctypes.c_char * buffer.size).from_address(address), np.uint8)
 
 
 def with_twin(device: Any) -> list[Any]:

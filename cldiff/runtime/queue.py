@@ -44,6 +44,7 @@ _UPLOADS_AHEAD = 8
 _ARRAYS_AHEAD = 128
 _LARGEST_LIGHT_UPLOAD = 64 << 10
 _SECONDS_AWAKE = 2e-4
+_BYTE = np.dtype(np.uint8)
 
 _give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
 _opened: list[Queue] = []
@@ -62,9 +63,9 @@ class Queue:
         except DriverError as error:
             raise translate(error) from None
         self._timed: Any = None
-        # The shortcut's queue, while the device's own is known to be idle.
-        self._quick: Any = None
-        self.pool = Pool(self.context, device, lambda: self._quick or self.handle)
+        # The shortcut, while the device's own queue is known to be idle.
+        self._quick: Shortcut | None = None
+        self.pool = Pool(self.context, device, lambda: (self._quick or self).handle)
         # A processor would copy with the very cores that compute.
         self.side = None if device.type & cl.device_type.CPU else SideQueue(self.context, self.pool)
         self.programs = Programs(self.context, device)
@@ -128,6 +129,7 @@ class Queue:
         for command in commands:
             if enqueue is None or enqueue(address, *command.direct):
                 self._launch_with_event(shortcut.handle, command, is_milestone=False)
+        shortcut.handle.finish()
         pace.note(time.perf_counter() - start)
 
     def _launch_with_event(self, handle: Any, command: Command, *, is_milestone: bool) -> None:
@@ -147,9 +149,7 @@ class Queue:
             is_light = self.side is None and array.nbytes <= _LARGEST_LIGHT_UPLOAD
             if is_light and not self._quick and (filled := self.pool.filled(array)):
                 return filled
-            array = np.ascontiguousarray(array)
-            started = self.side.upload(self.handle, array) if self.side else None
-            if started is not None:
+            if self.side and (started := self.side.upload(self.handle, array)):
                 self._keep_until_done(started[1])
                 return started[0]
         except DriverError as error:
@@ -162,10 +162,11 @@ class Queue:
         """Start copying an array, which must not change afterwards, into `buffer`."""
         if array.size == 0:
             return
+        if self._quick:
+            self._quick.elements(buffer, array.shape, array.dtype)[...] = array
+            return
         try:
             source = np.ascontiguousarray(array)
-            if self._quick and direct.write(self._quick, buffer.handle, source, True):
-                return
             if source.nbytes <= _LARGEST_LIGHT_UPLOAD and len(self._in_transit) < _ARRAYS_AHEAD:
                 self._in_transit.append(source)
                 if direct.write(self.handle, buffer.handle, source, False):
@@ -186,8 +187,10 @@ class Queue:
         """Start copying as much of one buffer as another holds."""
         count = min(source.handle.size, destination.handle.size)
         try:
-            handle = self._quick or self.handle
-            cl.enqueue_copy(handle, destination.handle, source.handle, byte_count=count)
+            if self._quick:
+                self.write(destination, self._quick.elements(source, (count,), _BYTE))
+            else:
+                cl.enqueue_copy(self.handle, destination.handle, source.handle, byte_count=count)
         except DriverError as error:
             raise translate(error) from None
 
@@ -207,6 +210,9 @@ class Queue:
 
     def read(self, buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """Wait for the commands so far, and return a copy of a buffer's contents."""
+        if self._shortcut:
+            self.finish()
+            return self._shortcut.elements(buffer, shape, dtype).copy()
         array = np.empty(shape, dtype)
         self._wait(buffer if array.size else None, array)
         return array
@@ -215,12 +221,14 @@ class Queue:
         self, sources: Iterable[tuple[Buffer, tuple[int, ...], np.dtype[Any]]]
     ) -> list[Array]:
         """Like `read`, for several buffers in one round trip."""
+        if self._shortcut:
+            return [self.read(*source) for source in sources]
         arrays = []
         with translating():
             for buffer, shape, dtype in sources:
                 arrays.append(array := np.empty(shape, dtype))
                 if array.size:
-                    self._start_reading(self._quick or self.handle, buffer, array)
+                    self._start_reading(self.handle, buffer, array)
         self.finish()
         return arrays
 
@@ -233,7 +241,7 @@ class Queue:
     def _note_idle(self) -> None:
         if self._shortcut:
             self._shortcut.note_idle()
-            self._quick = self._shortcut.handle
+            self._quick = self._shortcut
 
     def finish(self) -> None:
         """Wait for the commands so far."""
@@ -243,26 +251,12 @@ class Queue:
         """Drain the queue in one round trip, and raise the fault that a kernel reported."""
         report = self._report
         try:
-            check_process()
-            handle = self._quick or self.handle
-            if self.may_have_faulted:
-                self._start_reading(handle, self.fault_report, report)
-            if self.side is None:
-                if source is not None and destination is not None:
-                    self._start_reading(handle, source, destination)
-                if self._quick:
-                    handle.finish()
-                else:
-                    _wait_awake(handle)
-                    self._note_idle()
-            elif source is None:
-                handle.finish()
-            elif not direct.read(handle, source.handle, destination, True):
-                cl.enqueue_copy(handle, destination, source.handle)
+            if self._shortcut:
+                self._wait_for_shortcut(self._shortcut)
+            else:
+                self._wait_for_copies(source, destination)
         except DriverError as error:
             raise translate(error) from None
-        if self._shortcut:
-            self._shortcut.waits += 1
         self._uploads.clear()
         self._in_transit.clear()
         self.may_have_faulted = False
@@ -271,6 +265,29 @@ class Queue:
             report.fill(0)
             self.write(self.fault_report, report.copy())
             raise fault
+
+    def _wait_for_shortcut(self, shortcut: Shortcut) -> None:
+        check_process()
+        if not self._quick:
+            _wait_awake(self.handle)
+            self._note_idle()
+        shortcut.waits += 1
+        if self.may_have_faulted:
+            report = self._report
+            report[:] = shortcut.elements(self.fault_report, report.shape, report.dtype)
+
+    def _wait_for_copies(self, source: Buffer | None, destination: Array | None) -> None:
+        handle = self.handle
+        if self.may_have_faulted:
+            self._start_reading(handle, self.fault_report, self._report)
+        if self.side is None:
+            if source is not None and destination is not None:
+                self._start_reading(handle, source, destination)
+            _wait_awake(handle)
+        elif source is None:
+            handle.finish()
+        elif not direct.read(handle, source.handle, destination, True):
+            cl.enqueue_copy(handle, destination, source.handle)
 
     def _start_reading(self, handle: Any, source: Buffer, destination: Array) -> None:
         self._in_transit.append(destination)

@@ -1,4 +1,4 @@
-"""Deciding which commands are quicker in the calling thread than in a processor's driver."""
+"""Doing in the calling thread what is quicker there than in a processor's driver."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ import threading
 from time import perf_counter
 from typing import Any
 
-from cldiff.runtime import direct, profiling
+import numpy as np
+
+from cldiff.runtime import direct, pocl_twin, profiling
+from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.driver import cl
 
 # On one core, with the cost of enqueueing. Past this, more cores make up for waking them.
@@ -52,6 +55,15 @@ class Shortcut:
             return False
         is_free = now > self._busy_until and not profiling.active
         return is_free and threading.get_ident() == self._thread
+
+    def elements(
+        self, buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> np.ndarray[Any, Any]:
+        """Return a buffer's own memory, which is good until the next command."""
+        identity = buffer.identity
+        if not hasattr(identity, "memory"):
+            identity.memory = pocl_twin.memory_of(self.handle, buffer.handle)
+        return np.ndarray(shape, dtype, identity.memory)
 
     def note_idle(self) -> None:
         """Forget the device's backlog, which has been waited for."""

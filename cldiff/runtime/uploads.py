@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from cldiff.runtime.buffers import Buffer, Pool, rounded_size
 from cldiff.runtime.driver import cl
 
@@ -40,9 +42,9 @@ class SideQueue:
         main.flush()
         if spare is None:
             return None
-        buffer, free = spare
+        (buffer, free), source = spare, np.ascontiguousarray(array)
         copy = cl.enqueue_copy(
-            self._handle, buffer.handle, array, wait_for=[free], is_blocking=False
+            self._handle, buffer.handle, source, wait_for=[free], is_blocking=False
         )
         self._handle.flush()
         cl.enqueue_barrier(main, wait_for=[copy])

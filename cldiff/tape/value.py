@@ -6,6 +6,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from cldiff import dtypes
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 Rule = Callable[..., Sequence[Any]]
 
 RULES: dict[Op, Rule] = {}
+_RECORD = attrgetter("record")
 
 # These only move or convert elements, so they take narrow types as they are.
 _ON_STORED_BITS = frozenset(
@@ -237,7 +239,7 @@ def broadcast_shapes(operation: str, *shapes: Shape) -> Shape:
 
 def with_rule(result: Value, gradient: Rule, *inputs: Value, arg: Any = None) -> Value:
     """Give a value that was just computed from `inputs` a gradient rule of its own."""
-    if mode.recording and any(source.record is not None for source in inputs):
+    if mode.recording and any(map(_RECORD, inputs)):
         result = result.alias() if result in inputs or not result.inputs else result
         result.record = (gradient, arg, *inputs)
     return result

@@ -9,7 +9,7 @@ from typing import Any
 from cldiff.dtypes import float32
 from cldiff.execution.context import context
 from cldiff.tape.value import Value, autocasting, mode
-from cldiff.tensors.core import TensorCore, unwrap, wrap
+from cldiff.tensors.core import unwrap, wrap
 from cldiff.transforms.tracing import trace
 
 
@@ -37,16 +37,18 @@ def one_node(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(*operands: Any, **settings: Any) -> Any:
         on_tensors = not isinstance(operands[0], Value)
-        try:
-            values = [unwrap(x) if on_tensors else x for x in operands if x is not None]
-        except AttributeError:
-            raise _not_a_tensor(function, [x for x in operands if x is not None]) from None
+        values: list[Value] = []
         absent: tuple[int, ...] = ()
-        if len(values) < len(operands):
-            if operands[0] is None:
-                raise _not_a_tensor(function, operands)
-            absent = tuple([at for at, x in enumerate(operands) if x is None])
-        signature = (absent, *settings.items())
+        try:
+            for operand in operands:
+                if operand is None and values:
+                    absent += (len(values) + len(absent),)
+                else:
+                    values.append(unwrap(operand) if on_tensors else operand)
+        except AttributeError:
+            name, kind = function.__name__.lstrip("_"), type(operand).__name__
+            raise TypeError(f"{name}: expected a Tensor, not {kind}") from None
+        signature = (absent, *settings.items()) if settings else (absent,)
         if mode.observer is None:
             results: Sequence[Any] = trace(on_values, values, signature)(values)
         else:
@@ -78,8 +80,3 @@ def in_float32(
         x.cast(floats[0]) if at < rounded and x.dtype is float32 else x
         for at, x in enumerate(results)
     )
-
-
-def _not_a_tensor(function: Callable[..., Any], operands: Sequence[Any]) -> TypeError:
-    kind = next(type(x).__name__ for x in operands if not isinstance(x, TensorCore))
-    return TypeError(f"{function.__name__.lstrip('_')}: expected a Tensor, not {kind}")

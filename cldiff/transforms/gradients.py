@@ -1,7 +1,7 @@
 """The reverse walk as a trace, which is kept for every later tape of the same structure.
 
-A loop's rounds are traced apart, so one trace serves any number of them. Where a rule runs a user's
-code, or moves between devices, the walk takes the long way.
+A loop's rounds are traced apart, so one trace serves any number of them. A rule that runs a user's
+code, or moves between devices, is called each time, between the traces.
 """
 
 from __future__ import annotations
@@ -31,8 +31,21 @@ class CachedWalk(Walk):
         if mode.observer is not None:
             return super().cross(values)
         for start, stop in reversed(list(pairwise(self._cuts(values)))):
-            if not self._cross_by_trace(values[start:stop]):
-                super().cross(values[start:stop])
+            if not self._cross_by_trace(stretch := values[start:stop]):
+                self._cross_in_parts(stretch)
+
+    def _cross_in_parts(self, values: Sequence[Value]) -> None:
+        """Take the long way over the rules that need it, and trace what lies between them."""
+        parts: list[tuple[bool, list[Value]]] = []
+        for value in values:
+            rule, arg = self.records[value][:2]
+            is_plain = _is_plain(rule, arg)
+            if not parts or (is_plain != parts[-1][0] and rule is not into_bundle):
+                parts.append((is_plain, []))
+            parts[-1][1].append(value)
+        for is_plain, part in reversed(parts):
+            if not (is_plain and len(parts) > 1 and self._cross_by_trace(part)):
+                super().cross(part)
 
     def _cuts(self, values: Sequence[Value]) -> list[int]:
         cuts = {0, len(values)}

@@ -119,8 +119,10 @@ class Trace:
 
 def trace(function: Traceable, values: Sequence[Value], settings: Hashable) -> Trace:
     """Return the trace of `function(values, settings)`."""
-    key = (function, settings, tracked_among(values), *map(_KIND, values))
-    if (found := traces.get(key)) is None:
+    parts = [function, settings, is_recording := mode.recording]
+    for value in values:
+        parts += value.shape, value.dtype, is_recording and value.record is None
+    if (found := traces.get(key := tuple(parts))) is None:
         arguments = stand_ins_for(values)
         with autocasting(None):  # Its casts come before a trace, whose key has their dtypes.
             found = Trace(arguments, function(arguments, settings))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 import struct
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
 _WORD = 1 << 64
+_BITS = _WORD - 1
 _STATE = struct.Struct("<QQ")
 _UNSEEDED = 67280421310721
 _ON_THE_HOST = "it uses a random generator's state on the host"
@@ -31,10 +33,13 @@ _ON_THE_HOST = "it uses a random generator's state on the host"
 
 def _mixed(word: int) -> int:
     """Scramble 64 bits, as SplitMix64 does."""
-    word = (word + 0x9E3779B97F4A7C15) % _WORD
-    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9 % _WORD
-    word = (word ^ word >> 27) * 0x94D049BB133111EB % _WORD
+    word = (word + 0x9E3779B97F4A7C15) & _BITS
+    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9 & _BITS
+    word = (word ^ word >> 27) * 0x94D049BB133111EB & _BITS
     return word ^ word >> 31
+
+
+_mixed_seed = functools.lru_cache(maxsize=16)(_mixed)
 
 
 class Generator:
@@ -97,7 +102,7 @@ def next_key(generator: Generator | None) -> int:
     state = (generator or default_generator)._state
     with lock:
         count = advance(state, "draws")
-    return live(lambda: _mixed(_mixed(state["seed"]) + count()) - _WORD // 2)
+    return live(lambda: _mixed(_mixed_seed(state["seed"]) + count()) - _WORD // 2)
 
 
 def draw_key(generator: Generator | None) -> Value:

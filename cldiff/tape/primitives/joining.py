@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 
 from cldiff.dtypes import Shape
 from cldiff.graph.views import Steps
 from cldiff.tape import primitives as p
-from cldiff.tape.value import Value, constant, mode, recording, scalar, select, with_rule
+from cldiff.tape.value import Value, constant, recording, scalar, select, with_rule
 
 MOST_FUSED_PIECES = 8
 _SHORTEST_ROUNDED_UP, _LARGEST_ROUNDED_UP = 64, 1 << 16
@@ -32,25 +34,23 @@ def _written_in_turn(pieces: Sequence[Value], axis: int, shape: Shape) -> Value:
     size, dtype = shape[axis], pieces[0].dtype
     if math.prod(shape) <= _LARGEST_ROUNDED_UP:
         shape = p.resized(shape, axis, max(1 << (size - 1).bit_length(), _SHORTEST_ROUNDED_UP))
-    result, history, offset = constant(0, dtype, shape), constant(0, dtype, shape), 0
-    for piece in pieces:
-        start = scalar(offset, p.index_dtype(shape[axis]))
-        with recording(False):
+    result = constant(0, dtype, shape)
+    with recording(False):
+        for piece, start in zip(pieces, _starts(pieces, shape, axis), strict=True):
             result = p.put_from(result, piece, start, Steps(axis, 0, 1), add=False)
-        if mode.recording and piece.record is not None:
-            # The tape holds stand-ins, or every unfinished array would be kept.
-            earlier, history = history, constant(0, dtype, shape)
-            history.record = (_written_gradient, axis, earlier, piece, start)
-        offset += piece.shape[axis]
-    # The tape is walked by age, so the whole must be newer than its history.
-    return p.take_slice(with_rule(result.alias(), _to_history, history), axis, 0, size)
+    # Not a plain function, so never traced: each count of pieces would need a trace.
+    result = with_rule(result, functools.partial(_written_gradient, axis), *pieces)
+    return p.take_slice(result, axis, 0, size)
 
 
-def _to_history(grad: Value, result: Value, history: Value) -> tuple[Value]:
-    return (grad,)
+def _starts(pieces: Sequence[Value], shape: Shape, axis: int) -> list[Value]:
+    dtype, sizes = p.index_dtype(shape[axis]), [piece.shape[axis] for piece in pieces[:-1]]
+    return [scalar(offset, dtype) for offset in itertools.accumulate(sizes, initial=0)]
 
 
-def _written_gradient(
-    grad: Value, result: Value, earlier: Value, piece: Value, start: Value, axis: int
-) -> tuple[Value, Value, None]:
-    return grad, p.slice_from(grad, start, axis, piece.shape[axis]), None
+def _written_gradient(axis: int, grad: Value, result: Value, *pieces: Value) -> list[Value | None]:
+    whole = p.barrier(grad)  # Or the plans that read its parts would depend on their count.
+    return [
+        p.slice_from(whole, start, axis, piece.shape[axis]) if piece.record else None
+        for piece, start in zip(pieces, _starts(pieces, grad.shape, axis), strict=True)
+    ]
