@@ -11,8 +11,15 @@ from cldiff.distributions.distribution import Distribution
 from cldiff.distributions.utils import broadcast_all
 from cldiff.ops.making.random import rand, randn
 from cldiff.ops.tensor import Tensor
+from cldiff.tensors.fusing import tensors_as_one_node
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+@tensors_as_one_node
+def _normal_log_density(value: Tensor, loc: Tensor, scale: Tensor) -> Tensor:
+    standard = (value - loc) / scale
+    return -standard.square() / 2 - scale.log() - LOG_ROOT_TWO_PI
 
 
 class Normal(Distribution):
@@ -50,8 +57,7 @@ class Normal(Distribution):
         return self.loc + noise * self.scale
 
     def log_prob(self, value: Tensor) -> Tensor:
-        standard = (self._checked(value) - self.loc) / self.scale
-        return -standard.square() / 2 - self.scale.log() - LOG_ROOT_TWO_PI
+        return _normal_log_density(self._checked(value), self.loc, self.scale)
 
     def cdf(self, value: Tensor) -> Tensor:
         return ((self.loc - self._checked(value)) / (self.scale * math.sqrt(2))).erfc() / 2

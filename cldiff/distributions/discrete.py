@@ -21,7 +21,7 @@ from cldiff.ops.shaping.views import broadcast_shapes
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import Value, recording
 from cldiff.tensors.core import unwrap, wrap
-from cldiff.tensors.fusing import one_node
+from cldiff.tensors.fusing import one_node, tensors_as_one_node
 from cldiff.tensors.size import Size
 
 
@@ -38,6 +38,16 @@ def _given(
 def weighted(weights: Tensor, logarithms: Tensor) -> Tensor:
     """Return their product, which is 0 where a weight of 0 meets minus infinity."""
     return logarithms.clamp(min=finfo(logarithms.dtype).min) * weights
+
+
+@tensors_as_one_node
+def _normalised(weights: Tensor) -> Tensor:
+    return weights / weights.sum(-1, keepdim=True)
+
+
+@tensors_as_one_node
+def _entropy(probs: Tensor, logits: Tensor) -> Tensor:
+    return -weighted(probs, logits).sum(-1)
 
 
 @one_node
@@ -71,7 +81,7 @@ class Categorical(Distribution):
         if probs is None:
             self.logits = given.log_softmax(-1)
         else:
-            self.probs = given / given.sum(-1, keepdim=True)
+            self.probs = _normalised(given)
         super().__init__(given._shape[:-1], (), validate_args)
 
     # These are `lazy_property`, less one call: training loops come here at each step.
@@ -127,7 +137,7 @@ class Categorical(Distribution):
         return _chosen(self.logits, self._checked(value))
 
     def entropy(self) -> Tensor:
-        return -weighted(self.probs, self.logits).sum(-1)
+        return _entropy(self.probs, self.logits)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self._listed(arange(self._num_events), expand)

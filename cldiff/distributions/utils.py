@@ -16,6 +16,7 @@ from cldiff.ops.shaping.diagonals import tril_indices
 from cldiff.ops.shaping.views import broadcast_tensors
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import recording
+from cldiff.tensors.fusing import tensors_as_one_node
 
 __all__ = [
     *("broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits"),
@@ -33,10 +34,13 @@ class lazy_property(cached_property[_Result]):
             return super().__get__(instance, owner)
 
 
-def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
+def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
     """Return tensors and numbers as tensors of one shape."""
-    if len(values) == 1 and isinstance(values[0], Tensor):
-        return (values[0],)
+    for x in values:
+        if not isinstance(x, Tensor) or x._shape != values[0]._shape:
+            break
+    else:
+        return values
     dtype = next((x.dtype for x in values if isinstance(x, Tensor)), get_default_dtype())
     return broadcast_tensors(
         *(x if isinstance(x, Tensor) else full((), x, dtype=dtype) for x in values)
@@ -54,6 +58,7 @@ def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
     return logits.sigmoid() if is_binary else logits.softmax(-1)
 
 
+@tensors_as_one_node
 def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
     """Return finite logarithms of probabilities, or of their odds if `is_binary`."""
     return clamp_probs(probs).logit() if is_binary else clamp_probs(probs).log()

@@ -42,6 +42,8 @@ def drop_spent_history(totals: Sequence[Value]) -> None:
     older value is of no use if every way to it also leads to that one, and no tensor holds it.
     """
     history = _recent_history(totals)
+    if all(x.record is RELEASED or x.op is not Op.BUFFER for x in {*history} - {*totals}):
+        return
     private = _referred_to_only_within(history)
     sources = {value: value.record[2:] for value in history if value.record}
     newest_released: dict[Value, int] = {}

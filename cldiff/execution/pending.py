@@ -134,7 +134,7 @@ def _alive(references: Iterable[weakref.ref[Storage]]) -> list[Storage]:
 
 
 def _pending_storages() -> dict[Storage, None]:
-    found = {}
+    found: dict[Storage, None] = {}
     for reference in context.pending:
         if (storage := reference()) and (op := storage.value.op) is not _BUFFER and op is not _HOST:
             found[storage] = None

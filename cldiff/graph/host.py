@@ -14,9 +14,10 @@ from cldiff.graph.equivalents import EQUIVALENTS, VIEWS, Array
 from cldiff.graph.node import Node
 from cldiff.runtime.exclusion import lock
 
-__all__ = ["Array", "evaluate", "host_array", "limits", "settle"]
+__all__ = ["Array", "evaluate", "host_array", "limits", "needs_device", "settle"]
 
 _HOST, _SCALAR, _RANDOM, _REDUCE = Op.HOST, Op.SCALAR, Op.RANDOM, Op.REDUCE
+_GLANCE = 4
 
 
 class _Limits:
@@ -82,6 +83,15 @@ def _moves(node: Node) -> list[Node] | None:
         return None
     is_number = node.op is _SCALAR or node.op is Op.CONSTANT
     return None if is_number and node.dtype.is_half and not _is_exact(node) else moves
+
+
+def needs_device(node: Node) -> bool:
+    """Whether a glance along first inputs shows that the host cannot compute a node."""
+    for _ in range(_GLANCE):
+        if node.op not in EQUIVALENTS or not node.inputs:
+            break
+        node = node.inputs[0]
+    return node.op not in EQUIVALENTS
 
 
 def evaluate(

@@ -27,16 +27,21 @@ class Reshape(NamedTuple):
 
     def strides(self, shape: Shape, strides: Strides) -> Strides | None:
         """Return the view's strides, or None if no strides can describe it."""
-        if 0 in shape:
-            return row_major_strides(self.shape)
-        result: list[int] = []
-        for old, new in matching_runs(shape, self.shape):
-            run = [pair for pair in zip(shape[old], strides[old], strict=True) if pair[0] != 1]
-            if any(outer[1] != size * inner for outer, (size, inner) in pairwise(run)):
-                return None
-            unit = run[-1][1] if run else 1
-            result += [stride * unit for stride in row_major_strides(self.shape[new])]
-        return tuple(result)
+        return _reshaped_strides(shape, strides, self.shape)
+
+
+@functools.lru_cache(maxsize=4096)
+def _reshaped_strides(shape: Shape, strides: Strides, goal: Shape) -> Strides | None:
+    if 0 in shape:
+        return row_major_strides(goal)
+    result: list[int] = []
+    for old, new in matching_runs(shape, goal):
+        run = [pair for pair in zip(shape[old], strides[old], strict=True) if pair[0] != 1]
+        if any(outer[1] != size * inner for outer, (size, inner) in pairwise(run)):
+            return None
+        unit = run[-1][1] if run else 1
+        result += [stride * unit for stride in row_major_strides(goal[new])]
+    return tuple(result)
 
 
 class Permute(NamedTuple):

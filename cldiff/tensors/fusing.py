@@ -8,8 +8,9 @@ from typing import Any
 
 from cldiff.dtypes import float32
 from cldiff.execution.context import context
+from cldiff.graph.host import needs_device
 from cldiff.tape.value import Value, autocasting, mode
-from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.core import TensorCore, unwrap, wrap
 from cldiff.transforms.tracing import trace
 
 
@@ -57,6 +58,35 @@ def one_node(function: Callable[..., Any]) -> Callable[..., Any]:
         if len(results) == 1:
             return wrap(results[0]) if on_tensors else results[0]
         return tuple(map(wrap, results) if on_tensors else results)
+
+    return call
+
+
+def one_node_on_device(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `one_node`, for values, unless the host might compute it: that cannot follow a trace."""
+    traced = one_node(function)
+
+    @functools.wraps(function)
+    def call(x: Value, *others: Value, **settings: Any) -> Any:
+        is_traced = (x.record or needs_device(x)) and not x.dtype.is_half
+        return (traced if is_traced else function)(x, *others, **settings)
+
+    return call
+
+
+def tensors_as_one_node(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `one_node`, for a function that is written on tensors, where all are of a wide type."""
+
+    @one_node
+    def traced(*values: Value, **settings: Any) -> Value:
+        return unwrap(function(*map(wrap, values), **settings))
+
+    @functools.wraps(function)
+    def call(*operands: Any, **settings: Any) -> Any:
+        for x in operands:
+            if not isinstance(x, TensorCore) or x._strides or x._storage.value.dtype.is_narrow:
+                return function(*operands, **settings)
+        return traced(*operands, **settings)
 
     return call
 

@@ -14,7 +14,7 @@ from cldiff.execution.context import context
 from cldiff.execution.ownership import holds_array_alone
 from cldiff.execution.pending import read
 from cldiff.graph.equivalents import converted
-from cldiff.graph.host import Array, evaluate, limits
+from cldiff.graph.host import Array, evaluate, limits, needs_device
 from cldiff.graph.node import next_serial
 from cldiff.tape.value import Value, constant, mode
 from cldiff.tensors.aliasing import Expand, Linear, Permute, Reshape, Slice, Step
@@ -75,20 +75,29 @@ def gathered(tensors: Sequence[TensorCore]) -> list[Array] | None:
     if not is_plain(tensors[0]):
         return None
     arrays: list[Any] = []
+    missing: list[int] = []
     for tensor in tensors:
         root = tensor if tensor._base is None else tensor._base
         if root._leaf is not None or (root._cached is not None and root._cached.record):
             return None
-        value = tensor._storage.value
-        arrays.append(value.data if value.op is _HOST else contents(tensor._storage))
-    if missing := [at for at, array in enumerate(arrays) if array is None]:
+        value, steps = tensor._storage.value, tensor._steps
+        array = value.data if value.op is _HOST else contents(tensor._storage)
+        if array is None:
+            if needs_device(value):
+                return None
+            missing.append(len(arrays))
+        elif len(steps) == 1 and type(steps[0]) is Reshape:
+            array = array.reshape(tensor._shape)  # A replay buffer has hundreds of these.
+        elif steps:
+            array = through(array, steps)
+        arrays.append(array)
+    if missing:
         found = evaluate([tensors[at]._storage.value for at in missing], limits.sample)
         if found is None:
             return None
         for at, array in zip(missing, found, strict=True):
-            arrays[at] = array
-    pairs = zip(tensors, arrays, strict=True)
-    return [through(array, x._steps) if x._steps else array for x, array in pairs]
+            arrays[at] = through(array, tensors[at]._steps)
+    return arrays
 
 
 def peek(tensor: TensorCore) -> Array | None:
@@ -218,7 +227,9 @@ def _copy_on_host(storage: Storage) -> Array | None:
 
 def write_on_host(tensor: TensorCore, new: Value) -> bool:
     """Write a small value into a view if both are the host's, and return whether they were."""
-    if new.size > limits.sample or not is_plain(tensor) or not (arrays := evaluate([new])):
+    if needs_device(new) or new.size > limits.sample or not is_plain(tensor):
+        return False
+    if not (arrays := evaluate([new])):
         return False
     source = arrays.pop().copy()
     if (part := writable(tensor)) is not None:

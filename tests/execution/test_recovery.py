@@ -1,5 +1,6 @@
 """Limits are refused at once, and no failure costs a tensor or half an update."""
 
+import contextlib
 import signal
 import time
 
@@ -117,10 +118,8 @@ def interruptible():
     signal.signal(signal.SIGINT, before)
 
 
-@pytest.mark.parametrize("compiled", [False, True], ids=["plain", "compiled"])
-def test_ctrl_c_between_launches_leaves_whole_updates(compiled, queue, monkeypatch):
-    weights, step = training(compiled)
-    step(tensor(np.ones((4, 2), np.float32)))
+@contextlib.contextmanager
+def ctrl_c_after_a_launch(queue, monkeypatch):
     launch = queue.launch
 
     def interrupting(commands):
@@ -130,6 +129,22 @@ def test_ctrl_c_between_launches_leaves_whole_updates(compiled, queue, monkeypat
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(queue, "launch", lambda commands, pace: launch(interrupting(commands), pace))
+        yield
+
+
+def test_a_read_that_ctrl_c_cut_short_can_be_repeated(queue, monkeypatch):
+    x = tensor(np.full((3, 3), 2, np.float32)).compute()
+    power = (x @ x @ x).sum()
+    with ctrl_c_after_a_launch(queue, monkeypatch):
+        power.item()
+    assert power.item() == 9 * 72
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["plain", "compiled"])
+def test_ctrl_c_between_launches_leaves_whole_updates(compiled, queue, monkeypatch):
+    weights, step = training(compiled)
+    step(tensor(np.ones((4, 2), np.float32)))
+    with ctrl_c_after_a_launch(queue, monkeypatch):
         step(tensor(np.ones((4, 2), np.float32)))
     assert steps_taken(weights) == 2
     step(tensor(np.ones((4, 2), np.float32)))

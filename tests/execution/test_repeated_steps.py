@@ -62,6 +62,41 @@ def test_a_repeated_backward_adds_no_node_for_each_operation():
     assert cost(2) == cost(7) < 8
 
 
+def test_a_hook_leaves_the_rest_of_the_backward_pass_traced():
+    x = on_device(4).requires_grad_()
+
+    def cost(depth):
+        for _ in range(2):
+            y = x.sin()
+            y.register_hook(lambda grad: grad * 2)
+            for _ in range(depth):
+                y = y.tanh()
+            x.grad = None
+            nodes = nodes_made_by(y.sum().backward)
+        return nodes
+
+    assert cost(2) == cost(12)
+    cost(1)
+    slope = 1 - np.tanh(np.sin(x.detach().numpy())) ** 2
+    np.testing.assert_allclose(x.grad.numpy(), 2 * slope * np.cos(x.detach().numpy()), rtol=1e-5)
+
+
+@pytest.mark.parametrize("hooked", [0, 1])
+def test_a_hook_on_one_result_of_an_operation_leaves_the_other_alone(hooked):
+    x = cldiff.tensor([1.0, 2.0, 6.0], requires_grad=True)
+    results = cldiff.var_mean(x * 1)
+    results[hooked].register_hook(lambda grad: grad * 0)
+    (results[0] + results[1]).backward()
+    assert x.grad.tolist() == pytest.approx([-2, -1, 3] if hooked else [1 / 3] * 3)
+
+
+def test_a_long_join_has_a_second_derivative():
+    x = on_device(40).requires_grad_()
+    joined = cldiff.cat([x[at : at + 1] if at % 3 else cldiff.ones(1) for at in range(40)])
+    (first,) = autograd.grad((joined.square() * cldiff.arange(40)).sum(), x, create_graph=True)
+    assert autograd.grad(first.sum(), x)[0].tolist() == [2 * at * (at % 3 > 0) for at in range(40)]
+
+
 def test_a_repeated_step_is_neither_traced_nor_planned_again(made):
     weight = on_device(4).requires_grad_()
     optimizer = optim.Adam([weight])

@@ -15,8 +15,8 @@ from cldiff.ops.elementwise.unary import flat_gradient, logistic, refuse_bool
 from cldiff.ops.widening import rounds_once
 from cldiff.runtime.faults import Fault
 from cldiff.tape.primitives import require
-from cldiff.tape.value import Value, binary, constant, select, with_rule
-from cldiff.tensors.core import TensorCore
+from cldiff.tape.value import Value, binary, constant, scalar, select, with_rule
+from cldiff.tensors.core import TensorCore, unwrap, wrap
 from cldiff.tensors.live import current
 
 if TYPE_CHECKING:
@@ -45,6 +45,23 @@ def _with_scaled(operation: str, op: Op, left: Value, right: Value, factor: Numb
         return binary(op, left, right)
     wide = left.dtype.wide
     return binary(op, left.cast(wide), scaled(operation, right.cast(wide), factor)).cast(left.dtype)
+
+
+def of_floats(op: Op, tensor: Tensor, other: object, reflected: bool) -> Tensor | None:
+    """Return `tensor op other` by a short way, if it needs no promotion and no strides."""
+    dtype = tensor._storage.value.dtype
+    if tensor._strides or not (dtype is dtypes.float32 or dtype is dtypes.float64):
+        return None
+    if type(other) is float or type(other) is int:
+        right = scalar(other, dtype)
+    elif (
+        isinstance(other, TensorCore) and other._storage.value.dtype is dtype and not other._strides
+    ):
+        right = unwrap(other)
+    else:
+        return None
+    left = unwrap(tensor)
+    return wrap(binary(op, right, left) if reflected else binary(op, left, right))
 
 
 def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:

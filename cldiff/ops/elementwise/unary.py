@@ -16,6 +16,7 @@ from cldiff.ops.widening import rounds_once
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, binary, constant, mode, select, with_rule
 from cldiff.tensors.core import unwrap
+from cldiff.tensors.fusing import one_node
 from cldiff.tensors.live import number_value
 
 if TYPE_CHECKING:
@@ -107,6 +108,9 @@ def logistic(x: Value) -> Value:
     return with_rule(1 / (1 + (-x).apply(Op.EXP)), _logistic_gradient, x)
 
 
+_traced_logistic = one_node(logistic)
+
+
 def _logistic_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
     return (grad * (1 - result) * result,)
 
@@ -114,7 +118,7 @@ def _logistic_gradient(grad: Value, result: Value, x: Value) -> tuple[Value]:
 @_in_floats
 def sigmoid(x: Value) -> Value:
     """Return `1 / (1 + exp(-x))` for each element."""
-    return logistic(x)
+    return with_rule(_traced_logistic(x.detached()), _logistic_gradient, x)
 
 
 @rounds_once

@@ -112,6 +112,8 @@ _traced_combined = one_node(_combined)
 
 def _broadcast(source: Value, shape: Shape) -> Value:
     """Broadcast what is assigned, which may have extra leading dimensions of size 1."""
+    if source.shape == shape:
+        return source
     extra = max(len(source.shape) - len(shape), 0)
     kept = source.shape[extra:]
     pairs = zip(reversed(kept), reversed(shape), strict=False)
@@ -148,14 +150,16 @@ def set_item(input: Tensor, key: Any, value: Any) -> None:
 
 
 def _put(input: Tensor, key: Any, value: Any, *, add: bool) -> None:
-    steps, picks = parse(input, key)
+    target = direct.unread_view(input, key)
+    steps, picks = parse(input, key) if target is None else ([], [])
     if isinstance(value, TensorCore):
         source = beside(unwrap(value), input).cast(input.dtype)
     elif isinstance(value, NUMBERS):
         source = filled("index", value, input.dtype)
     else:
         source = value_of(value, input.dtype)
-    target = view(input, *steps) if steps else input
+    if target is None:
+        target = view(input, *steps) if steps else input
     if not picks:
         source = _broadcast(source, target._shape)
         write(target, unwrap(target) + source if add else distinct(source))

@@ -8,14 +8,16 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
 from cldiff.execution.pending import known, read
-from cldiff.graph.host import host_array
+from cldiff.graph.host import host_array, limits
 from cldiff.ops.options import hosted
 from cldiff.runtime.faults import Fault, IndexRangeError
 from cldiff.tape import primitives
 from cldiff.tape.primitives import index_dtype
 from cldiff.tape.value import Value, constant, scalar, select
+from cldiff.tensors.fusing import one_node_on_device
 
 _FEWEST_CHANNELS_MOVED = 8
+_FEW = 32
 
 
 def checked(operation: str, index: Value, size: int, *, from_end: bool = False) -> Value:
@@ -25,26 +27,38 @@ def checked(operation: str, index: Value, size: int, *, from_end: bool = False) 
     """
     if index.dtype not in (dtypes.int64, dtypes.int32):
         raise IndexRangeError(f"{operation}: indices must be int64 or int32, not {index.dtype}")
-    check_on_host(operation, index, size, -size if from_end else 0)
+    is_checked = check_on_host(operation, index, size, -size if from_end else 0)
     # Checking before a broadcast lets whole rows share one position, and load as vectors.
     shape = index.shape
     while index.op is Op.EXPAND:
         index = index.inputs[0]
+    # A long index is worth the guard's narrower copy, since a scatter reads it many times.
+    if is_checked and not from_end and index.size <= limits.tiny:
+        return primitives.expand(index.cast(index_dtype(size)), shape)
+    return primitives.expand(_guarded(index, size=size, from_end=from_end), shape)
+
+
+@one_node_on_device
+def _guarded(index: Value, *, size: int, from_end: bool) -> Value:
     wide = index.cast(dtypes.promote_types(index.dtype, index_dtype(size)))
     limit = scalar(size, wide.dtype)
     place = select(wide < 0, wide + limit, wide) if from_end else wide
     inside = primitives.require((place >= 0) & (place < limit), Fault.INDEX, index, size)
-    return primitives.expand(select(inside, place.cast(index_dtype(size)), -1), shape)
+    return select(inside, place.cast(index_dtype(size)), -1)
 
 
-def check_on_host(operation: str, index: Value, size: int, lowest: int = 0) -> None:
-    """Raise for an index out of range, if that can be seen without the device."""
+def check_on_host(operation: str, index: Value, size: int, lowest: int = 0) -> bool:
+    """Raise for an index out of range. Return whether that could be seen without the device."""
     if index.size and not size:
         raise IndexRangeError(f"{operation}: any index is out of bounds for a dimension of size 0")
-    if index.size and (array := host_array(index)) is not None:
-        for extreme in (array.max(), array.min()):
-            if not lowest <= extreme < size:
-                raise IndexRangeError(f"{operation}: {Fault.INDEX.error(extreme, size)}")
+    if not index.size or (array := host_array(index)) is None:
+        return False
+    # NumPy takes as long to get going as Python does for this many.
+    few = array.ravel().tolist() if array.size <= _FEW else None
+    for extreme in (max(few), min(few)) if few else (array.max(), array.min()):
+        if not lowest <= extreme < size:
+            raise IndexRangeError(f"{operation}: {Fault.INDEX.error(extreme, size)}")
+    return True
 
 
 def along(index: Value, axis: int, shape: Shape) -> Value:

@@ -122,8 +122,11 @@ def _of_plain_data(data: Any, dtype: Any) -> Value | None:
     """Copy an array, a Python number or a flat list of them. Errors are left to the general way."""
     kind = type(data)
     if kind is np.ndarray:
-        keeps_dtype = dtype is None or (type(dtype) is DType and dtype.numpy == data.dtype)
-        return hosted(data.copy()) if keeps_dtype and data.dtype in _HELD else None
+        if data.dtype not in _HELD or not (dtype is None or type(dtype) is DType):
+            return None
+        if dtype is None or dtype.numpy == data.dtype:
+            return hosted(data.copy())
+        return None if dtype.is_half else hosted(_quiet_array(data, dtype.numpy, order="C"))
     kinds = set(map(type, data)) if kind is list else {kind}
     if not kinds or not kinds <= _PYTHON_NUMBERS or not (dtype is None or type(dtype) is DType):
         return None

@@ -79,10 +79,10 @@ def to(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """Return the tensor with a device, a dtype, or those of another; itself if it has them."""
-    if len(targets) == 1 and not copy and device is dtype is memory_format is None:
-        # Every batch of a loop is sent to where it already is.
-        if isinstance(targets[0], (Device, str)) and Device(targets[0]) is input.device:
-            return input
+    is_simple = len(targets) == 1 and not copy and device is dtype is memory_format is None
+    # Most loops send every batch to where it already is.
+    if is_simple and isinstance(targets[0], (Device, str)) and Device(targets[0]) is input.device:
+        return input
     device, dtype, switches = sorted_targets(targets, device, dtype)
     dtype = chosen_dtype("to", dtype, input.dtype)
     destination = None if device is None else find_device(device)

@@ -17,6 +17,7 @@ from cldiff.tensors.core import TensorCore
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
+_HOST = Op.HOST
 _OPERANDS = (TensorCore, *NUMBERS)
 
 
@@ -25,11 +26,14 @@ def _operator(
 ) -> Callable[[Any, Any], Tensor]:
     """Return an operation as a special method, which leaves unknown operands to their own."""
     op, swaps = direct.PRIMITIVES.get(function, (None, False))
-    host = None if op is None else Op.HOST
+    flips = reflected != swaps
 
     def method(tensor: Tensor, other: Any) -> Any:
-        if tensor._storage.value.op is host and op is not None:
-            result = direct.operate(op, tensor, other, reflected != swaps)
+        if op is not None:
+            is_hosted = tensor._storage.value.op is _HOST
+            result = direct.operate(op, tensor, other, flips) if is_hosted else None
+            if result is None:
+                result = arithmetic.of_floats(op, tensor, other, flips)
             if result is not None:
                 return result
         if not isinstance(other, _OPERANDS):

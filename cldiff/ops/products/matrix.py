@@ -10,6 +10,7 @@ from cldiff.ops.casting import with_casts
 from cldiff.tape.primitives import contract, reshape
 from cldiff.tape.value import Value, broadcast_shapes, mode
 from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.fusing import one_node_on_device
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -20,7 +21,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     if mode.autocast:
         return with_casts("matmul", matmul, input, other)
     require_tensor("matmul", input, other)
-    return wrap(multiply_matrices(unwrap(input), unwrap(other)))
+    return wrap(_product(unwrap(input), unwrap(other)))
 
 
 def multiply_matrices(left: Value, right: Value) -> Value:
@@ -46,6 +47,9 @@ def multiply_matrices(left: Value, right: Value) -> Value:
         [len(batch) + 1],
     )
     return reshape(product, batch + rows + columns)
+
+
+_product = one_node_on_device(multiply_matrices)
 
 
 def require_same_dtype(operation: str, *values: Value) -> None:

@@ -13,6 +13,7 @@ from cldiff.ops.reducing.reductions import Axes, Dims, along_dims, axes_of, coun
 from cldiff.tape.primitives import flat, iota, positions, reduce
 from cldiff.tape.value import Value, constant, scalar, select, with_rule
 from cldiff.tensors.core import TensorCore, unwrap
+from cldiff.tensors.fusing import one_node_on_device
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -33,11 +34,16 @@ class Extremes(NamedTuple):
 
 
 def _extreme(operation: str, op: Op, x: Value, dim: Dims) -> tuple[Value, Axes]:
+    axes = _filled_axes(operation, x, dim)
+    return reduce(op, x, axes), axes
+
+
+def _filled_axes(operation: str, x: Value, dim: Dims) -> Axes:
     axes = axes_of(operation, x, dim)
     if not count_of(x, axes):
         kind = RuntimeError if dim is None and not operation.startswith("arg") else IndexError
         raise kind(f"{operation}: cannot reduce a dimension of size zero, in the shape {x.shape}")
-    return reduce(op, x, axes), axes
+    return axes
 
 
 def _places(x: Value, axes: Axes) -> Value:
@@ -57,10 +63,15 @@ def _to_first_place(grad: Value, result: Value, x: Value, axes: Axes) -> tuple[V
     return (select(_places(x, axes).equals(_first_place(x, result, axes)), flat(grad, result), 0),)
 
 
+@one_node_on_device
+def _place_of_best(x: Value, *, op: Op, axes: Axes) -> Value:
+    return _first_place(x, reduce(op, x, axes), axes).cast(dtypes.int64)
+
+
 def _select(operation: str, op: Op, input: Tensor, dim: int, keepdim: bool) -> Selected:
     x = unwrap(input)
     best, axes = _extreme(operation, op, x, [dim])
-    place = _first_place(x, best, axes).cast(dtypes.int64)
+    place = _place_of_best(x, op=op, axes=axes)
     best = with_rule(best, _to_first_place, x, arg=axes)
     return Selected(finish(best, axes, keepdim), finish(place, axes, keepdim))
 
@@ -117,8 +128,8 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
 
 def _locate(operation: str, op: Op, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     x = refuse_bool(operation, unwrap(input))
-    best, axes = _extreme(operation, op, x, None if dim is None else [dim])
-    return finish(_first_place(x, best, axes).cast(dtypes.int64), axes, keepdim)
+    axes = _filled_axes(operation, x, None if dim is None else [dim])
+    return finish(_place_of_best(x, op=op, axes=axes), axes, keepdim)
 
 
 @along_dims

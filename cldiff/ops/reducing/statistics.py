@@ -25,6 +25,7 @@ from cldiff.tape import primitives
 from cldiff.tape.primitives import reduce, sign
 from cldiff.tape.value import Value, recording, scalar, select, with_rule
 from cldiff.tensors.core import wrap
+from cldiff.tensors.fusing import one_node
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -84,8 +85,14 @@ def _variance_and_mean(
         raise TypeError(f"{operation}: give either unbiased or correction, not both")
     x = floats_only(operation, input)
     axes = axes_of(operation, x, dim)
-    mean, _, variance = moments(x, axes, float(correction))
+    variance, mean = _variance_with_mean(x, axes=axes, correction=float(correction))
     return variance, mean, axes
+
+
+@one_node
+def _variance_with_mean(x: Value, *, axes: Axes, correction: float) -> tuple[Value, Value]:
+    mean, _, variance = moments(x, axes, correction)
+    return variance, mean
 
 
 @along_dims

@@ -69,15 +69,15 @@ declare(Op.EXPAND, Trait.VIEW | Trait.LINEAR, make=expand, gradient=_expand_grad
 
 def take_slice(x: Value, axis: int, start: int, length: int, step: int = 1) -> Value:
     """Return `length` elements along an axis. The step may be negative."""
-    shape, steps = resized(x.shape, axis, length), Steps(axis, start, step)
-    if shape == x.shape and step == 1:
+    if length == x.shape[axis] and step == 1:
         return x
-    result = make(Op.SLICE, (x,), shape, x.dtype, steps)
+    shape = resized(x.shape, axis, length)
+    result = make(Op.SLICE, (x,), shape, x.dtype, Steps(axis, start, step))
     is_narrow = length * _NARROWNESS < x.shape[axis]
     if step > 0 and (is_narrow or _is_stored(x)):
         # With its start as an input, each batch of a data set or step of a sequence is alike.
         result.inputs = (x, scalar(start, p.index_dtype(x.shape[axis])))
-        result.arg = steps._replace(start=0)
+        result.arg = Steps(axis, 0, step)
         if is_narrow and result.record is not None:
             result.record = (narrow_slice_gradient, result.arg, *result.inputs)
     return result
