@@ -17,6 +17,7 @@ from cldiff.ops.making.creation import arange
 from cldiff.ops.making.generators import draw_key
 from cldiff.ops.making.multinomial import draw_by_race, multinomial
 from cldiff.ops.making.random import bernoulli
+from cldiff.ops.neural.network import log_softmax
 from cldiff.ops.shaping.views import broadcast_shapes
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import Value, recording
@@ -79,7 +80,7 @@ class Categorical(Distribution):
         if not given.ndim:
             raise ValueError("Categorical: the parameters must have at least one dimension")
         if probs is None:
-            self.logits = given.log_softmax(-1)
+            self.logits = log_softmax(given, -1)
         else:
             self.probs = _normalised(given)
         super().__init__(given._shape[:-1], (), validate_args)

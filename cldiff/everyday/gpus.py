@@ -11,7 +11,8 @@ from cldiff import cuda, errors
 from cldiff.ops.making.construction import TensorType
 from cldiff.ops.options import DeviceLike
 from cldiff.ops.tensor import Tensor
-from cldiff.runtime.devices import Device, get_default_device, open_queues, set_default_device
+from cldiff.runtime.devices import Device, get_default_device, set_default_device
+from cldiff.runtime.queue import open_queues
 
 OutOfMemoryError = errors.MemObjectAllocationFailure
 reset_max_memory_allocated = reset_max_memory_cached = cuda.reset_peak_memory_stats
@@ -64,7 +65,7 @@ def get_device_capability(device: DeviceLike = None) -> tuple[int, int]:
 
 def is_initialized() -> bool:
     """Whether a GPU has been used."""
-    return bool(open_queues()) and cuda.is_available()
+    return bool(open_queues) and cuda.is_available()
 
 
 def get_rng_state(device: DeviceLike = None) -> Tensor:

@@ -14,11 +14,12 @@ from cldiff.execution import submission
 from cldiff.execution.context import FIRST_SWEEP, context
 from cldiff.execution.history import drop_spent_history, following_released
 from cldiff.graph.equivalents import EQUIVALENTS
-from cldiff.graph.host import Array, evaluate, host_array, limits, settle
+from cldiff.graph.host import Array, evaluate, host_array, limits, needs_device, settle
 from cldiff.graph.node import Node, next_serial
 from cldiff.graph.structure import walk, work_behind
-from cldiff.runtime.devices import Device, open_queues
+from cldiff.runtime.devices import Device
 from cldiff.runtime.exclusion import lock
+from cldiff.runtime.queue import open_queues
 from cldiff.tape.value import Value
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ _MOST_HELD_BYTES = 8 << 20
 _LARGEST_TOTAL = 1024
 
 _HOST, _BUFFER, _IDENTITY = Op.HOST, Op.BUFFER, Op.IDENTITY
-_FOLLOW, _SERIAL = weakref.ref.__call__, attrgetter("serial")
+_FOLLOW, _SERIAL, _TURNOVER = weakref.ref.__call__, *map(attrgetter, ("serial", "pool.turnover"))
 
 
 def read(value: Value) -> Array:
@@ -48,6 +49,8 @@ def read(value: Value) -> Array:
 
 def known(value: Value) -> Array | None:
     """Return a value's elements if the host has them or can compute them. They must not change."""
+    if needs_device(value):
+        return None
     array = host_array(value)
     # A traced function's graph is used again, so it can hold no data.
     if array is None and value.record is None and not context.tracing:
@@ -102,7 +105,7 @@ def synchronize() -> None:
             if storage.value.op is Op.HOST and not storage.eager_reads:
                 submission.bring_to(submission.device_of(storage.value), storage.value)
         context.hosted = []
-        for queue in open_queues():
+        for queue in open_queues:
             queue.finish()
 
 
@@ -125,8 +128,11 @@ def _with_history(values: Sequence[Value]) -> list[Value]:
     After a write in place, the storage holds an alias and the tensor goes on from the recorded
     value. Unless both are computed, every later write would repeat all the earlier ones.
     """
-    found = [x if x.record else x.inputs[0] for x in values if x.record or x.op is _IDENTITY]
-    return [x for x in found if x.record]
+    found = []
+    for value in values:
+        if value.record or (value.op is _IDENTITY and (value := value.inputs[0]).record):
+            found.append(value)
+    return found
 
 
 def _alive(references: Iterable[weakref.ref[Storage]]) -> list[Storage]:
@@ -215,7 +221,7 @@ def note_hosted(storage: Storage) -> None:
 def _note_results() -> None:
     """End the loops under way, and count the buffers that the pools have handed out since."""
     context.loops = {}
-    before, context.turnover = context.turnover, sum([x.pool.turnover for x in open_queues()])
+    before, context.turnover = context.turnover, sum(map(_TURNOVER, open_queues))
     note_arrival(context.turnover - before)
 
 

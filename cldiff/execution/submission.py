@@ -23,9 +23,9 @@ from cldiff.graph.host import host_array
 from cldiff.graph.node import Node
 from cldiff.graph.structure import Structure, creation_order, describe, fingerprint, walk
 from cldiff.runtime.buffers import Buffer
-from cldiff.runtime.devices import Device, get_default_device, open_queues
+from cldiff.runtime.devices import Device, get_default_device
 from cldiff.runtime.exclusion import lock
-from cldiff.runtime.queue import Queue
+from cldiff.runtime.queue import Queue, open_queues
 from cldiff.tape.primitives import COSTLY, PRODUCTS
 
 # In kilobytes, roughly. A graph counts for more than its size, so that under 2,000 are kept.
@@ -172,8 +172,9 @@ def device_of(node: Node) -> Device:
 
 def queue_of(buffer: Buffer) -> Queue:
     """Return the queue of the device that a buffer is on."""
-    queues = open_queues()
-    return queues[0] if len(queues) == 1 else next(x for x in queues if x.pool is buffer.pool)
+    if len(open_queues) == 1:
+        return open_queues[0]
+    return next(x for x in open_queues if x.pool is buffer.pool)
 
 
 def bring_to(device: Device, node: Node) -> None:

@@ -98,8 +98,8 @@ def arithmetic(op: Op, device: Device | None, *operands: Array) -> Array | None:
 def _device_agrees(op: Op, device: Device | None, result: Array, operands: Sequence[Array]) -> bool:
     """Whether a device gives IEEE's result. The driver is started only if the answer needs it."""
     # Each processor has its own rule for the sign and the payload of a NaN.
-    if result.size <= _FEW and result.ndim <= 1:
-        has_nan = any(map(math.isnan, result.tolist())) if result.ndim else math.isnan(result)
+    if result.size <= _FEW:
+        has_nan = any(map(math.isnan, result.ravel().tolist()))
     else:
         has_nan = bool(np.count_nonzero(np.isnan(result)))
     if has_nan:

@@ -90,8 +90,11 @@ def chosen_dtype(operation: str, dtype: Any, default: DType) -> DType:
 
 def checked_shape(operation: str, sizes: Sequence[Any]) -> Shape:
     """Return the shape in `f(2, 3)` or in `f((2, 3))`."""
-    if len(sizes) == 1 and type(sizes[0]) is int and sizes[0] >= 0:
-        return (sizes[0],)
+    for size in sizes:
+        if type(size) is not int or size < 0:
+            break
+    else:
+        return tuple(sizes)
     try:
         shape = integers(sizes)
     except TypeError:

@@ -169,7 +169,8 @@ class Pool:
             return buffers
         buffers, total = self._parked.pop(owner)
         self._lent += total
-        self.peak = max(self.peak, self.in_use)
+        if self._lent > self.peak:
+            self.peak = max(self.peak, self.in_use)
         return buffers
 
     def has_parked(self, owner: object) -> bool:

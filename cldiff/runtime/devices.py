@@ -153,11 +153,6 @@ def devices() -> list[Device]:
         return list(_devices)
 
 
-def open_queues() -> list[Queue]:
-    """Return the queues of the devices that have been used."""
-    return [device._queue for device in _devices if device._queue is not None]
-
-
 def get_default_device() -> Device:
     """Return the device of tensors that name none: `CLDIFF_DEVICE`, else the best that works."""
     global _default

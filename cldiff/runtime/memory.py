@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from cldiff.runtime.buffers import Pool
-from cldiff.runtime.devices import Device, get_default_device, open_queues
+from cldiff.runtime.devices import Device, get_default_device
 from cldiff.runtime.exclusion import lock
+from cldiff.runtime.queue import open_queues
 
 
 def memory_allocated(device: Device | str | int | None = None) -> int:
@@ -27,7 +28,7 @@ def reset_peak_memory_stats(device: Device | str | int | None = None) -> None:
 def empty_cache() -> None:
     """Return every device's idle buffers to its driver."""
     with lock:
-        for queue in open_queues():
+        for queue in open_queues:
             if queue.side:
                 queue.side.release_spares()
             queue.pool.trim()

@@ -47,7 +47,8 @@ _SECONDS_AWAKE = 2e-4
 _BYTE = np.dtype(np.uint8)
 
 _give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
-_opened: list[Queue] = []
+# The queues of the devices that have been used.
+open_queues: list[Queue] = []
 
 
 class Queue:
@@ -78,7 +79,7 @@ class Queue:
         self._address = direct.pointer(self._plain)
         self.fault_report = self.table(self._report)
         self.may_have_faulted = False
-        _opened.append(self)
+        open_queues.append(self)
 
     @property
     def handle(self) -> Any:
@@ -308,9 +309,9 @@ def _wait_awake(handle: Any) -> None:
 @atexit.register
 def _shut_down() -> None:
     """A driver that is unloaded while it still has commands can crash the process."""
-    for queue in _opened:
+    for queue in open_queues:
         queue.programs.workers.dismiss()
     with contextlib.suppress(RuntimeError, DriverError):
-        for queue in _opened:
+        for queue in open_queues:
             queue.handle.finish()
     pocl_folder.remove()

@@ -80,12 +80,11 @@ class Trace:
         kinds = self.kinds
         if not kinds:
             return [None] * self._count
-        inputs = tuple(
-            values if self._called is self.subgraph else [values[at] for at in self.used]
-        )
-        call = make(_SUBGRAPH, inputs, *kinds[0], self._called)
+        pick, (shape, dtype) = values.__getitem__, kinds[0]
+        inputs = tuple(values if self._called is self.subgraph else map(pick, self.used))
+        call = make(_SUBGRAPH, inputs, shape, dtype, self._called)
         if self._recorded and mode.recording:
-            call.record = (_through_call, self, *[values[at] for at in self._saved])
+            call.record = (_through_call, self, *map(pick, self._saved))
         outputs = [call]
         if len(kinds) > 1:
             # Each has a tuple of its own, so that the call's references count all that need it.
