@@ -28,14 +28,13 @@ class Recipe(NamedTuple):
 
         The numbers may be sizes of an enclosing run, whose tape then takes these steps too.
         """
-        values = self._given(numbers)
-        taken = tuple(map(values.__getitem__, self.slots))
-        if memo_key(taken) != memo_key(tuple(numbers)):
-            return None
         # The enclosing run need not depend on the checks of a recipe that does not apply.
-        if active_tape.get() and not self._passes(self._given(list(map(plain, numbers)))):
+        if active_tape.get() and self._values_for(list(map(plain, numbers))) is None:
             return None
-        if not self._passes(values):
+        # Where nothing has varied yet, there is no reason to think that a size will stay.
+        if not self.variables and Size in map(type, numbers):
+            return None
+        if (values := self._values_for(numbers)) is None:
             return None
         unpickler = pickle.Unpickler(io.BytesIO(self.result))
         unpickler.persistent_load = values.__getitem__  # type: ignore[method-assign]
@@ -45,11 +44,13 @@ class Recipe(NamedTuple):
         """Whether a number, or an earlier one, differs from what the run had at a position."""
         return self.slots[position] in self.variables or self.values[self.slots[position]] != number
 
-    def _given(self, numbers: list[int]) -> list[Any]:
+    def _values_for(self, numbers: list[int]) -> list[Any] | None:
         values = self.values.copy()
         for slot, position in self.variables.items():
             values[slot] = numbers[position]
-        return values
+        if list(map(values.__getitem__, self.slots)) != numbers:
+            return None
+        return values if self._passes(values) else None
 
     def _passes(self, values: list[Any]) -> bool:
         for slot, function, operands, is_check in self.steps:
