@@ -110,3 +110,21 @@ def test_a_transpose_to_a_larger_image_multiplies_no_padding():
     with cldiff.profile() as profile:
         F.conv_transpose2d(y, weight).numpy()
     assert sum(kernel.flops for kernel in profile.kernels) == 2 * 8 * weight.numel()
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda y: F.max_pool2d(y.relu(), 2),
+        lambda y: F.max_pool2d(y, 3, 2, 1).relu(),
+        lambda y: F.max_pool2d(y, 2).sum() + y.square().sum(),
+        lambda y: F.max_pool3d(y, 3, 1, 1),
+    ],
+    ids=["after a ReLU", "overlapping", "beside another use", "across the channels"],
+)
+def test_the_gradient_of_a_bias_under_pooling(after):
+    x, weight = cldiff.tensor(normal(2, 3, 9, 9)), cldiff.tensor(normal(4, 3, 3, 3))
+    own, added = (cldiff.tensor(normal(4), requires_grad=True) for _ in range(2))
+    after(F.conv2d(x, weight, own)).square().sum().backward()
+    after(F.conv2d(x, weight) + added[:, None, None]).square().sum().backward()
+    np.testing.assert_allclose(own.grad.numpy(), added.grad.numpy(), rtol=1e-5)

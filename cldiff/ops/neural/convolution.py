@@ -13,6 +13,7 @@ from cldiff.ops.arguments import require_tensor
 from cldiff.ops.casting import with_casts
 from cldiff.ops.neural import winograd
 from cldiff.ops.neural.geometry import Geometry
+from cldiff.ops.neural.network import SelectedGradient
 from cldiff.ops.neural.spreading import spread_back
 from cldiff.ops.neural.windows import (
     Sliding,
@@ -79,6 +80,12 @@ def _toward_input_rule(grad: Value, result: Value, y: Value, weight: Value, g: G
     return _convolve(grad, weight, g), _toward_weight(grad, y, g)
 
 
+def _bias_rule(grad: Value, result: Value, x: Value, bias: Value) -> _Pair:
+    if isinstance(grad, SelectedGradient) and grad.pooled_axes < len(bias.shape):
+        return grad, grad.selected
+    return grad, grad
+
+
 def _convolution(
     axes: int, input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any
 ) -> Tensor:
@@ -99,7 +106,8 @@ def _convolution(
     for added in biases:
         if added.shape != result.shape[1:2]:
             raise RuntimeError(f"{name}: the bias {added.shape} needs {result.shape[1]} elements")
-        result = result + p.reshape(added, (result.shape[1], *[1] * axes))
+        aligned = p.reshape(added, (result.shape[1], *[1] * axes))
+        result = with_rule(result + aligned, _bias_rule, result, aligned)
     output = like_images(wrap(result), input, weight) if axes == 2 else wrap(result)
     return output.squeeze(0) if unbatched else output
 

@@ -55,13 +55,15 @@ def _linear(x: Value, w: Value, bias: Value | None) -> Value:
 
 
 class SelectedGradient(Value):
-    """A gradient that is zero except where `source` has its largest elements.
+    """A gradient that is zero except where the images in `source` have their largest elements.
 
-    `where_positive` makes the same gradient for the positive maxima alone. That is all a ReLU
-    would let through, and it needs only the maxima, not the much larger `source`.
+    `selected` has just those parts of it, and `where_positive` makes it for positive maxima alone.
+    A bias and a ReLU need no more, which spares them a pass over the much larger `source`.
     """
 
-    __slots__ = ("source", "where_positive")
+    __slots__ = ("pooled_axes", "selected", "source", "where_positive")
+    pooled_axes: int
+    selected: Value
     source: Value
     where_positive: Callable[[], Value]
 

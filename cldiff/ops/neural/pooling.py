@@ -12,7 +12,7 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.casting import follows_autocast
-from cldiff.ops.neural.network import SelectedGradient, relu_gradient
+from cldiff.ops.neural.network import SelectedGradient
 from cldiff.ops.neural.windows import (
     LARGEST_UNROLLED,
     Sliding,
@@ -94,16 +94,16 @@ def _largest(x: Value, *, slidings: Slidings) -> tuple[Value, Value]:
 def _max_pool_gradient(
     grad: Value, result: Value, x: Value, place: Value, slidings: Slidings
 ) -> tuple[Value, None]:
-    def routed(maxima: Value) -> Value:
-        return _route(maxima, place, slidings=slidings, shape=x.shape)
+    def routed(selected: Value) -> Value:
+        plain = _route(selected, place, slidings=slidings, shape=x.shape)
+        if mode.recording:
+            return plain
+        whole = SelectedGradient(Op.IDENTITY, (plain,), x.shape, x.dtype, None, plain.device)
+        whole.source, whole.selected, whole.pooled_axes = x, selected, len(slidings)
+        whole.where_positive = lambda: routed(select(result <= 0, 0, grad))
+        return whole
 
-    plain = routed(flat(grad, result))
-    if mode.recording or x.record is None or x.record[0] is not relu_gradient:
-        return plain, None
-    selected = SelectedGradient(Op.IDENTITY, (plain,), x.shape, x.dtype, None, plain.device)
-    selected.source = x
-    selected.where_positive = lambda: routed(select(result <= 0, 0, grad))
-    return selected, None
+    return routed(flat(grad, result)), None
 
 
 @one_node
