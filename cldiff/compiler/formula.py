@@ -13,6 +13,7 @@ from cldiff.builder.routine import Array, Routine
 from cldiff.builder.terms import Term, Type, apply, literal, maximum, post_order, select
 from cldiff.compiler.inlining import TRANSPARENT
 from cldiff.compiler.target import Target
+from cldiff.compiler.turning import Patches
 from cldiff.graph import views
 from cldiff.graph.index import NARROW_LIMIT, ZERO, Index, Variable, flatten
 from cldiff.graph.node import Node
@@ -66,6 +67,7 @@ class Draft:
     arguments: dict[Node, Array | Term] = field(default_factory=dict)
     # Pairs of an output and an input that may be the same buffer.
     overwritable: list[tuple[Node, Node]] = field(default_factory=list)
+    patches: dict[Position, Patches] = field(default_factory=dict)
 
     def array(self, node: Node) -> Array:
         """Return the argument for a node's buffer."""

@@ -59,8 +59,15 @@ def merge(formula: Formula, loops: Sequence[Variable]) -> Loops:
 
 def vector_cost(formula: Formula, variable: Variable, lanes: int) -> float:
     """Estimate the relative time of a formula whose vectors lie along `variable`."""
-    strides = [p.index.stride_along(variable) for p in formula.positions if p.node is not None]
-    cost = 2 + sum(1 if stride in (0, 1) else _SCATTERED_COST for stride in strides)
+    draft, cost = formula.draft, 2
+    for position in (x for x in formula.positions if x.node is not None):
+        if position.index.stride_along(variable) in (0, 1):
+            cost += 1
+        else:
+            # Loads may come from patches, but stores go one by one.
+            cost += _SCATTERED_COST * (
+                1 + (draft.target.outlines and position.node in draft.stored)
+            )
     return cost * round_up(variable.size, lanes) / variable.size
 
 
@@ -103,7 +110,7 @@ def place_outputs(formula: Formula, loops: Sequence[Variable]) -> None:
     def depth(coordinate: Index) -> tuple[int, float]:
         present = coordinate.variables()
         innermost = max((at for at, loop in enumerate(loops) if loop in present), default=-1)
-        return innermost, _mean_stride(coordinate, loops[innermost]) if present else 0
+        return innermost, coordinate.mean_stride(loops[innermost]) if present else 0
 
     for output in formula.outputs:
         if output.position is None:
@@ -134,7 +141,7 @@ def by_stride(loops: Loops, addresses: Sequence[Position]) -> Loops:
     """Sort by insertion, letting the addresses vote by the size of their buffers."""
     voters = [
         (
-            {variable: _mean_stride(position.index, variable) for variable in loops},
+            {variable: position.index.mean_stride(variable) for variable in loops},
             position.node.size,
         )
         for position in addresses
@@ -159,15 +166,3 @@ def by_stride(loops: Loops, addresses: Sequence[Position]) -> Loops:
                 at = earlier
         result.insert(at, variable)
     return result
-
-
-def _mean_stride(index: Index, variable: Variable) -> float:
-    """Return about how far an index moves for each step of a variable."""
-    total = 0.0
-    for atom, factor in index.terms:
-        if isinstance(atom, Division):
-            scale = 1 if atom.is_remainder else atom.divisor
-            total += abs(factor) * _mean_stride(atom.dividend, variable) / scale
-        elif atom is variable:
-            total += abs(factor)
-    return total

@@ -12,13 +12,14 @@ from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, literal, maximum, minimum, post_order, ramp, select
 from cldiff.compiler.formula import FAULT_REPORT, Draft, Formula, Output, Position
-from cldiff.graph.index import ZERO, Atom, Index, Variable
+from cldiff.graph.index import ZERO, Atom, Division, Index, Variable
 from cldiff.graph.node import Node
 from cldiff.graph.symbolic import largest, smallest
 
 Bindings = Mapping[Variable, Term]
 
 _LEAST_STREAMED_BYTES = 24 << 20
+_EXACT_QUOTIENTS = 1 << 23
 
 
 def early_fetch(name: str) -> str:
@@ -146,6 +147,8 @@ class Point:
         if stride == 0:
             return array.load(clamp(self.address(index)))
         first = index.substitute({self._lane: ZERO})
+        if patches := self.draft.patches.get(position):
+            return patches.load(self.address(first), self._start[2])
         if stride == 1 and self._ahead and (pace := position.index.stride_along(self._ahead[0])):
             distance = routine.size(smallest(pace * self._ahead[1], length))
             later = self.address(first) + distance
@@ -261,12 +264,23 @@ class Point:
             dividend = self.address(atom.dividend + borrowed * atom.divisor)
             self.draft.require_range(largest(atom.divisor, borrowed))
             divisor = self.routine.size(atom.divisor)
+            quotient, remainder = dividend / divisor, dividend % divisor
+            if self._divides_as_floats(dividend, atom):
+                exact = dividend.cast(dtypes.float32) / divisor.cast(dtypes.float32)
+                quotient = exact.cast(dividend.dtype)
+                remainder = dividend - quotient * divisor
             if atom.is_remainder:
-                self._atoms[atom] = dividend % divisor
+                self._atoms[atom] = remainder
             else:
-                quotient = dividend / divisor
                 self._atoms[atom] = quotient - self.routine.size(borrowed) if borrowed else quotient
         return self._atoms[atom]
+
+    def _divides_as_floats(self, dividend: Term, division: Division) -> bool:
+        """A processor divides integers one lane at a time. Small ones are exact as floats."""
+        target = self.draft.target
+        if dividend.lanes == 1 or target.is_gpu or target.rounds_loosely:
+            return False
+        return 2 * (division.dividend.magnitude + division.divisor) < _EXACT_QUOTIENTS
 
     def _runs_along_a_row(self, position: Position, length: int) -> bool:
         """Whether the valid lanes lie either all inside a buffer or all outside it."""

@@ -171,6 +171,17 @@ class Index:
         own, *dividends = (part.factor_of(variable) for part in self.parts())
         return None if any(dividends) else own
 
+    def mean_stride(self, variable: Variable) -> float:
+        """Return about how far the value moves for each step of `variable`."""
+        total = 0.0
+        for atom, factor in self.terms:
+            if isinstance(atom, Division):
+                scale = 1 if atom.is_remainder else atom.divisor
+                total += abs(factor) * atom.dividend.mean_stride(variable) / scale
+            elif atom is variable:
+                total += abs(factor)
+        return total
+
     def is_multiple_of(self, number: int) -> bool:
         """Whether `number` plainly divides every value."""
         return self.constant % number == 0 and all(f % number == 0 for _, f in self.terms)

@@ -15,6 +15,7 @@ from cldiff.compiler.point import Lanes, Point
 from cldiff.compiler.templates.gpu import patches
 from cldiff.compiler.templates.gpu.teams import Team
 from cldiff.compiler.templates.iteration import Bound, Share, Space
+from cldiff.compiler.turning import keep_patches
 from cldiff.graph import views
 from cldiff.graph.index import ZERO, Index, Variable
 from cldiff.graph.node import Node, identity_of
@@ -108,6 +109,8 @@ class _Sweep:
             return self._write_for_teams()
         work = self.steps_per_part * (len(self.formula.positions) + 2)
         share = Share(self.draft, self.kept, work)
+        if self.kept.lanes > 1 and not self.reductions:
+            keep_patches(self.formula, self.kept.loops)
         with share.each() as bound:
             if self.reductions:
                 self._reduce(bound, literal(True, dtypes.bool_))

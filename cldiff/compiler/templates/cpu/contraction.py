@@ -16,6 +16,7 @@ from cldiff.compiler.templates.cpu import packing as cpu_packing
 from cldiff.compiler.templates.cpu.blocking import LANES, Reach, cpu_blocking
 from cldiff.compiler.templates.cpu.packing import Block, Range
 from cldiff.compiler.templates.iteration import Bound, Space
+from cldiff.compiler.turning import keep_patches
 from cldiff.dtypes import float32, int64
 from cldiff.graph.index import Variable
 
@@ -163,6 +164,8 @@ class _Contraction:
         order = -1 if self.blocking.scatters else 1
         (outer, outer_range, outer_step), (inner, inner_range, inner_step) = walks[::order]
         origin = inner.coordinates(inner_range.start)
+        if not self.blocking.scatters:
+            keep_patches(result.formula, [*result.across, *result.along])
         with outer.walk(*outer_range, outer_step) as (outer_bound, first):
             with inner.walk(*inner_range, inner_step, origin) as (inner_bound, second):
                 row, column = (first, second)[::order]

@@ -18,6 +18,7 @@ from cldiff.compiler.point import Lanes, Point
 from cldiff.compiler.templates.contraction import Matrix
 from cldiff.compiler.templates.cpu.blocking import LANES, CpuBlocking
 from cldiff.compiler.templates.iteration import Bound, Space
+from cldiff.compiler.turning import keep_patches
 from cldiff.graph.index import Variable
 from cldiff.graph.symbolic import smallest
 
@@ -110,6 +111,7 @@ class Operand:
         line_space, span_space = Space(routine, outer), Space(routine, inner)
         origin = span_space.coordinates(span.start)
         lanes = Lanes(inner[-1], LANES, has_aligned_vectors(inner))
+        keep_patches(matrix.formula, [*outer, *inner])
         with line_space.walk(*lines, 1) as (line_bound, line):
             with span_space.walk(*span, LANES, origin) as (span_bound, at):
                 point = Point(self.draft, self.batch | line_bound | span_bound, lanes)
@@ -148,7 +150,9 @@ class Right(Operand):
         routine, matrix, block = self.routine, self.matrix, self.block
         sides = (matrix.along[-1], matrix.across[-1])
         along, across = (loops.vector_cost(matrix.formula, side, LANES) for side in sides)
-        if across <= along + _TRANSPOSE_COST:
+        addresses = (x.index for x in matrix.formula.positions if x.node)
+        has_runs = any(index.stride_along(sides[0]) == 1 for index in addresses)
+        if across <= along + _TRANSPOSE_COST or not has_runs:
             self._pack(slab, columns, block, along=False)
             return
         with routine.loop(*columns, SQUARE) as start:
