@@ -7,12 +7,12 @@ from operator import attrgetter
 from typing import Any
 
 from cldiff.builder.ops import Op
-from cldiff.graph.structure import Subgraph, walk
+from cldiff.graph.structure import walk
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.backward import Leaf, gradients, record_jointly
 from cldiff.tape.primitives import LINEAR_RULES
-from cldiff.tape.value import Value, make, mode
-from cldiff.transforms.tracing import observed_whole
+from cldiff.tape.value import Value, mode
+from cldiff.transforms.tracing import Trace, observed_whole
 
 _SERIAL = attrgetter("serial")
 
@@ -49,21 +49,14 @@ class Traced:
     ) -> None:
         self.constants = data_behind(results, ends, set(inputs))
         self.inputs, self.results, self.ends = [*inputs, *self.constants], results, ends
-        self._subgraph = Subgraph(*copy_graph(self.inputs, results))
+        self._trace = Trace(*copy_graph(self.inputs, results))
         self._groups = [_Group(self, numbers) for numbers in _partition(results, ends)]
 
     def __call__(self, values: Sequence[Value], sources: Any) -> list[Value]:
         """Return the results, for inputs that have no records."""
-        inputs, first = (*values, *self.constants), self.results[0]
-        node = make(Op.SUBGRAPH, inputs, first.shape, first.dtype, self._subgraph)
-        device = node.device
-        node.device = first.device or device
-        made = [node]
-        if len(self.results) > 1:
-            made = [
-                Value(Op.RESULT, (node,), x.shape, x.dtype, at, x.device or device)
-                for at, x in enumerate(self.results)
-            ]
+        made = self._trace(inputs := (*values, *self.constants))
+        for value, captured in zip(made, self.results, strict=True):
+            value.device = captured.device or value.device
         for group in self._groups:
             group.record(made, inputs, sources)
         return made
