@@ -14,6 +14,7 @@ from cldiff.compiler.formula import FAULT_REPORT, Draft, Layout, NeedsWideIndice
 from cldiff.compiler.fusion import Group
 from cldiff.compiler.target import Target
 from cldiff.compiler.templates import serial
+from cldiff.compiler.templates.cpu import runs
 from cldiff.compiler.templates.cpu.attention import attend_on_cpu
 from cldiff.compiler.templates.cpu.contraction import contract_on_cpu
 from cldiff.compiler.templates.cpu.loop import loop_on_cpu
@@ -166,6 +167,10 @@ def _template(anchor: Node | None, target: Target) -> Callable[[Draft], int]:
             return serial.merge
         case Op.SCATTER:
             return serial.scatter
+        case Op.SUM_RUNS:
+            return runs.sum_runs
+        case Op.PLACE_RUNS:
+            return runs.place_runs
     return sweep
 
 
@@ -180,5 +185,7 @@ def _work(group: Group, outputs: list[Node]) -> Work:
         flops = attention_flops(group.members)
     elif group.anchor is not None and group.anchor.op is Op.LOOP:
         flops = LoopSizes.of(group.anchor).flops
+    elif group.anchor is not None and group.anchor.op in (Op.SUM_RUNS, Op.PLACE_RUNS):
+        flops = runs.flops(group.anchor)
     traffic = sum(node.size * node.dtype.itemsize for node in (*group.reads, *outputs))
     return Work(tuple(dict.fromkeys(names)), flops, traffic, group.size * sum(group.steps.values()))

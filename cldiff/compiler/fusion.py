@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from cldiff.builder.ops import Op
 from cldiff.compiler.inlining import INLINABLE, Expression, Pattern, pattern_of
 from cldiff.compiler.target import Target
-from cldiff.graph.node import Node
+from cldiff.graph.node import Node, buffer_under
 
 _MOST_GROUP_COST = 400
 _MOST_GROUP_ARGUMENTS = 64
@@ -118,6 +118,8 @@ def _shares_loops(
             return False
     else:
         return False
+    if size == group.size and not target.is_gpu and _runs_across(root, expression, group):
+        return False
     for read, access in expression.reads.items():
         if homes.get(read) is group:
             if is_partial and read.op in (Op.REDUCE, Op.CONTRACT):
@@ -126,6 +128,13 @@ def _shares_loops(
             if wanted is None or access.pattern != wanted:
                 return False
     return True
+
+
+def _runs_across(root: Node, expression: Expression, group: Group) -> bool:
+    """Whether a node has other axes than a group, and nothing that it reads is in their order."""
+    domains = (x.inputs[0] if x.op is Op.REDUCE else x for x in (root, group.members[0]))
+    own, theirs = ([size for size in x.shape if size != 1] for x in domains)
+    return own != theirs and all(access.pattern != () for access in expression.reads.values())
 
 
 def _can_reduce(group: Group, reduction: Node, target: Target) -> bool:
@@ -161,9 +170,7 @@ def is_plain_copy(node: Node) -> bool:
     """Whether a node only copies a buffer, and so may turn out to need no launch at all."""
     if node.op is not Op.IDENTITY:
         return False
-    source = node.inputs[0]
-    source = source.inputs[0] if source.op is Op.RESHAPE else source
-    return source.op in (Op.BUFFER, Op.SCATTER)
+    return buffer_under(node.inputs[0]).op in (Op.BUFFER, Op.SCATTER)
 
 
 def _reduced_pattern(node: Node) -> Pattern | None:

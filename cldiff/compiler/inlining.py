@@ -15,7 +15,7 @@ from cldiff.compiler.extents import classify_axes
 from cldiff.compiler.target import Target
 from cldiff.dtypes import Shape
 from cldiff.graph.node import Node
-from cldiff.tape.primitives import ELEMENTWISE, PRIMITIVES, PRODUCTS, VIEWS, Trait
+from cldiff.tape.primitives import ELEMENTWISE, IN_ROW_ORDER, PRIMITIVES, PRODUCTS, VIEWS, Trait
 
 # Costs are in additions, roughly.
 _TRIVIAL_COST = 3
@@ -111,6 +111,7 @@ def find_roots(
             for position, operand in enumerate(node.inputs):
                 base, access, barred, chain = sources[operand]
                 stored = position == 0 and Trait.NEEDS_BUFFER in PRIMITIVES[node.op].traits
+                stored |= node.op in IN_ROW_ORDER
                 stored |= node.op in PRODUCTS and operand.dtype.is_half  # To be copied whole.
                 is_factor = node.op in PRODUCTS and not _is_packed_once(node, position, target)
                 uses[base].append(_Use(access, node, barred or stored, chain, is_factor))

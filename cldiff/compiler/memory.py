@@ -34,11 +34,6 @@ class _Claim(NamedTuple):
     life: range
 
 
-def buffer_under(node: Node) -> Node:
-    """Return the node whose buffer a stored node uses."""
-    return node.inputs[0] if node.op is Op.RESHAPE else node
-
-
 def assign_slots(
     launches: Sequence[Sequence[Group]],
     tasks: Mapping[Group, Task],

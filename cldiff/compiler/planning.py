@@ -20,9 +20,10 @@ from cldiff.compiler.plan import Argument, HostStep, Launch, Plan, Result
 from cldiff.compiler.rewriting import Rewriter
 from cldiff.compiler.scheduling import schedule
 from cldiff.compiler.target import Target
-from cldiff.graph.node import Node
+from cldiff.graph.node import Node, buffer_under
 from cldiff.graph.structure import Structure, walk
 from cldiff.runtime.profiling import Work
+from cldiff.tape.primitives import IN_ROW_ORDER
 
 
 class Request(NamedTuple):
@@ -64,14 +65,14 @@ def _run_passes(request: Request, rewriter: Rewriter) -> Plan:
     copies = rewriter.copy(request.structure, request.order, {})
     wanted = {at: rewriter.stored(copies[at]) for at in (*request.results, *request.saved)}
     wanted = {at: node for at, node in wanted.items() if node.size}
-    outputs = dict.fromkeys(map(memory.buffer_under, wanted.values()))
+    outputs = dict.fromkeys(map(buffer_under, wanted.values()))
     nodes = sorted(walk(outputs)[0], key=lambda node: node.serial)
     groups = fuse(find_roots(nodes, outputs, target), target)
 
     stored = {*outputs, *(read for group in groups for read in group.reads)}
     _check_limits(nodes, stored, target)
     fixed = (x for at, x in wanted.items() if at in request.results or not _keeps_axes(x))
-    contiguous = (*map(memory.buffer_under, fixed), *_must_be_contiguous(nodes))
+    contiguous = (*map(buffer_under, fixed), *_must_be_contiguous(nodes))
     wishes = wished_layouts(nodes) if target.is_gpu else {}
     layouts = {node: layout for node, layout in wishes.items() if node in stored}
     layouts |= {node: row_major(node) for node in contiguous}
@@ -85,7 +86,7 @@ def _run_passes(request: Request, rewriter: Rewriter) -> Plan:
     replacing = None
     if request.replacing is not None:
         pairs = ((at, leaf) for at, leaf in request.replacing.items() if at in wanted)
-        replacing = {memory.buffer_under(wanted[at]): copies[leaf] for at, leaf in pairs}
+        replacing = {buffer_under(wanted[at]): copies[leaf] for at, leaf in pairs}
     slots, assigned, origins = memory.assign_slots(launches, tasks, outputs, replacing)
     inputs = [node for node in nodes if node.op is Op.BUFFER]
     places = {node: at for at, node in enumerate(inputs)}
@@ -107,8 +108,9 @@ def _run_passes(request: Request, rewriter: Rewriter) -> Plan:
 
 def _must_be_contiguous(nodes: Sequence[Node]) -> list[Node]:
     found = [node for node in nodes if node.op in (Op.BUFFER, Op.HOST_STEP)]
-    writers = (node for node in nodes if node.op in (Op.SCATTER, Op.HOST_STEP))
-    return found + [memory.buffer_under(node.inputs[0]) for node in writers]
+    operands = [node.inputs[0] for node in nodes if node.op is Op.SCATTER]
+    operands += [x for node in nodes if node.op in IN_ROW_ORDER for x in node.inputs]
+    return [*found, *map(buffer_under, operands)]
 
 
 def _check_limits(nodes: Sequence[Node], stored: Collection[Node], target: Target) -> None:
@@ -138,7 +140,7 @@ def _step(
 ) -> Launch | HostStep:
     first = launch[0].members[0]
     if first.op is Op.HOST_STEP:
-        return HostStep(first, places[memory.buffer_under(first.inputs[0])], places[first])
+        return HostStep(first, places[buffer_under(first.inputs[0])], places[first])
 
     chosen = [tasks[group] for group in launch]
     successors = {
@@ -163,7 +165,7 @@ def _step(
     )
     copied = None
     if len(launch) == 1 and is_plain_copy(first):
-        copied = (places[memory.buffer_under(first.inputs[0])], places[first])
+        copied = (places[buffer_under(first.inputs[0])], places[first])
     reports = any(FAULT_REPORT in task.arguments for task in chosen)
     in_place = [(places[read], places[output]) for read, output in successors.items()]
     assembly = target.assemble(label, parts, specialise=False)
@@ -176,7 +178,7 @@ def _result(
 ) -> Result:
     if node is None:
         return Result(position, None, None)
-    base = memory.buffer_under(node)
+    base = buffer_under(node)
     order = [axis for axis in layouts[base] if base.shape[axis] != 1]
     if order == sorted(order):
         return Result(position, places[base], None)
@@ -191,5 +193,5 @@ def _long_axes(node: Node) -> list[int]:
 
 def _keeps_axes(node: Node) -> bool:
     """Whether a node has its buffer's axes, so that any layout of those is one of its own."""
-    base = memory.buffer_under(node)
+    base = buffer_under(node)
     return [x for x in node.shape if x != 1] == [x for x in base.shape if x != 1]

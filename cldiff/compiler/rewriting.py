@@ -25,10 +25,10 @@ from cldiff.compiler.templates.tensor_cores.tiling import suits_tensor_cores, te
 from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph.attention import AttentionSizes
 from cldiff.graph.index import NARROW_LIMIT
-from cldiff.graph.node import Node, Reduction, identity_of
+from cldiff.graph.node import Node, Reduction, buffer_under, identity_of
 from cldiff.graph.structure import Structure, Subgraph
 from cldiff.graph.views import Steps
-from cldiff.tape.primitives import ELEMENTWISE, VIEWS
+from cldiff.tape.primitives import ELEMENTWISE, IN_ROW_ORDER, VIEWS
 
 UNIFORM = (Op.CONSTANT, Op.SIZE, Op.SCALAR)
 _FEWEST_FUSED_QUERIES = 8
@@ -70,6 +70,8 @@ class Rewriter:
         if op is Op.ATTEND:
             node = self.intern(op, inputs, shape, dtype, arg)
             return self._fused(node) or self._inline(arg.spelled_out, inputs)
+        if op is Op.BY_DEVICE:
+            return inputs[self.target.is_gpu]
         if op is Op.RESULT:
             return self._calls[inputs[0]][arg]
         if op is not Op.BUFFER and (0 in shape or any(0 in source.shape for source in inputs)):
@@ -220,8 +222,8 @@ class Rewriter:
             case Op.SCATTER:
                 # A scatter writes into its first input, so it gets one of its own.
                 return Node(op, (self.copy_of(source), *inputs[1:]), shape, dtype, arg)
-            case Op.MERGE | Op.HOST_STEP:
-                return self.intern(op, (self.stored(source),), shape, dtype, arg)
+            case _ if op is Op.MERGE or op in IN_ROW_ORDER:
+                return self.intern(op, tuple(map(self.stored, inputs)), shape, dtype, arg)
         return None
 
     def copy_of(self, node: Node) -> Node:
@@ -230,7 +232,7 @@ class Rewriter:
 
     def stored(self, node: Node) -> Node:
         """Return a node with the same elements, in the same order, that can have a buffer."""
-        base = node.inputs[0] if node.op is Op.RESHAPE else node
+        base = buffer_under(node)
         if base.op is Op.BUFFER or (base.inputs and base.op not in TRANSPARENT):
             return node
         return self.intern(Op.IDENTITY, (node,), node.shape, node.dtype)

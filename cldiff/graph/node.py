@@ -60,6 +60,11 @@ class Node:
         self.arg = None
 
 
+def buffer_under(node: Node) -> Node:
+    """Return the node whose buffer a stored node uses."""
+    return node.inputs[0] if node.op is Op.RESHAPE else node
+
+
 class Reduction(NamedTuple):
     """Combine along `axes`, which keep size 1, with ADD, MUL, MAX or MIN.
 

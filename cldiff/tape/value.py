@@ -29,6 +29,7 @@ _RECORD = attrgetter("record")
 _ON_STORED_BITS = frozenset(
     {Op.IDENTITY, Op.CAST, Op.BITCAST, Op.SELECT, Op.GATHER, Op.BARRIER, Op.HOST_STEP}
     | {Op.RESHAPE, Op.PERMUTE, Op.EXPAND, Op.SLICE, Op.PAD, Op.AFFINE, Op.SUBGRAPH, Op.RESULT}
+    | {Op.BY_DEVICE}
 )
 
 

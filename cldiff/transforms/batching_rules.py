@@ -111,10 +111,10 @@ def _gather(node: Value, size: int, x: Value, index: Value) -> Value:
     return p.move_axis(p.reshape(p.gather(x, axis, joined), beside.shape), axis, 0)
 
 
-@batches(Op.SCATTER)
-def _scatter(node: Value, size: int, *inputs: Value) -> Value:
+@batches(Op.SCATTER, Op.SUM_RUNS, Op.PLACE_RUNS, Op.BY_DEVICE)
+def _on_whole_batches(node: Value, size: int, *inputs: Value) -> Value:
     whole = [spread(x, example, size) for x, example in zip(inputs, node.inputs, strict=True)]
-    return _alike(node, size, tuple(whole), _next_axis(node.arg))
+    return _alike(node, size, tuple(whole), node.arg and _next_axis(node.arg))
 
 
 @batches(Op.MERGE)

@@ -43,6 +43,8 @@ def _summed(x: Value, calls: dict[Value, Value], depth: int) -> Value:
             return p.permute(inner(x.inputs[0]), x.arg)
         case Op.ADD if all(source.shape == x.shape for source in x.inputs):
             return inner(x.inputs[0]) + inner(x.inputs[1])
+        case Op.BY_DEVICE:
+            return p.by_device(*map(inner, x.inputs))
         case Op.SUBGRAPH | Op.RESULT:
             called = x.inputs[0] if x.op is Op.RESULT else x
             if called not in calls:

@@ -128,3 +128,55 @@ def test_the_gradient_of_a_bias_under_pooling(after):
     after(F.conv2d(x, weight, own)).square().sum().backward()
     after(F.conv2d(x, weight) + added[:, None, None]).square().sum().backward()
     np.testing.assert_allclose(own.grad.numpy(), added.grad.numpy(), rtol=1e-5)
+
+
+def pooled(axes, pooling, **settings):
+    convolve, pool = (getattr(F, f"{name}{axes}d") for name in ("conv", "max_pool"))
+    return lambda x, weight: pool(convolve(x, weight, **settings).relu(), *pooling).square().sum()
+
+
+POOLED = {
+    "a row left over": ((3, 32, 13, 13), (5, 32, 3, 3), pooled(2, [2])),
+    "many places": ((1, 16, 16, 18), (3, 16, 5, 5), pooled(2, [2], padding=2)),
+    "long rows": ((2, 64, 9, 8), (2, 64, 2, 3), pooled(2, [2], padding=(0, 1))),
+    "strided": ((2, 16, 25, 20), (3, 16, 3, 4), pooled(2, [2], stride=(2, 2), dilation=(3, 1))),
+    "overlapping": ((2, 16, 12, 12), (3, 16, 3, 3), pooled(2, [3, 2, 1], padding=1)),
+    "past the end": ((2, 16, 13, 13), (3, 16, 3, 3), pooled(2, [3, 3, 0, 1, True])),
+    "a line": ((2, 16, 70), (3, 16, 3), pooled(1, [4])),
+    "a volume": ((1, 16, 6, 7, 8), (2, 16, 2, 2, 3), pooled(3, [2])),
+}
+
+
+def gradients_with_arithmetic(loss, operands, dense):
+    """A graph for second derivatives never takes the sparse form."""
+    with cldiff.profile() as profile:
+        found = cldiff.autograd.grad(loss(*operands), operands, create_graph=dense)
+        cldiff.synchronize()
+    return [x.detach().double().numpy() for x in found], sum(x.flops for x in profile.kernels)
+
+
+@pytest.mark.parametrize("case", POOLED)
+def test_gradients_under_pooling_visit_only_the_maxima_on_a_processor(case):
+    *shapes, loss = POOLED[case]
+    operands = [cldiff.tensor(normal(*shape), requires_grad=True) for shape in shapes]
+    (found, flops), (expected, dense_flops) = (
+        gradients_with_arithmetic(loss, operands, dense) for dense in (False, True)
+    )
+    for ours, right in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, right, 0, 2e-6 * abs(right).max())
+    assert (flops < 0.7 * dense_flops) != target_for(cldiff.get_default_device()).is_gpu
+
+
+@pytest.mark.parametrize("mapped", [(0, None), (None, 0)], ids=["images", "filters"])
+def test_gradients_under_pooling_for_each_example(mapped):
+    *shapes, loss = POOLED["overlapping"]
+    given = [
+        cldiff.tensor(normal(*[3] * (at == 0), *x)) for at, x in zip(mapped, shapes, strict=True)
+    ]
+    gradients = cldiff.func.grad(loss, (0, 1))
+    found = cldiff.vmap(gradients, mapped)(*given)
+    last = [x if at is None else x[-1] for at, x in zip(mapped, given, strict=True)]
+    for ours, right in zip(found, gradients(*last), strict=True):
+        np.testing.assert_allclose(
+            ours[-1].numpy(), right.numpy(), 0, 2e-6 * right.abs().max().item()
+        )

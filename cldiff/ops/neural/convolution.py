@@ -7,11 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from cldiff.compiler.target import target_for
 from cldiff.dtypes import Shape
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.casting import with_casts
-from cldiff.ops.neural import winograd
+from cldiff.ops.neural import sparse_gradients, winograd
 from cldiff.ops.neural.geometry import Geometry
 from cldiff.ops.neural.network import SelectedGradient
 from cldiff.ops.neural.spreading import spread_back
@@ -31,6 +30,9 @@ from cldiff.tensors.fusing import one_node
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
+_Pass = Callable[..., Value]
+_Pair = tuple[Value | None, Value | None]
+
 
 @one_node
 def _over_channels(x: Value, weight: Value, *, g: Geometry) -> Value:
@@ -49,27 +51,41 @@ def _over_positions(x: Value, y: Value, *, g: Geometry) -> Value:
     return p.reshape(total, (g.groups * g.outputs, g.inputs, *g.kernel))
 
 
+@one_node
+def _by_device(left: Value, right: Value, *, on_cpu: _Pass, on_gpu: _Pass, g: Geometry) -> Value:
+    return p.by_device(on_cpu(left, right, g=g), on_gpu(left, right, g=g))
+
+
+def _quickest(plain: _Pass, by_winograd: _Pass, g: Geometry, left: Value, right: Value) -> Value:
+    if left.dtype.is_floating_point and winograd.saves_work(g):
+        return _by_device(left, right, on_cpu=by_winograd, on_gpu=plain, g=g)
+    return plain(left, right, g=g)
+
+
 def _convolve(x: Value, weight: Value, g: Geometry) -> Value:
-    compute = winograd.over_channels if g.by_winograd else _over_channels
-    return with_rule(compute(x, weight, g=g), _convolve_rule, x, weight, arg=g)
+    result = _quickest(_over_channels, winograd.over_channels, g, x, weight)
+    return with_rule(result, _convolve_rule, x, weight, arg=g)
 
 
 def _toward_weight(x: Value, y: Value, g: Geometry) -> Value:
-    compute = winograd.over_positions if g.by_winograd else _over_positions
-    return with_rule(compute(x, y, g=g), _toward_weight_rule, x, y, arg=g)
+    result = _quickest(_over_positions, winograd.over_positions, g, x, y)
+    return with_rule(result, _toward_weight_rule, x, y, arg=g)
 
 
 def _toward_input(y: Value, weight: Value, g: Geometry) -> Value:
-    compute = winograd.spread_back if g.by_winograd else spread_back
-    return with_rule(compute(y, weight, g=g), _toward_input_rule, y, weight, arg=g)
-
-
-_Pair = tuple[Value | None, Value | None]
+    result = _quickest(spread_back, winograd.spread_back, g, y, weight)
+    return with_rule(result, _toward_input_rule, y, weight, arg=g)
 
 
 def _convolve_rule(grad: Value, result: Value, x: Value, weight: Value, g: Geometry) -> _Pair:
     toward_weight = _toward_weight(x, grad, g) if weight.record else None
-    return _toward_input(grad, weight, g) if x.record else None, toward_weight
+    toward_x = _toward_input(grad, weight, g) if x.record else None
+    if isinstance(grad, SelectedGradient) and sparse_gradients.saves_work(g, grad.slidings):
+        given = x, weight, grad.selected, grad.place
+        for_x, for_weight = sparse_gradients.of_both(*given, g=g, pooling=grad.slidings)
+        toward_x = toward_x and p.by_device(for_x, toward_x)
+        toward_weight = toward_weight and p.by_device(for_weight, toward_weight)
+    return toward_x, toward_weight
 
 
 def _toward_weight_rule(grad: Value, result: Value, x: Value, y: Value, g: Geometry) -> _Pair:
@@ -81,7 +97,7 @@ def _toward_input_rule(grad: Value, result: Value, y: Value, weight: Value, g: G
 
 
 def _bias_rule(grad: Value, result: Value, x: Value, bias: Value) -> _Pair:
-    if isinstance(grad, SelectedGradient) and grad.pooled_axes < len(bias.shape):
+    if isinstance(grad, SelectedGradient) and len(grad.slidings) < len(bias.shape):
         return grad, grad.selected
     return grad, grad
 
@@ -98,8 +114,6 @@ def _convolution(
     x, w, biases = unwrap(input), unwrap(weight), [] if bias is None else [unwrap(bias)]
     require_same_dtype(name, x, w, *biases)
     geometry = _geometry(name, axes, x.shape, w.shape, *map(hashable, settings))
-    if winograd.saves_work(geometry) and x.dtype.is_floating_point:
-        geometry = geometry._replace(by_winograd=not target_for(input.device).is_gpu)
     unbatched = len(x.shape) == axes + 1
     x = p.reshape(x, (1, *x.shape)) if unbatched else x
     result = _toward_input(x, w, geometry) if transposed else _convolve(x, w, geometry)

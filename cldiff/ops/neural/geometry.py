@@ -20,8 +20,6 @@ class Geometry(NamedTuple):
     inputs: int
     image: Shape
     slidings: Slidings
-    # Whether its passes take Winograd's form.
-    by_winograd: bool = False
 
     @property
     def counts(self) -> Shape:

@@ -18,6 +18,7 @@ from cldiff.ops.arguments import (
     wrap_like,
 )
 from cldiff.ops.casting import with_casts
+from cldiff.ops.neural.windows import Slidings
 from cldiff.ops.products.matrix import require_same_dtype
 from cldiff.ops.reducing.reductions import Axes
 from cldiff.ops.reducing.statistics import moments
@@ -57,12 +58,13 @@ def _linear(x: Value, w: Value, bias: Value | None) -> Value:
 class SelectedGradient(Value):
     """A gradient that is zero except where the images in `source` have their largest elements.
 
-    `selected` has just those parts of it, and `where_positive` makes it for positive maxima alone.
-    A bias and a ReLU need no more, which spares them a pass over the much larger `source`.
+    `selected` has it for each window of `slidings`, at `place`, and `where_positive` makes it for
+    positive maxima alone. A ReLU and a convolution need no more than these much smaller arrays.
     """
 
-    __slots__ = ("pooled_axes", "selected", "source", "where_positive")
-    pooled_axes: int
+    __slots__ = ("place", "selected", "slidings", "source", "where_positive")
+    place: Value
+    slidings: Slidings
     selected: Value
     source: Value
     where_positive: Callable[[], Value]

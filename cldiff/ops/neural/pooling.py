@@ -18,6 +18,7 @@ from cldiff.ops.neural.windows import (
     Sliding,
     Slidings,
     at_place,
+    coordinates_of,
     fold,
     hashable,
     per_axis,
@@ -28,7 +29,7 @@ from cldiff.ops.options import Sizes
 from cldiff.ops.ordering import like_images
 from cldiff.tape import primitives as p
 from cldiff.tape.primitives import flat
-from cldiff.tape.value import Value, binary, constant, mode, scalar, select, with_rule
+from cldiff.tape.value import Value, constant, mode, scalar, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.fusing import one_node
 
@@ -99,7 +100,7 @@ def _max_pool_gradient(
         if mode.recording:
             return plain
         whole = SelectedGradient(Op.IDENTITY, (plain,), x.shape, x.dtype, None, plain.device)
-        whole.source, whole.selected, whole.pooled_axes = x, selected, len(slidings)
+        whole.source, whole.selected, whole.place, whole.slidings = x, selected, place, slidings
         whole.where_positive = lambda: routed(select(result <= 0, 0, grad))
         return whole
 
@@ -116,14 +117,9 @@ def _route(maxima: Value, place: Value, *, slidings: Slidings, shape: Shape) -> 
 
 def _image_positions(x: Value, place: Value, slidings: Slidings) -> Value:
     """Turn places within windows into row-major positions in the image."""
-    rest, total, unit = place.cast(dtypes.int64), constant(0, dtypes.int64), 1
-    for back, sliding in enumerate(reversed(slidings)):
-        _, size, stride, padding, dilation, scale = (
-            scalar(n, rest.dtype) for n in (*sliding, unit)
-        )
-        window = p.iota((sliding.count, *[1] * back), 0, rest.dtype)
-        total = total + (window * stride - padding + binary(Op.FMOD, rest, size) * dilation) * scale
-        rest, unit = rest / size, unit * x.shape[-1 - back]
+    total, sizes = constant(0, dtypes.int64), x.shape[-len(slidings) :]
+    for at, size in zip(coordinates_of(place.cast(total.dtype), slidings), sizes, strict=True):
+        total = total * scalar(size, total.dtype) + at
     return total
 
 

@@ -14,7 +14,7 @@ from cldiff.dtypes import Number, Shape
 from cldiff.graph.views import AffineRow
 from cldiff.ops.arguments import integers
 from cldiff.tape import primitives as p
-from cldiff.tape.value import Value, with_rule
+from cldiff.tape.value import Value, scalar, with_rule
 
 
 class Sliding(NamedTuple):
@@ -81,6 +81,19 @@ def _gradient(grad: Value, result: Value, x: Value, slidings: Slidings) -> tuple
 def places(slidings: Slidings) -> Iterator[tuple[int, ...]]:
     """Yield each place within a window, in row-major order."""
     return itertools.product(*(range(sliding.size) for sliding in slidings))
+
+
+def coordinates_of(place: Value, slidings: Slidings) -> list[Value]:
+    """Turn a place within each window into its coordinate along each of the image's axes."""
+    coordinates: list[Value] = []
+    for back, sliding in enumerate(reversed(slidings)):
+        stride, padding, dilation = (scalar(number, place.dtype) for number in sliding[2:])
+        # Built into the kernel, this divisor costs little.
+        outer = place / sliding.size
+        window = p.iota((sliding.count, *[1] * back), 0, place.dtype)
+        coordinates.insert(0, window * stride - padding + (place - outer * sliding.size) * dilation)
+        place = outer
+    return coordinates
 
 
 def at_place(x: Value, place: Sequence[int]) -> Value:

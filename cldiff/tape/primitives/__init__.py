@@ -20,9 +20,11 @@ from cldiff.tape.primitives.indexing import (
     scatter_extremes,
 )
 from cldiff.tape.primitives.joining import concatenate
+from cldiff.tape.primitives.runs import place_runs, sum_runs
 from cldiff.tape.primitives.views import (
     affine,
     barrier,
+    by_device,
     expand,
     move_axis,
     narrow_slice_gradient,
@@ -37,5 +39,6 @@ from cldiff.tape.primitives.views import (
 ELEMENTWISE = having(Trait.ELEMENTWISE)
 VIEWS = having(Trait.VIEW)
 COSTLY = having(Trait.COSTLY)
+IN_ROW_ORDER = having(Trait.NEEDS_ROW_ORDER)
 PRODUCTS = having(Trait.PRODUCT)
 LINEAR_RULES = {PRIMITIVES[op].gradient for op in having(Trait.LINEAR)} | {narrow_slice_gradient}

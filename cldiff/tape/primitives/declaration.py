@@ -28,6 +28,8 @@ class Trait(enum.Flag):
     PRODUCT = enum.auto()
     # Its first input must be in memory.
     NEEDS_BUFFER = enum.auto()
+    # All its inputs must be in memory, in row-major order.
+    NEEDS_ROW_ORDER = enum.auto()
     # Its gradient needs no values, so it can be taken any number of times.
     LINEAR = enum.auto()
 
@@ -70,4 +72,4 @@ declare(Op.SUBGRAPH, Trait.NONE)
 declare(Op.RESULT, Trait.NONE)
 declare(Op.ATTEND, Trait.COSTLY | Trait.PRODUCT)
 declare(Op.LOOP, Trait.COSTLY | Trait.PRODUCT)
-declare(Op.HOST_STEP, Trait.COSTLY | Trait.NEEDS_BUFFER)
+declare(Op.HOST_STEP, Trait.COSTLY | Trait.NEEDS_ROW_ORDER)

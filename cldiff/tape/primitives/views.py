@@ -146,6 +146,15 @@ def _affine_gradient(grad: Value, result: Value, x: Value, view: Affine) -> One:
 declare(Op.AFFINE, Trait.VIEW, make=affine, gradient=_affine_gradient)
 
 
+def by_device(on_cpu: Value, on_gpu: Value) -> Value:
+    """Return one of two forms of a value, as the compiler's target asks. It has no gradient."""
+    return make(Op.BY_DEVICE, (on_cpu, on_gpu), on_cpu.shape, on_cpu.dtype)
+
+
+# Costly, or both forms would be kept for later.
+declare(Op.BY_DEVICE, Trait.COSTLY, make=by_device)
+
+
 def barrier(x: Value) -> Value:
     """Return `x`, kept in memory and not fused with what reads it."""
     return make(Op.BARRIER, (x,), x.shape, x.dtype)
