@@ -85,6 +85,14 @@ def submit() -> None:
             _note_results()
 
 
+def submit_only(values: Sequence[Value]) -> None:
+    """Enqueue the work for some values, and leave pending what follows from them."""
+    if context.capture is None:
+        with lock:
+            _enqueue([x for x in values if x.op is not _HOST])
+            _submitted()
+
+
 @contextlib.contextmanager
 def updating() -> Iterator[None]:
     """Let the graph pass its bounds within a block, which a submission is about to follow."""

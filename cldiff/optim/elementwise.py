@@ -100,6 +100,10 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
 
     def _step_unless(self, skip: Value | None) -> None:
         """Update the parameters, or with a flag that is set on the device, change nothing."""
+        if not self.state:
+            # Apart from their initial values, the first step has the plan of all the others.
+            parameters = (x for group in self.param_groups for x in group["params"])
+            pending.submit_only([x._storage.value for x in parameters if x.grad is not None])
         with recording(False), Uninterrupted(), pending.updating():
             updates = [self._write(cohort, at, skip) for at, cohort in enumerate(self._cohorts())]
             self._guard_state()

@@ -109,6 +109,17 @@ def test_a_repeated_step_is_neither_traced_nor_planned_again(made):
     assert not made
 
 
+def test_the_second_step_has_the_plan_of_the_first(made):
+    model, x = nn.Sequential(nn.Linear(4, 9), nn.Tanh(), nn.Linear(9, 3)), on_device(5, 4)
+    optimizer = optim.Adam(model.parameters())
+    for _ in range(2):
+        made.clear()
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+    assert not made
+
+
 def test_two_hundred_recurring_sizes_all_keep_their_plans(made):
     weight = on_device(16).requires_grad_()
     for _ in range(2):

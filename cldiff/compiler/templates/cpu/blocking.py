@@ -140,6 +140,12 @@ def cpu_blocking(
     return best if fits(best) else next(filter(fits, ranked(depths)))
 
 
+@one_step
+def is_ragged(batch: int, size: int) -> bool:
+    """Whether a side looks like a sequence's length. Those vary, so all of them share a kernel."""
+    return batch > 1 and size % LANES != 0
+
+
 def _tile(target: Target, extents: Extents, dtype: DType) -> tuple[int, int]:
     """Return the rows and columns of the sums that registers hold."""
     if target.native_lanes < LANES:
@@ -147,6 +153,8 @@ def _tile(target: Target, extents: Extents, dtype: DType) -> tuple[int, int]:
     vectors = -(-extents.columns // LANES)
     if vectors == 1 or dtype.itemsize > 4:
         return (12, 16) if vectors % 2 else (6, 32)
+    if is_ragged(extents.batch, extents.columns):
+        return 8, 32
     # The widest that wastes nothing. It loads least for each product, and has fewest pointers.
     return (6, 64) if vectors % 4 == 0 else (8, 48) if vectors % 3 == 0 else (8, 32)
 

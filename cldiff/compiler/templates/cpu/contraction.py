@@ -13,7 +13,7 @@ from cldiff.compiler.point import Lanes, Point
 from cldiff.compiler.templates.contraction import Product
 from cldiff.compiler.templates.cpu import left as cpu_left
 from cldiff.compiler.templates.cpu import packing as cpu_packing
-from cldiff.compiler.templates.cpu.blocking import LANES, Reach, cpu_blocking
+from cldiff.compiler.templates.cpu.blocking import LANES, Reach, cpu_blocking, is_ragged
 from cldiff.compiler.templates.cpu.packing import Block, Range
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.compiler.turning import keep_patches
@@ -132,7 +132,8 @@ class _Contraction:
         panels = [routine.offset(right.array, starts[x & -LANES] + x % LANES) for x in vectors]
         columns = Lines(panels, right.pitch.cast(int64))
         # Unrolled by hand and with no loop for a remainder, or clang copies the sums about.
-        unrolling = 1 if self.product.extents.depth % _UNROLLING else _UNROLLING
+        batch, _, _, whole = self.product.extents
+        unrolling = 1 if is_ragged(batch, whole) or whole % _UNROLLING else _UNROLLING
         with tiles.product(routine, tile, columns, depth, lanes) as totals:
             with routine.loop(0, depth, unrolling, unroll=1) as first:
                 # In 64 bits, addresses are plain increments.
