@@ -12,12 +12,15 @@ from cldiff.tape.value import Value, mode
 from cldiff.tensors.aliasing import Reshape, Step, Strides, is_contiguous, read_through
 from cldiff.tensors.collapsing import collapsed
 from cldiff.tensors.core import MOST_DIMENSIONS, TensorCore, refresh, refuse_dimensions, unwrap
-from cldiff.tensors.hosting import UNREAD
+from cldiff.tensors.hosting import UNREAD, is_plain
 from cldiff.tensors.live import stop_capture
 from cldiff.tensors.storage import Storage
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
+
+# Longer chains of views are read, and so shortened.
+_MOST_UNREAD_STEPS = 6
 
 
 def strides_of(tensor: TensorCore) -> Strides:
@@ -32,6 +35,10 @@ def can_reshape_in_place(tensor: TensorCore, shape: Shape) -> bool:
 
 def view(tensor: Tensor, *steps: Step) -> Tensor:
     """Return an alias of a tensor, through steps that fit it."""
+    if tensor._cached is UNREAD and len(steps) == 1 and type(step := steps[0]) is Reshape:
+        is_simple = not tensor._strides and len(step.shape) <= MOST_DIMENSIONS
+        if is_simple and needs_no_node(tensor):
+            return unread_alias(tensor, tensor._steps + steps, step.shape, None)
     value, strides = unwrap(tensor), tensor._strides
     if not mode.recording:
         _forget_history(tensor._storage)
@@ -55,6 +62,26 @@ def view(tensor: Tensor, *steps: Step) -> Tensor:
     if mode.recording:
         alias._base = tensor if tensor._base is None else tensor._base
         alias._base._has_views = True
+    return alias
+
+
+def needs_no_node(tensor: TensorCore) -> bool:
+    """Whether a view of a tensor can wait for its first use before it is read."""
+    is_short = len(tensor._steps) <= _MOST_UNREAD_STEPS
+    return is_short and not tensor._storage.value.record and is_plain(tensor)
+
+
+def unread_alias(
+    tensor: Tensor, steps: tuple[Step, ...], shape: Shape, strides: Strides | None
+) -> Tensor:
+    """Return a view by all its steps from the storage, with no node yet."""
+    alias = object.__new__(TensorCore._public_class)
+    alias._storage, alias._steps, alias._shape = tensor._storage, steps, shape
+    alias._strides, alias._cached, alias._seen = strides, UNREAD, -1
+    alias._base = alias._grad = alias._leaf = None
+    if mode.recording:
+        alias._base = base = tensor if tensor._base is None else tensor._base
+        base._has_views = True
     return alias
 
 

@@ -11,6 +11,7 @@ from cldiff.compiler import memory
 from cldiff.graph.host import limits
 from cldiff.nn import functional as F
 from cldiff.runtime import buffers
+from cldiff.runtime.queue import Queue
 
 
 def expose_every_buffer(margin):
@@ -20,6 +21,8 @@ def expose_every_buffer(margin):
     """
     buffers.rounded_size = memory.rounded_size = lambda byte_count: max(byte_count, 1)
     buffers.Pool._collect = lambda pool: None
+    tables, table = [], Queue.table
+    Queue.table = lambda *arguments: tables.append(table(*arguments)) or tables[-1]
     if not margin:
         buffers._MARGIN = 0
         cldiff.get_default_device().queue.pool.has_foreign_buffers = True
@@ -36,6 +39,12 @@ def train():
     F.cross_entropy(mixed.mean(1), cldiff.tensor([8, 0])).backward()
     optimizer.step()
     assert np.isfinite(weight.detach().numpy()).all()
+
+
+def pool_wide_images():
+    images, weight = (cldiff.randn(x, requires_grad=True) for x in [(2, 16, 9, 8), (3, 16, 3, 3)])
+    F.max_pool2d(F.conv2d(images, weight, padding=1), 2).sum().backward()
+    assert np.isfinite((images.grad.sum() + weight.grad.sum()).item())
 
 
 def recur():
@@ -75,6 +84,7 @@ if __name__ == "__main__":
     assert selfcheck.main() == 0
     with limits.zeroed():
         train()
+        pool_wide_images()
         recur()
         convert()
         index_out_of_bounds()

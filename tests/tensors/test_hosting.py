@@ -192,6 +192,27 @@ def test_samples_are_prepared_and_collated_with_no_launch():
         assert (hot.tolist(), lengths.tolist()) == (np.eye(6).tolist(), [*range(6)])
 
 
+@pytest.mark.parametrize("dtype", [cldiff.int64, cldiff.bool, cldiff.bfloat16, cldiff.float32])
+@pytest.mark.parametrize("value", [None, 1.3])
+def test_a_sample_is_padded_at_once_as_a_kernel_would(dtype, value):
+    rows = cldiff.tensor([[1, 0, 2], [3, 4, 0]]).to(dtype)
+    padded = F.pad(rows, (1, 2), value=value)
+    assert padded._storage.value.op is Op.HOST
+    with limits.zeroed():
+        assert padded.tolist() == F.pad(rows, (1, 2), value=value).tolist()
+
+
+def test_a_reshaped_part_follows_later_writes_and_history():
+    series, weight = cldiff.zeros(6), cldiff.ones(6, requires_grad=True)
+    part = series[1:5].view(2, 2).unsqueeze(0)
+    part[0, 1] = 7
+    assert series.tolist() == [0, 0, 0, 7, 7, 0]
+    series += 2 * weight
+    assert part.tolist() == [[[2, 2], [9, 9]]]
+    part.sum().backward()
+    assert weight.grad.tolist() == [0, 2, 2, 2, 2, 0]
+
+
 def test_a_replay_buffer_stays_on_the_host_while_a_model_trains():
     model, buffer, states = nn.Linear(4, 1), cldiff.zeros(50_000, 4), []
     optimizer = optim.SGD(model.parameters(), lr=0.01)

@@ -20,12 +20,11 @@ from cldiff.tape.value import Value, mode
 from cldiff.tensors import hosting
 from cldiff.tensors.aliasing import Reshape, Slice, Step, is_contiguous
 from cldiff.tensors.core import TensorCore, wrap
+from cldiff.tensors.viewing import needs_no_node, unread_alias
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
-# The general way shortens longer chains of views.
-_MOST_STEPS = 6
 # This spares the Python frame of a named tuple's constructor.
 _make = tuple.__new__
 _HOST = Op.HOST
@@ -33,11 +32,8 @@ _HOST = Op.HOST
 
 def unread_view(input: Tensor, key: Any) -> Tensor | None:
     """Return the view that integers and slices name of a plain tensor, with no node yet."""
-    if not hosting.is_plain(input):
-        return None
-    shape, storage, steps = input._shape, input._storage, input._steps
-    parts = key if type(key) is tuple else (key,)
-    if not 0 < len(parts) <= len(shape) or len(steps) > _MOST_STEPS or storage.value.record:
+    shape, steps, parts = input._shape, input._steps, key if type(key) is tuple else (key,)
+    if not 0 < len(parts) <= len(shape) or not needs_no_node(input):
         return None
     kept: list[tuple[int, int, int]] = []  # The axis, length and step of each slice.
     for axis, part in enumerate(parts):
@@ -64,14 +60,7 @@ def unread_view(input: Tensor, key: Any) -> Tensor | None:
         strides = None if is_contiguous(new_shape, strides) else strides
     if len(kept) < len(parts) or steps is input._steps:
         steps += (_make(Reshape, (new_shape,)),)
-    view = object.__new__(TensorCore._public_class)
-    view._storage, view._steps, view._shape, view._strides = storage, steps, new_shape, strides
-    view._cached, view._seen = hosting.UNREAD, -1
-    view._base = view._grad = view._leaf = None
-    if mode.recording:
-        view._base = base = input if input._base is None else input._base
-        base._has_views = True
-    return view
+    return unread_alias(input, steps, new_shape, strides)
 
 
 def _integer(part: Any) -> int | None:

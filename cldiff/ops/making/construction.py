@@ -198,6 +198,8 @@ def _from_sizes_or_data(arguments: tuple[Any, ...], dtype: DType, device: Device
         return unwrap(new_tensor("Tensor", constant(0, dtype, shape), {"device": device}))
     if isinstance(first, float):
         raise TypeError("Tensor: the data must be a sequence, not a float; use tensor()")
+    if device is None and (value := _of_plain_data(first, dtype)) is not None:
+        return value
     return unwrap(tensor(first, dtype=dtype, device=device))
 
 

@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from cldiff.dtypes import Shape
+from cldiff.graph.host import host_array, limits
 from cldiff.ops.arguments import integers, require_tensor
 from cldiff.ops.casting import with_casts
 from cldiff.ops.indexing.positions import take_pixels
@@ -14,7 +18,8 @@ from cldiff.ops.shaping.rearranging import wrapped_around
 from cldiff.tape import primitives
 from cldiff.tape import value as tape
 from cldiff.tape.value import Value, constant, scalar, select
-from cldiff.tensors.core import unwrap
+from cldiff.tensors import hosting
+from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.live import Live
 
 if TYPE_CHECKING:
@@ -42,6 +47,8 @@ def _pad(input: Tensor, pad: Sequence[int], mode: str, value: float | None) -> T
         raise NotImplementedError(f"pad: the mode must be one of {list(_MODES)}, not {mode!r}")
     if mode != "constant" and value:
         raise RuntimeError(f"pad: mode {mode!r} takes no value")
+    if mode == "constant" and (result := _lengthened_on_host(input, amounts, value)) is not None:
+        return result
     inside = constant(1, x.dtype, x.shape)
     for pair, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
         axis = len(x.shape) - 1 - pair
@@ -54,6 +61,21 @@ def _pad(input: Tensor, pad: Sequence[int], mode: str, value: float | None) -> T
     if isinstance(value, Live) or value:
         x = select(inside.equals(1), x, filled("pad", value, x.dtype))
     return wrap_copy(x) if mode == "circular" else like_images(wrap_copy(x), input)
+
+
+def _lengthened_on_host(input: Tensor, amounts: Shape, value: float | None) -> Tensor | None:
+    """Pad the last axis of a sample at once, as a data set does for each of its items."""
+    if len(amounts) != 2 or not 0 <= min(amounts) <= max(amounts) <= limits.tiny or input._strides:
+        return None
+    if not hosting.is_passing(input) or (array := hosting.elements(input)) is None:
+        return None
+    (before, after), held = amounts, input._storage.value
+    shape = (*array.shape[:-1], before + array.shape[-1] + after)
+    padded = np.zeros(shape, array.dtype)
+    if value:
+        padded[...] = host_array(filled("pad", value, held.dtype))
+    padded[..., before : shape[-1] - after] = array
+    return wrap(hosting.host_value(padded, held))
 
 
 def _offsets(before: int, length: int, size: int) -> tuple[Value, Value]:
