@@ -59,15 +59,12 @@ def merge(formula: Formula, loops: Sequence[Variable]) -> Loops:
 
 def vector_cost(formula: Formula, variable: Variable, lanes: int) -> float:
     """Estimate the relative time of a formula whose vectors lie along `variable`."""
-    draft, cost = formula.draft, 2
-    for position in (x for x in formula.positions if x.node is not None):
-        if position.index.stride_along(variable) in (0, 1):
-            cost += 1
-        else:
-            # Loads may come from patches, but stores go one by one.
-            cost += _SCATTERED_COST * (
-                1 + (draft.target.outlines and position.node in draft.stored)
-            )
+    draft, addresses = formula.draft, [p for p in formula.positions if p.node is not None]
+    scattered = [p.node for p in addresses if p.index.stride_along(variable) not in (0, 1)]
+    cost = 2 + len(addresses) + (_SCATTERED_COST - 1) * len(scattered)
+    if draft.target.outlines:
+        # Loads may come from patches, but stores go one by one.
+        cost += _SCATTERED_COST * sum(node in draft.stored for node in scattered)
     return cost * round_up(variable.size, lanes) / variable.size
 
 

@@ -264,23 +264,23 @@ class Point:
             dividend = self.address(atom.dividend + borrowed * atom.divisor)
             self.draft.require_range(largest(atom.divisor, borrowed))
             divisor = self.routine.size(atom.divisor)
-            quotient, remainder = dividend / divisor, dividend % divisor
-            if self._divides_as_floats(dividend, atom):
-                exact = dividend.cast(dtypes.float32) / divisor.cast(dtypes.float32)
-                quotient = exact.cast(dividend.dtype)
-                remainder = dividend - quotient * divisor
+            quotient, remainder = self._divide(dividend, divisor, atom)
             if atom.is_remainder:
                 self._atoms[atom] = remainder
             else:
                 self._atoms[atom] = quotient - self.routine.size(borrowed) if borrowed else quotient
         return self._atoms[atom]
 
-    def _divides_as_floats(self, dividend: Term, division: Division) -> bool:
+    def _divide(self, dividend: Term, divisor: Term, division: Division) -> tuple[Term, Term]:
         """A processor divides integers one lane at a time. Small ones are exact as floats."""
-        target = self.draft.target
-        if dividend.lanes == 1 or target.is_gpu or target.rounds_loosely:
-            return False
-        return 2 * (division.dividend.magnitude + division.divisor) < _EXACT_QUOTIENTS
+        target, reach = self.draft.target, 2 * (division.dividend.magnitude + division.divisor)
+        is_slow = dividend.lanes > 1 and not target.is_gpu
+        if not is_slow or target.rounds_loosely or reach >= _EXACT_QUOTIENTS:
+            return dividend / divisor, dividend % divisor
+        quotient = (dividend.cast(dtypes.float32) / divisor.cast(dtypes.float32)).cast(
+            divisor.dtype
+        )
+        return quotient, dividend - quotient * divisor
 
     def _runs_along_a_row(self, position: Position, length: int) -> bool:
         """Whether the valid lanes lie either all inside a buffer or all outside it."""

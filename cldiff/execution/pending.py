@@ -32,7 +32,8 @@ _MOST_HELD_BYTES = 8 << 20
 _LARGEST_TOTAL = 1024
 
 _HOST, _BUFFER, _IDENTITY = Op.HOST, Op.BUFFER, Op.IDENTITY
-_FOLLOW, _SERIAL, _TURNOVER = weakref.ref.__call__, *map(attrgetter, ("serial", "pool.turnover"))
+_FOLLOW, _SERIAL = weakref.ref.__call__, attrgetter("serial")
+_TURNOVER = attrgetter("pool.turnover")
 
 
 def read(value: Value) -> Array:
@@ -209,13 +210,8 @@ def _connected(value: Value, held: Sequence[Value]) -> list[Value]:
                 stack += node.inputs
     context.passed_over = 0 if is_thorough else context.passed_over + len(owners) - own
     # Looking at the others again on every read would cost more than computing them.
-    if len(owners) > _MOST_NODES and any(x.record is None for x in held):
-        return [
-            value,
-            *(x for at, x in enumerate(held, 1) if not x.record or leader(at) == leader(0)),
-        ]
-    first = leader(0)
-    return [root for number, root in enumerate(roots) if leader(number) == first]
+    takes_all, first = len(owners) > _MOST_NODES, leader(0)
+    return [x for at, x in enumerate(roots) if (takes_all and not x.record) or leader(at) == first]
 
 
 def note_hosted(storage: Storage) -> None:

@@ -111,10 +111,18 @@ def _gather(node: Value, size: int, x: Value, index: Value) -> Value:
     return p.move_axis(p.reshape(p.gather(x, axis, joined), beside.shape), axis, 0)
 
 
-@batches(Op.SCATTER, Op.SUM_RUNS, Op.PLACE_RUNS, Op.BY_DEVICE)
-def _on_whole_batches(node: Value, size: int, *inputs: Value) -> Value:
-    whole = [spread(x, example, size) for x, example in zip(inputs, node.inputs, strict=True)]
-    return _alike(node, size, tuple(whole), node.arg and _next_axis(node.arg))
+def _all_spread(node: Value, size: int, inputs: tuple[Value, ...]) -> tuple[Value, ...]:
+    return tuple(spread(x, example, size) for x, example in zip(inputs, node.inputs, strict=True))
+
+
+@batches(Op.SCATTER)
+def _scatter(node: Value, size: int, *inputs: Value) -> Value:
+    return _alike(node, size, _all_spread(node, size, inputs), _next_axis(node.arg))
+
+
+@batches(Op.SUM_RUNS, Op.PLACE_RUNS, Op.BY_DEVICE)
+def _with_any_leading_axes(node: Value, size: int, *inputs: Value) -> Value:
+    return _alike(node, size, _all_spread(node, size, inputs), None)
 
 
 @batches(Op.MERGE)
