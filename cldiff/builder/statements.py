@@ -31,12 +31,13 @@ class Action(Enum):
     ELSE = auto()
     PRODUCT = auto()  # This and the next are the idioms of `tiles`.
     TRANSPOSE = auto()
+    STORE_FIRST = auto()  # The idiom of `tails`.
 
     BREAK_UNLESS = auto()
     END = auto()
 
 
-IDIOMS = frozenset({Action.PRODUCT, Action.TRANSPOSE})
+IDIOMS = frozenset({Action.PRODUCT, Action.TRANSPOSE, Action.STORE_FIRST})
 OPENING = IDIOMS | {Action.LOOP, Action.FOREVER, Action.IF, Action.ELSE}
 
 # What it does, the name that it sets, its type, the names of its operands, and any detail.

@@ -10,6 +10,7 @@ from cldiff.builder import ptx, quotients, rounding
 from cldiff.builder.functions import rebuild
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array
+from cldiff.builder.tails import store_first
 from cldiff.builder.terms import Term, literal, maximum, minimum, post_order, ramp, select
 from cldiff.compiler.formula import FAULT_REPORT, Draft, Formula, Output, Position
 from cldiff.graph.index import ZERO, Atom, Division, Index, Variable
@@ -127,10 +128,12 @@ class Point:
             else:
                 routine.store(array, self.address(first), value, aligned=self._is_aligned(first))
             return
+        start, target = routine.let(self.address(first)), self.draft.target
         with routine.when(self._remaining >= self.count):
-            routine.store(array, self.address(first), value)
+            routine.store(array, start, value)
         with routine.otherwise():
-            self._store_first(array, self.address(first), value, self._remaining)
+            has_masks = target.outlines and target.native_lanes >= self.count
+            store_first(routine, array, start, value, self._remaining, has_masks=has_masks)
 
     def load(self, position: Position) -> Term:
         """Load from a buffer. An address outside it gives some element inside it."""
@@ -302,14 +305,6 @@ class Point:
                 routine.store(staging, lane, array.load(at))
             routine.assign(result, staging.load(0, self.count))
         return result
-
-    def _store_first(self, array: Array, first: Term, value: Term, count: Term) -> None:
-        """Store fewer lanes than a vector has, in pieces of a power of two."""
-        staging, width = self._spill(value), self.count
-        while width := width // 2:
-            with self.routine.when((count & width).differs(0)):
-                done = count & -2 * width
-                self.routine.store(array, first + done, staging.load(done, width))
 
     def _store_each(self, array: Array, index: Index, value: Term) -> None:
         routine = self.routine

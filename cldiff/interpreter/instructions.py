@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable, Iterator
 
-from cldiff.builder import tiles
+from cldiff.builder import tails, tiles
 from cldiff.builder.assembly import KernelSource, kernel_text
 from cldiff.builder.expressions import expression_text
 from cldiff.builder.functions import is_own, own_function
@@ -76,6 +76,8 @@ _CONTROL: dict[Hashable, str] = {
     # Neither can fail, so they may be moved out of a loop that never runs.
     ("scalar", Op.DIV): "R(int16, 1) = R(uint, 3) + 1 > 1 ? R(int, 2) / R(int, 3) : 0;",
     ("scalar", Op.FMOD): "R(int16, 1) = R(uint, 3) + 1 > 1 ? R(int, 2) % R(int, 3) : 0;",
+    (Action.STORE_FIRST, tails.MASKED): "EACH_LANE(R(int, 3))"
+    " ((global any_float *)R(ulong, 1))[lane] = LANE(float, 2);",
     Op.CLAIM: "R(int16, 1) ="
     " atomic_cmpxchg((volatile global int *)R(ulong, 2), 0, R(int, 3)) ? 0 : -1;",
 }

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Code
-from cldiff.builder.statements import Action, Statement, unpack
+from cldiff.builder.statements import IDIOMS, Action, Statement, unpack
 from cldiff.builder.terms import Type
 from cldiff.dtypes import DType, Number, bool_, int32, int64, uint8, uint32, uint64
 from cldiff.interpreter.instructions import (
@@ -118,11 +118,11 @@ class _Translator:
                         self._statements(function)
                     writer.emit(what, WORDS + len(body), condition)
                     writer.extend(body)
-                case Action.PRODUCT | Action.TRANSPOSE if not writer.knows((what, type)):
+                case _ if what in IDIOMS and not writer.knows((what, type)):
                     self._statements(function)
                 case Action.PRODUCT:
                     self._product((what, type), operands, *detail)
-                case Action.TRANSPOSE:
+                case Action.TRANSPOSE | Action.STORE_FIRST:
                     writer.emit((what, type), *_offsets(operands))
                 case _:
                     raise UntranslatableError
