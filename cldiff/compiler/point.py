@@ -280,9 +280,8 @@ class Point:
         is_slow = dividend.lanes > 1 and not target.is_gpu
         if not is_slow or target.rounds_loosely or reach >= _EXACT_QUOTIENTS:
             return dividend / divisor, dividend % divisor
-        quotient = (dividend.cast(dtypes.float32) / divisor.cast(dtypes.float32)).cast(
-            divisor.dtype
-        )
+        ratio = dividend.cast(dtypes.float32) / divisor.cast(dtypes.float32)
+        quotient = ratio.cast(divisor.dtype)
         return quotient, dividend - quotient * divisor
 
     def _runs_along_a_row(self, position: Position, length: int) -> bool:

@@ -31,7 +31,7 @@ def with_an_axis(tensor: Tensor) -> Value:
 
 def corner(x: Value, shape: Shape) -> Value:
     """Return the first elements along each axis."""
-    for axis, size in enumerate(shape if shape != x.shape else ()):
+    for axis, size in enumerate(shape):
         x = primitives.take_slice(x, axis, 0, size)
     return x
 

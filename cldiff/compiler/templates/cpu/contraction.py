@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from cldiff.builder import tiles
 from cldiff.builder.terms import Term, fma
@@ -89,10 +88,10 @@ class _Contraction:
         right = cpu_packing.Right(self.draft, product.right, batch, blocking, right_block)
         result = Space(routine, product.result.batch).coordinates(batch) | {product.part: part}
         right.clear_past(columns)
-        with self._pieces(depth, blocking.depth) as slab:
+        with depth.pieces(routine, routine.size(blocking.depth)) as slab:
             right.pack(columns, slab, staging)
             left.start_slab(slab)
-            with self._pieces(rows, blocking.strip()) as strip:
+            with rows.pieces(routine, routine.size(blocking.strip())) as strip:
                 left.start_strip(strip, slab)
                 # A depth of one slab needs only one strip of sums, which then stays in cache.
                 first_line = (strip.start - rows.start) * routine.size(blocking.keeps_sums())
@@ -108,12 +107,6 @@ class _Contraction:
                 with routine.when(slab.stop.equals(depth.stop)):
                     self._finish(sums, result, strip, columns)
         return grid.size
-
-    @contextmanager
-    def _pieces(self, whole: Range, length: int) -> Iterator[Range]:
-        size = self.routine.size(length)
-        with self.routine.loop(*whole, size, unroll=1) as start:
-            yield Range.up_to(self.routine, start, size, whole.stop)
 
     def _range(self, number: Term, length: int, total: int) -> Range:
         routine = self.routine

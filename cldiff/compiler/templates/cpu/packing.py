@@ -6,7 +6,8 @@ same dense block.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from cldiff.builder.routine import Array, Routine
@@ -44,6 +45,12 @@ class Range(NamedTuple):
     def up_to(routine: Routine, start: Term, length: Term | int, limit: Term) -> Range:
         """Return `length` positions from `start`, or as many of them as lie before `limit`."""
         return Range(start, routine.let(minimum(start + length, limit)))
+
+    @contextmanager
+    def pieces(self, routine: Routine, length: Term | int) -> Iterator[Range]:
+        """Visit the positions so many at a time."""
+        with routine.loop(*self, length, unroll=1) as start:
+            yield Range.up_to(routine, start, length, self.stop)
 
     def overhang(self, tile: int) -> Range:
         """Return the part of the last tile that lies past the end, counted from the start."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array
-from cldiff.builder.terms import Term, fma, literal, minimum
+from cldiff.builder.terms import Term, fma, literal
 from cldiff.compiler.formula import Draft, extent, row_major
 from cldiff.compiler.point import Point
 from cldiff.compiler.templates.cpu.packing import Range
@@ -99,12 +99,10 @@ class _Runs:
         start = Point(self.draft, bound).address(number * (node.size // extent(variables)))
         return self.routine.offset(self.draft.array(buffer_under(node)), start)
 
-    @contextmanager
-    def bands(self) -> Iterator[Range]:
+    def bands(self) -> AbstractContextManager[Range]:
         """Visit each range of places."""
-        count = self.routine.size(self._place.size)
-        with self.routine.loop(0, count, _PLACES_AT_ONCE, unroll=1) as first:
-            yield Range(first, minimum(first + _PLACES_AT_ONCE, count))
+        places = Range(self.routine.index(0), self.routine.size(self._place.size))
+        return places.pieces(self.routine, _PLACES_AT_ONCE)
 
     @contextmanager
     def lines(self, bound: Bound, channels: Range) -> Iterator[tuple[Bound, Array]]:
