@@ -15,6 +15,8 @@ from cldiff.runtime.exclusion import lock
 
 _SMALLEST_BUFFER = 256
 _IDLE_ALLOWANCE = 4 << 20
+# When memory is short, a buffer may be this many times as large as asked for.
+_ROOMIEST = 4
 # Bytes after every buffer, for the widest vector that starts at its last element.
 _MARGIN = 128
 
@@ -33,12 +35,12 @@ class Identity:
 
 
 class _Block(Identity):
-    """A pool's handle, which many buffers have in turn."""
+    """A pool's handle, which many buffers have in turn. The last asked for `lent` bytes of it."""
 
-    __slots__ = ("give_back", "handle", "size")
+    __slots__ = ("give_back", "handle", "lent", "size")
 
     def __init__(self, handle: Any, size: int, pool: Pool) -> None:
-        self.handle, self.size = handle, size
+        self.handle, self.size, self.lent = handle, size, 0
         self.give_back = partial(pool.returned.append, self)
 
     def discard(self) -> None:
@@ -69,7 +71,7 @@ class _PooledBuffer(Buffer):
     __slots__ = ("__del__",)
 
     def __init__(self, block: _Block, pool: Pool) -> None:
-        self.handle, self.identity, self.size = block.handle, block, block.size
+        self.handle, self.identity, self.size = block.handle, block, block.lent
         self.pool = pool
         self.__del__ = block.give_back
 
@@ -138,7 +140,7 @@ class Pool:
         if self.returned:
             self._collect()
         blocks = self._idle.get(size)
-        return self._lend(blocks.pop() if blocks else self._find(size))
+        return self._lend(blocks.pop() if blocks else self._find(size), size)
 
     def filled(self, array: Any) -> Buffer | None:
         """Return a buffer made with an array in it, if there is an idle one for it to replace.
@@ -151,10 +153,11 @@ class Pool:
         contents = array.tobytes().ljust(size + _MARGIN, b"\0")
         handle = cl.Buffer(self.context, _FILLED, hostbuf=contents)
         blocks.pop().discard()
-        return self._lend(_Block(handle, size, self))
+        return self._lend(_Block(handle, size, self), size)
 
-    def _lend(self, block: _Block) -> Buffer:
-        buffer, size = _PooledBuffer(block, self), block.size
+    def _lend(self, block: _Block, size: int) -> Buffer:
+        block.lent = size
+        buffer = _PooledBuffer(block, self)
         self.turnover += size
         self._lent += size
         if self._lent > self.peak:
@@ -188,8 +191,8 @@ class Pool:
         if isinstance(buffer, _PooledBuffer) and isinstance(buffer.identity, _Block):
             buffer.__del__ = partial(list[None]().append, None)
             buffer.identity.discard()
-        self._lent -= buffer.size
-        self._reserved -= buffer.size
+            self._lent -= buffer.size
+            self._reserved -= buffer.identity.size
         # With a new identity, a replay that used to overwrite it looks at it again.
         buffer.size, buffer.identity = 0, Identity()
 
@@ -212,21 +215,25 @@ class Pool:
         with lock:
             while self.returned:
                 block = self.returned.pop()
-                self._lent -= block.size
+                self._lent -= block.lent
                 self._idle[block.size].append(block)
 
     def _clear_parked(self) -> None:
-        self._lent += sum(total for _, total in self._parked.values())
-        self._parked.clear()
+        if self._parked:
+            self._lent += sum(total for _, total in self._parked.values())
+            self._parked.clear()
 
     def _find(self, size: int) -> _Block:
-        """Return a parked block if memory is short, and else a new one."""
+        """Return a parked or a larger block if memory is short, and else a new one."""
         wanted = max(self.peak, self.in_use + size) * 3 // 2 + _IDLE_ALLOWANCE
         limit = min(wanted, self.capacity) - size
         if self._reserved > limit:
             self._clear_parked()
-            if blocks := self.idle.get(size):
-                return blocks.pop()
+            idle, larger = self.idle, size
+            while larger <= _ROOMIEST * size:
+                if blocks := idle.get(larger):
+                    return blocks.pop()
+                larger = rounded_size(larger + 1)
             self.trim(limit)
         return _Block(self._create(size), size, self)
 
