@@ -1,16 +1,18 @@
-"""The state that a capture depends on, laid out flat so that C can compare it."""
+"""The state that a capture depends on, and whether it has changed since."""
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from itertools import chain, repeat
-from operator import attrgetter, is_
+from itertools import chain
+from operator import attrgetter
 from types import CellType, FrameType, MappingProxyType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cldiff.capture.checklist import Checklist
 from cldiff.capture.vouching import Unvouched, is_users
 from cldiff.tape.backward import RELEASED
 from cldiff.tensors.core import TensorCore
@@ -20,6 +22,11 @@ MOST_VALUES = 100_000
 
 _LEAF = attrgetter("_storage", "_steps", "_leaf.hooks")
 _PLAIN = attrgetter("_storage", "_leaf", "_cached")  # Without a cached value, it has no steps.
+# How the commonest facts are spelled out, which spares a call.
+_SPELLINGS = {
+    _LEAF: "{0}._storage is {1} and {0}._steps == {2} and {0}._leaf.hooks == {3}",
+    _PLAIN: "{0}._storage is {1} and {0}._leaf is {2} and {0}._cached is {3}",
+}
 
 
 class Place(NamedTuple):
@@ -63,9 +70,8 @@ class Guards:
         self._slots: dict[Any, tuple[list[Any], list[Any], list[Any], list[Source]]] = {}
         # For each reader: what it reads, the results expected, and their sources.
         self._facts: dict[Any, tuple[list[Any], list[Any], list[Source]]] = {}
-        self._views: list[Iterable[Any]] = []
-        self._elements: list[Any] = []
-        self._element_sources: list[Source] = []
+        # What can be iterated over, and the elements expected.
+        self._views: list[tuple[Iterable[Any], list[Any], Source]] = []
         self.tensors: dict[int, TensorCore] = {}
 
     def item(self, mapping: Any, key: Hashable) -> Any:
@@ -86,12 +92,11 @@ class Guards:
 
     def elements(self, container: Collection[Any], name: str, *views: Iterable[Any]) -> list[Any]:
         """Guard and return the elements of a container, or those of some views of a dict."""
-        found = [*chain(*views)] if views else list(container)
+        contents = [(view, list(view)) for view in views or [container]]
+        found = [*chain.from_iterable(elements for _, elements in contents)]
         if self._is_new((id(container), len(views)), len(found)):
             self.fact(len, container, name)
-            self._views += (views or [container]) if found else ()
-            self._elements += found
-            self._element_sources += [Source(name, self.place)] * len(found)
+            self._views += [(*pair, Source(name, self.place)) for pair in contents if found]
         return found
 
     def tensor(self, tensor: TensorCore, name: str) -> None:
@@ -114,15 +119,33 @@ class Guards:
             sources.append(Source(name, self.place))
 
     def hold(self) -> bool:
-        """Whether nothing has changed. This is the cost of the guards on each call."""
+        """Whether nothing has changed. It may raise instead, if something is gone."""
+        return self._is_identical() or self.first_change() is None
+
+    @functools.cached_property
+    def _is_identical(self) -> Callable[[], bool]:
+        tests = Checklist()
         for get, (owners, keys, values, _) in self._slots.items():
-            if not all(map(is_, map(get, owners, keys, repeat(ABSENT)), values)):
-                return self.first_change() is None
+            for owner, key, value in zip(owners, keys, values, strict=True):
+                if type(owner) is CellType:
+                    tests.add("{}.cell_contents is {}", owner, value)
+                elif get is getattr or type(owner) not in (dict, MappingProxyType):
+                    tests.add("{}({}, {}, {}) is {}", get, owner, key, ABSENT, value)
+                elif value is ABSENT:
+                    tests.add("{} not in {}", key, owner)
+                else:
+                    tests.add("{}[{}] is {}", owner, key, value)
         for read, (subjects, results, _) in self._facts.items():
-            if [*map(read, subjects)] != results:
-                return False
-        identical = all(map(is_, chain.from_iterable(self._views), self._elements))
-        return identical or self.first_change() is None
+            for subject, result in zip(subjects, results, strict=True):
+                if read in _SPELLINGS:
+                    tests.add(_SPELLINGS[read], subject, *result)
+                elif read is len and not result and type(subject) in (dict, list, set):
+                    tests.add("not {}", subject)
+                else:
+                    tests.add("{}({}) == {}", read, subject, result)
+        for view, elements, _ in self._views:
+            tests.add_elements(view, elements)
+        return tests.function()
 
     def first_change(self) -> Source | None:
         """Return something that has changed. An equal number or string is no change."""
@@ -134,8 +157,11 @@ class Guards:
             for owner, key, value in zip(owners, keys, values, strict=True):
                 if isinstance(value, TensorCore) and _read(get, owner, key) is not value:
                     return True
-        pairs = zip(chain.from_iterable(self._views), self._elements, strict=False)
-        return any(isinstance(value, TensorCore) and now is not value for now, value in pairs)
+        return any(
+            isinstance(value, TensorCore) and now is not value
+            for view, elements, _ in self._views
+            for now, value in zip(view, elements, strict=False)
+        )
 
     def _changes(self) -> Iterator[Source]:
         for get, (owners, keys, values, sources) in self._slots.items():
@@ -150,9 +176,8 @@ class Guards:
                         yield source
                 except Exception:  # What it reads is gone.
                     yield source
-        found = chain.from_iterable(self._views)
-        for now, value, source in zip(found, self._elements, self._element_sources, strict=False):
-            if now is not value and not is_same(now, value):
+        for view, elements, source in self._views:
+            if not all(map(is_same, view, elements)):
                 yield source
 
     def _slot(self, get: Any, owner: Any, key: Hashable, name: str) -> Any:

@@ -166,7 +166,7 @@ class Launched(Replay):
             given = range(len(storages), len(storages) + len(self.matcher.positions))
             owners = [find for find, _, _ in self._grads_in_place]
             settled = Settled(program, commands, program.places_of(given), fresh)
-            settled.note(storages, arguments, [*self._in_place.values()], owners)
+            settled.note(storages, arguments, tuple(self._in_place.values()), owners)
             self._settled = settled  # Only now, as Ctrl-C may come at any line.
 
     def _overwritable(self, storages: list[Storage], arguments: Arguments) -> _Kept:

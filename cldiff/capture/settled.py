@@ -1,9 +1,9 @@
-"""Repeating a replay whose state stays in the same buffers, with no Python step for each tensor."""
+"""Repeating a replay whose state stays in the same buffers, with no loop over its tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from operator import attrgetter
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cldiff.capture.matching import Arguments, Finder
@@ -13,9 +13,6 @@ from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.queue import Command
 from cldiff.tape.value import Value
 from cldiff.tensors.storage import Storage
-
-_STORAGE, _VALUE, _DATA = map(attrgetter, ("_storage", "value", "data"))
-_IDENTITY, _EXTRAS = attrgetter("identity"), attrgetter("_cached", "_leaf", "_strides")
 
 
 class Settled:
@@ -34,19 +31,20 @@ class Settled:
         self,
         storages: list[Storage],
         arguments: Arguments,
-        written: list[int],
+        written: tuple[int, ...],
         owners: list[Finder],
     ) -> None:
         """Remember where the state is, which of it is written, and whose gradients are."""
-        self._owners, self._writes = owners, len(written) + len(owners)
-        # The gradients go before these, so that all that is written comes first.
-        self._order = [*written, *sorted({*range(len(storages))} - {*written})]
-        self._description = self._survey(storages, arguments)[1]
+        self._owners = owners
+        self._is_alone, self._survey = _inspections(len(storages), written, len(owners))
+        self._description = self._survey(storages, [find(arguments) for find in owners])[1]
 
     def overwritten(self, storages: list[Storage], arguments: Arguments) -> list[Storage] | None:
         """Return what a repeat would overwrite, if all is where it was and nothing could notice."""
+        owners = [find(arguments) for find in self._owners]
         try:
-            written, description, is_alone = self._survey(storages, arguments)
+            is_alone = self._is_alone(storages, owners)
+            written, description = self._survey(storages, owners)
         except AttributeError:  # A gradient is missing, or a value is not in a buffer.
             return None
         is_settled = is_alone and description == self._description
@@ -58,16 +56,21 @@ class Settled:
         numbers = self._program.numbers()
         return self._program.executor.repeat(self._commands, inputs, self._fresh, numbers)
 
-    def _survey(
-        self, storages: list[Storage], arguments: Arguments
-    ) -> tuple[list[Storage], Any, bool]:
-        """Return what is written, where everything is, and if nothing else holds the former."""
-        grads = [find(arguments)._grad for find in self._owners]
-        held = [*map(_STORAGE, grads)]
-        is_alone = ownership.all_alone(grads + held, lists=2)
-        held += map(storages.__getitem__, self._order)
-        values = [*map(_VALUE, held)]
-        buffers = [*map(_DATA, values)]
-        count = self._writes
-        is_alone &= ownership.all_alone(values[:count] + buffers[:count], lists=2)
-        return held[:count], ([*map(_IDENTITY, buffers)], [*map(_EXTRAS, grads)]), is_alone
+
+@functools.lru_cache(maxsize=256)
+def _inspections(
+    count: int, written: tuple[int, ...], owners: int
+) -> tuple[Callable[..., bool], Callable[..., Any]]:
+    """Return two functions of the state and the gradients' owners, spelled out for speed.
+
+    One says if nothing else holds what is written. The other gives that, and where everything is.
+    """
+    state = [f"state[{at}]" for at in range(count)]
+    grads = [f"owners[{at}]._grad" for at in range(owners)]
+    theirs = [f"{grad}._storage" for grad in grads]
+    homes = [*map(state.__getitem__, written), *theirs]
+    contents = [f"{home}.{path}" for home in homes for path in ("value", "value.data")]
+    places = [f"{storage}.value.data.identity" for storage in (*state, *theirs)]
+    places += [f"{grad}.{name}" for grad in grads for name in ("_cached", "_leaf", "_strides")]
+    survey = eval(f"lambda state, owners: ([{', '.join(homes)}], [{', '.join(places)}])")
+    return ownership.all_alone("state, owners", [*grads, *theirs, *contents]), survey

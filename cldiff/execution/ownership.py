@@ -41,10 +41,15 @@ def alone(owners: Sequence[Any], *paths: Callable[[Any], Any]) -> list[bool]:
     return list(map(((ONE_HOLDER,) * len(paths)).__eq__, counts))
 
 
-def all_alone(objects: list[Any], *, lists: int) -> bool:
-    """Say quickly whether objects that are in so many `lists` have one holder besides."""
-    most = max(map(sys.getrefcount, objects), default=0)
-    return _overwriting and most <= ONE_HOLDER + lists and _counts_are_exact()
+def all_alone(parameters: str, attributes: Iterable[str]) -> Callable[..., bool]:
+    """Return a function that says quickly whether these attributes are their objects' only holders.
+
+    Each is spelled as Python, in terms of the function's parameters.
+    """
+    tests = ["may_overwrite()", *(f"count({x}) == {_IN_A_CALL}" for x in attributes)]
+    body = " and ".join(tests) if _counts_are_exact() else False
+    names = {"count": sys.getrefcount, "may_overwrite": may_overwrite}
+    return eval(f"lambda {parameters}: {body}", names)
 
 
 def holds_array_alone(storage: Any) -> bool:

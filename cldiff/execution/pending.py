@@ -13,7 +13,6 @@ from cldiff.builder.ops import Op
 from cldiff.execution import submission
 from cldiff.execution.context import FIRST_SWEEP, context
 from cldiff.execution.history import drop_spent_history, following_released
-from cldiff.graph.equivalents import EQUIVALENTS
 from cldiff.graph.host import Array, evaluate, host_array, limits, needs_device, settle
 from cldiff.graph.node import Node, next_serial
 from cldiff.graph.structure import walk, work_behind
@@ -160,7 +159,7 @@ def _compute_on_host(most: int) -> None:
     """Turn the held values that follow from small host data into host data."""
     for storage in _pending_storages():
         value = storage.value
-        if value.op not in EQUIVALENTS or _with_history([value]):
+        if needs_device(value) or _with_history([value]):
             continue
         if arrays := evaluate([value], most, needed=False):
             if value.op is not _HOST:
