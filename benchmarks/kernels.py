@@ -61,7 +61,9 @@ TARGETS = {
     "avx2": dataclasses.replace(CPU, native_lanes=8, attributes="__attribute__((flatten))"),
     "gpu": GPU,
     "ampere": dataclasses.replace(GPU, tensor_cores=TensorCores("mma", 99 << 10, tf32=True)),
-    "hopper": dataclasses.replace(GPU, tensor_cores=TensorCores("wgmma", 227 << 10, tf32=True)),
+    "hopper": dataclasses.replace(
+        GPU, tensor_cores=TensorCores("wgmma", 227 << 10, tf32=True, bulk_after=48)
+    ),
 }
 
 Tensors = Sequence[cldiff.Tensor]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cldiff.builder.routine import Array, Function, Routine
 from cldiff.builder.terms import Term, Type, raw, vector
-from cldiff.dtypes import DType, bfloat16, float16, float32, int32, uint32
+from cldiff.dtypes import DType, bfloat16, float16, float32, int32, uint32, uint64
 from cldiff.runtime.ptx import HOPPER_ONLY, RESIDENT
 
 PREFIX = "ptx_"
@@ -96,6 +96,85 @@ def await_copies(pending: int) -> Instruction:
 
 
 COMMIT_COPIES = _define("commit_copies", "", _ordered("cp.async.commit_group;"))
+
+
+# Local memory for 16 signals, and for a matrix's description while it is being made.
+SIGNAL_BYTES = 256
+# More groups than any Hopper has compute units.
+_MOST_DESCRIBERS = 256
+
+
+@functools.cache
+def describe_matrix(lines: int, width: int) -> Instruction:
+    """Describe a matrix of bytes for `COPY_BOX`, and reset the signals. A barrier must follow.
+
+    A box is swizzled, and has zeros past the matrix's ends. OpenCL's host knows no addresses, so
+    each group makes the description itself. Hopper only.
+    """
+    fields = {
+        "global_address": ["%1"],
+        "global_dim": ["0, %2", "1, %3"],
+        "global_stride": ["0, %4"],
+        "box_dim": [f"0, {width}", f"1, {lines}"],
+        "element_stride": ["0, 1", "1, 1"],
+        "rank": ["1"],
+        "swizzle_mode": ["3"],
+    } | {name: ["0"] for name in ("elemtype", "interleave_layout", "fill_mode")}
+    edits = " ".join(
+        f"tensormap.replace.tile.{name}.shared::cta.b1024"
+        f".b{64 if name in ('global_address', 'global_stride') else 32} [%0], {value};"
+        for name, values in fields.items()
+        for value in values
+    )
+    draft = _SHARED.format("(signals + 128)")
+    given = f'{draft}, "l"(first), "r"(length), "r"(count), "l"((ulong)pitch)'
+    homes = f".global .align 128 .b8 homes[{128 * _MOST_DESCRIBERS}]; cvta.global.u64 %0, homes;"
+    publish = (
+        "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
+        " [%0], [%1], 128; fence.proxy.tensormap::generic.acquire.gpu [%0], 128;"
+    )
+    reset = "mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;"
+    meet = _ordered("bar.warp.sync -1;")
+    body = (
+        f"""int item = get_local_id(0); {_ordered(f"{{ {homes} }}", '"=l"(r)')} """
+        "r += get_group_id(0) * 128; if (item < 32) { ((local uint *)signals)[32 + item] = 0; "
+        f"{meet} if (item == 0) {_ordered(HOPPER_ONLY + edits, inputs=given)} "
+        f"if (item < 16) {_ordered(reset, inputs=_SHARED.format('(signals + item * 8)'))} {meet} "
+        f"""{_ordered(HOPPER_ONLY + publish, inputs=f'"l"(r), {draft}')} }}"""
+    )
+    parameters = "local uchar *signals, global const void *first, int length, int count, int pitch"
+    return _define(f"describe_matrix_{lines}", parameters, body, Type(uint64))
+
+
+# A signal is given once as many bytes have arrived as it expects.
+EXPECT_BYTES = _define(
+    "expect_bytes",
+    "local uchar *signal, int bytes",
+    _ordered(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;",
+        inputs=f'{_SHARED.format("signal")}, "r"(bytes)',
+    ),
+)
+COPY_BOX = _define(
+    "fetch_box",
+    "local uchar *to, ulong matrix, int byte, int line, local uchar *signal",
+    _ordered(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3}], [%4];",
+        inputs=f'{_SHARED.format("to")}, "l"(matrix), "r"(byte), "r"(line), '
+        + _SHARED.format("signal"),
+    ),
+)
+# `parity` is that of the number of times that it was given before.
+AWAIT_SIGNAL = _define(
+    "await_signal",
+    "local uchar *signal, int parity",
+    _ordered(
+        "{ .reg .pred given; again: mbarrier.try_wait.parity.shared::cta.b64 given, [%0], %1;"
+        " @!given bra again; }",
+        inputs=f'{_SHARED.format("signal")}, "r"(parity)',
+    ),
+)
 
 
 def load_matrices(*, turned: bool) -> Instruction:

@@ -31,16 +31,21 @@ _refusals: dict[Device, int] = {}
 
 
 class TensorCores(NamedTuple):
-    """NVIDIA's instruction for products, and the local memory that its kernels may declare."""
+    """NVIDIA's instruction for products, and the local memory that its kernels may declare.
+
+    Groups that take `bulk_after` steps or more earn back the setting up of bulk copies; 0 is never.
+    """
 
     instruction: str
     local_bytes: int
     tf32: bool = False
     fewest_products: int = 1 << 26
+    bulk_after: int = 0
 
 
 # Best first, with the compute capabilities that may have each. The driver reports less memory.
 _TENSOR_CORES = {
+    TensorCores("wgmma", 227 << 10, bulk_after=48): [(9, 0)],
     TensorCores("wgmma", 227 << 10): [(9, 0)],
     TensorCores("mma", 227 << 10): [(9, 0), (10, 0)],
     TensorCores("mma", 163 << 10): [(8, 0), (8, 7)],

@@ -29,7 +29,7 @@ REFUSALS = (
     errors.InvalidBinary,
     errors.OutOfResources,
 )
-_ROWS, _DEPTH, _COLUMNS = 128, 320, 128
+_ROWS, _DEPTH, _COLUMNS = 128, 1024, 256
 
 
 @functools.cache
@@ -37,15 +37,13 @@ def is_proved(
     device: Device, target: Target, executor: Callable[[Request, Device, Target], Executor]
 ) -> bool:
     """Whether a target's tensor cores work on a device. A success is remembered on disk."""
-    assert target.tensor_cores is not None
-    cores = target.tensor_cores._replace(tf32=False, fewest_products=0)
-    key = f"whether {cores} work: {device.queue.programs.identity}"
+    queue, target = device.queue, _trial(target)
+    key = f"whether {target.tensor_cores} work: {queue.programs.identity}"
     if disk_cache.load(key):
         return True
     # Small integers, whose sums are exact in any order.
     numbers = np.random.default_rng(0).integers(-4, 5, (_ROWS + _COLUMNS, _DEPTH))
     left, right = numbers[:_ROWS], numbers[_ROWS:].T
-    queue, target = device.queue, dataclasses.replace(target, tensor_cores=cores)
     operands = [queue.upload(x.astype(bfloat16.numpy).view(np.uint16)) for x in (left, right)]
     try:
         with profiling.uncounted():
@@ -59,6 +57,14 @@ def is_proved(
     if holds := np.array_equal(result, left @ right):
         disk_cache.store(key, b"yes")
     return holds
+
+
+def _trial(target: Target) -> Target:
+    """Return a target on which a small product uses all that these tensor cores have."""
+    cores = target.tensor_cores
+    assert cores is not None
+    cores = cores._replace(tf32=False, fewest_products=0, bulk_after=min(cores.bulk_after, 1))
+    return dataclasses.replace(target, tensor_cores=cores, compute_units=1)
 
 
 def _product() -> Request:

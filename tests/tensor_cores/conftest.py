@@ -20,10 +20,12 @@ def use_cores(monkeypatch, plan_for):
         build = building.from_source
         monkeypatch.setattr(building, "from_source", lambda *x: build(*x[:2], imitated(x[2])))
 
-    def use(kind, *, tf32=True, compute_units=2):
+    def use(kind, *, tf32=True, compute_units=2, bulk_after=0):
         if kind == "wgmma" and plain.tensor_cores and plain.tensor_cores.instruction != kind:
             pytest.skip("this card is no Hopper")
-        cores = target.TensorCores(*KINDS[kind], tf32=tf32, fewest_products=0)
+        cores = target.TensorCores(
+            *KINDS[kind], tf32=tf32, fewest_products=0, bulk_after=bulk_after
+        )
         chosen = dataclasses.replace(plain, tensor_cores=cores, compute_units=compute_units)
         plan_for(chosen)
         monkeypatch.setattr(executor, "avoid_tensor_cores", lambda _: pytest.fail("refused"))

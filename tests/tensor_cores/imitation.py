@@ -11,7 +11,8 @@ from cldiff.builder.ptx import PREFIX
 _DEFINITION = re.compile(rf"^static inline .*? ({PREFIX}\w+)\(.*$", re.MULTILINE)
 _KINDS = {"bf16": 0, "f16": 1, "tf32": 2}
 _STATE = """local uint shown[256 * 8] __attribute__((aligned(32))); int item = get_local_id(0);
-Copies copies; copies.made = copies.done = copies.batches = 0;"""
+Copies copies; copies.made = copies.done = copies.batches = 0;
+Boxes boxes; boxes.count = 0;"""
 
 _COMMON = r"""
 #define LANE (item % 32)
@@ -21,6 +22,40 @@ typedef struct {
     ulong from[128];
 } Copies;
 
+typedef struct { ulong first; int length, count, pitch, lines; } Matrix;
+typedef struct { int to[64], matrix[64], byte[64], line[64], signal[64], count; } Boxes;
+
+static ulong describe(local uchar *memory, int item, int signals, Matrix matrix) {
+    if (item == 0) *(local Matrix *)(memory + signals + 128) = matrix;
+    if (item < 32) ((local int *)(memory + signals))[item] = 0;
+    return signals + 128;
+}
+static void start_box(Boxes *b, local uchar *memory, local uchar *place, int matrix, int byte,
+                      int line, int signal) {
+    int at = b->count++, to = place - memory;
+    b->to[at] = to, b->matrix[at] = matrix, b->byte[at] = byte, b->line[at] = line;
+    b->signal[at] = signal;
+    int words = ((local Matrix *)(memory + matrix))->lines * 32;
+    for (int word = 0; word < words; word++) ((local uint *)(memory + to))[word] = ~0;
+}
+// A signal's two words are the bytes that it expects, and how often it has been given.
+static void land_boxes(Boxes *b, local uchar *memory, int signal, int parity) {
+    local int *state = (local int *)(memory + signal);
+    for (int at = b->count - 1; at >= 0 && state[1] % 2 == parity; at--) {
+        if (b->signal[at] != signal) continue;
+        Matrix m = *(local Matrix *)(memory + b->matrix[at]);
+        for (int place = 0; place < m.lines * 128; place++) {
+            int line = b->line[at] + place / 128, byte = b->byte[at] + place % 128;
+            int to = b->to[at] + place, inside = line < m.count && byte < m.length;
+            global const uchar *from = (global const uchar *)m.first + line * m.pitch + byte;
+            memory[to ^ (to >> 7 & 7) << 4] = inside && m.pitch % 16 == 0 ? *from : 0;
+        }
+        state[1] += (state[0] -= m.lines * 128) == 0;
+        int last = --b->count;
+        b->to[at] = b->to[last], b->matrix[at] = b->matrix[last], b->byte[at] = b->byte[last];
+        b->line[at] = b->line[last], b->signal[at] = b->signal[last];
+    }
+}
 static float element(uint word, int kind, int at) {
     if (kind == 2) return as_float(word & 0xFFFFE000);
     ushort bits = word >> 16 * at;
@@ -115,7 +150,13 @@ def _macro(name: str, text: str) -> str:
     if "ldmatrix" in text:
         shown = "SHOW((uint8)((uint)((at) - scratch)))"
         return f"(at) ({shown}, matrices(scratch, item, shown, {int('.trans' in text)}))"
+    if found := re.search(r"box_dim\S+ \[%0\], 1, (\d+)", text):
+        matrix = f"(Matrix){{(ulong)first, length, count, pitch, {found[1]}}}"
+        return f"(at, first, length, count, pitch) describe(scratch, item, at - scratch, {matrix})"
     forms = {
+        "expect_bytes": "(signal, bytes) *(local int *)signal += bytes",
+        "fetch_box": "(to, m, x, y, at) start_box(&boxes, scratch, to, m, x, y, at - scratch)",
+        "await_signal": "(at, parity) (land_boxes(&boxes, scratch, at - scratch, parity), MEET)",
         "copy": "(to, from, bytes) start_copy(&copies, scratch, to - scratch, (ulong)from, bytes)",
         "commit_copies": "() copies.batches++",
         "meet_warp": "() MEET",

@@ -6,6 +6,7 @@ import pytest
 import cldiff
 import cldiff.nn.functional as F
 from cldiff.compiler.templates.tensor_cores import tiling
+from cldiff.execution import proving
 
 bfloat16, float16, float32 = cldiff.bfloat16, cldiff.float16, cldiff.float32
 KINDS = pytest.mark.parametrize("kind", ["wgmma", "mma"])
@@ -18,6 +19,15 @@ def whole_numbers(*shape, dtype, seed=0):
     """Their products are exact in every type and order, so any misplaced element shows."""
     numbers = np.random.default_rng(seed + sum(shape)).integers(-2, 3, shape)
     return stored(numbers, dtype)
+
+
+def operands(order, rows, depth, columns, dtype):
+    return [
+        whole_numbers(*shape, dtype=dtype)
+        if x == "n"
+        else whole_numbers(*shape[::-1], dtype=dtype).T
+        for x, shape in zip(order, [(rows, depth), (depth, columns)], strict=True)
+    ]
 
 
 def stored(array, dtype):
@@ -55,14 +65,7 @@ def as_stored(array, dtype):
 @pytest.mark.parametrize("order", ["nn", "nt", "tn", "tt"])
 @pytest.mark.parametrize("sizes", [(136, 200, 72), (67, 75, 33)], ids=["aligned", "odd"])
 def test_a_product_in_each_layout(use_cores, kind, dtype, order, sizes):
-    rows, depth, columns = sizes
-    shapes = zip(order, [(rows, depth), (depth, columns)], strict=True)
-    left, right = (
-        whole_numbers(*shape, dtype=dtype)
-        if x == "n"
-        else whole_numbers(*shape[::-1], dtype=dtype).T
-        for x, shape in shapes
-    )
+    left, right = operands(order, *sizes, dtype)
     expected = left.double().numpy() @ right.double().numpy()
     use_cores(kind)
     (result,) = on_cores(lambda: [left @ right], kind)
@@ -86,6 +89,23 @@ def test_every_tiling_with_a_batch_a_split_depth_and_an_epilogue(
     monkeypatch.setattr(tiling, "_quickest", lambda *_: (number, 2))
     (result,) = on_cores(lambda: [(left.mT @ right).relu()], kind)
     np.testing.assert_array_equal(result, as_stored(expected.clip(0), dtype))
+
+
+@pytest.mark.parametrize("dtype", [bfloat16, float32], ids=lambda x: x.name)
+@pytest.mark.parametrize("order", ["nn", "nt", "tn"])
+@pytest.mark.parametrize(("bulk_after", "number"), [(1, 0), (1, 1), (0, 0)])
+def test_groups_that_take_several_blocks(use_cores, monkeypatch, bulk_after, number, order, dtype):
+    left, right = operands(order, 264, 328, 272, dtype)
+    expected = left.double().numpy() @ right.double().numpy()
+    use_cores("wgmma", compute_units=4 + number, bulk_after=bulk_after)
+    monkeypatch.setattr(tiling, "_quickest", lambda *_: (number, 1))
+    monkeypatch.setattr(proving, "is_proved", lambda *_: True)
+    with cldiff.profile() as profile:
+        (result,) = on_cores(lambda: [left @ right], "wgmma")
+    np.testing.assert_array_equal(result, as_stored(expected, dtype))
+    # Neither operand of that one lies as the instruction reads it.
+    in_bulk = bulk_after and (dtype, order) != (float32, "tn")
+    assert any("ptx_fetch_box" in run.source for run in profile.kernels) == bool(in_bulk)
 
 
 @KINDS

@@ -12,6 +12,7 @@ from cldiff.compiler.extents import Extents
 from cldiff.compiler.planning import make_plan
 from cldiff.compiler.templates.tensor_cores import tiling
 from cldiff.compiler.templates.tensor_cores.tiles import Tile
+from cldiff.execution import proving
 from cldiff.graph.attention import AttentionPart, AttentionSizes
 
 HOPPER, AMPERE = kernels.TARGETS["hopper"], kernels.TARGETS["ampere"]
@@ -46,6 +47,11 @@ def test_no_tiling_asks_for_more_memory_than_the_card_has_or_sums_too_long(targe
     for width, part in itertools.product([32, 64, 80, 128], AttentionPart):
         sizes = AttentionSizes(64, 512, 512, width, width, True)
         assert tiling.attention_tiling(target, sizes, cldiff.bfloat16, part).local_bytes <= room
+
+
+def test_the_known_product_proves_bulk_copies_too():
+    (launch,) = make_plan(proving._product(), proving._trial(HOPPER)).steps
+    assert "ptx_fetch_box" in launch.assembly.source.definition
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 
 from cldiff.builder.routine import LOCAL_ALIGNMENT, Array
 from cldiff.builder.terms import Term, literal, minimum
@@ -17,26 +18,35 @@ from cldiff.dtypes import bool_
 from cldiff.graph.index import Variable
 from cldiff.graph.symbolic import gcd
 
-# Blocks are taken in bands of this many rows of them, so those that run together share operands.
+# Square blocks are taken in bands of so many rows, so those that run together share operands.
 _BAND = 8
+
+
+class Grid:
+    """A product, cut into `count` blocks. Each takes its depth in whole steps."""
+
+    def __init__(self, draft: Draft, product: Product, rows: int, columns: int, step: int) -> None:
+        self.draft, self.product, self.shape = draft, product, (rows, columns)
+        extents = product.extents
+        down, across = -(-extents.rows // rows), -(-extents.columns // columns)
+        self.band = gcd(down, _BAND * max(columns // rows, 1))
+        counts = (product.parts, extents.batch, down // self.band, across, self.band)
+        self.space = Space(draft.routine, [Variable(count) for count in counts])
+        self.count = self.space.size
+        self.span = round_up(-(-extents.depth // product.parts), step)
 
 
 class Block:
     """The rows from `top`, the columns from `edge`, and the depth from `start` to `stop`."""
 
-    def __init__(self, draft: Draft, product: Product, rows: int, columns: int, step: int) -> None:
-        self._draft, self._product = draft, product
-        routine, extents = draft.routine, product.extents
-        down, across = -(-extents.rows // rows), -(-extents.columns // columns)
-        band = gcd(down, _BAND)
-        counts = (product.parts, extents.batch, down // band, across, band)
-        grid = Space(routine, [Variable(count) for count in counts])
-        bound = grid.coordinates(routine.group)
-        self._part, self._batch, high, column, low = (bound[variable] for variable in grid.loops)
-        self.groups = grid.size
-        self.top = routine.let((high * routine.size(band) + low) * rows)
+    def __init__(self, grid: Grid, number: Term) -> None:
+        self._draft, self._product, (rows, columns) = grid.draft, grid.product, grid.shape
+        routine, extents = grid.draft.routine, grid.product.extents
+        bound = grid.space.coordinates(number)
+        self._part, self._batch, high, column, low = (bound[x] for x in grid.space.loops)
+        self.top = routine.let((high * routine.size(grid.band) + low) * rows)
         self.edge = routine.let(column * columns)
-        span = routine.size(round_up(-(-extents.depth // product.parts), step))
+        span = routine.size(grid.span)
         self.start = routine.let(self._part * span)
         self.stop = routine.let(minimum(self.start + span, routine.size(extents.depth)))
         # Without a test, an item's loads for several results can be under way together.
@@ -50,12 +60,15 @@ class Block:
     def write(
         self,
         staging: Array,
-        pitch: int,
+        place: Callable[[Term, Term], Term],
         corner: tuple[Term, Term],
         shape: tuple[int, int],
         slices: int = 1,
     ) -> None:
-        """Compute and store the members for sums in local memory, adding up their `slices`."""
+        """Compute and store the members for sums in local memory, adding up their `slices`.
+
+        `place` says where a row and a column lie there. The slices' rows follow each other.
+        """
         routine, result, (height, width) = self._draft.routine, self._product.result, shape
         rows, columns = Space(routine, result.across), Space(routine, result.along)
         bound = {self._product.part: self._part} | self.batch(result)
@@ -65,13 +78,13 @@ class Block:
         count = 1 if downward else count
         step, together = GPU_GROUP_SIZE * count, self._together(count)
 
-        def locate(at: Term) -> tuple[Term, Term, Term]:
+        def locate(at: Term) -> tuple[Term, Term, list[Term]]:
             down, across = routine.divide(at, routine.index(height if downward else width))
             down, across = (across, down) if downward else (down, across)
-            return corner[0] + down, corner[1] + across, down * pitch + across
+            places = [place(down + n * height, across) for n in range(slices)]
+            return corner[0] + down, corner[1] + across, places
 
-        def point_at(row: Term, column: Term, first: Term) -> Point:
-            places = (first + n * height * pitch for n in range(slices))
+        def point_at(row: Term, column: Term, places: list[Term]) -> Point:
             total, *others = (staging.load(x, count, aligned=True) for x in places)
             here = bound | rows.coordinates(row) | columns.coordinates(column)
             known = {result.term: sum(others, total)}

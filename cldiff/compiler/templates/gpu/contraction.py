@@ -12,7 +12,7 @@ from cldiff.compiler.formula import Draft
 from cldiff.compiler.point import Lanes, Point
 from cldiff.compiler.target import GPU_GROUP_SIZE
 from cldiff.compiler.templates.contraction import Matrix, Product
-from cldiff.compiler.templates.gpu.blocks import Block
+from cldiff.compiler.templates.gpu.blocks import Block, Grid
 from cldiff.compiler.templates.gpu.sums import LANES, Lines, Sums
 from cldiff.compiler.templates.gpu.tiling import RESIDENT, gpu_tiling
 from cldiff.compiler.templates.iteration import Bound, Space
@@ -113,7 +113,8 @@ class _Contraction:
             ptx.begin(RESIDENT)(routine)
         self.thread = routine.thread()
         self.sums = Sums(routine, self.tile, product.dtype, self.thread)
-        self.block = Block(draft, product, self.tile.rows, self.tile.columns, self.tile.depth)
+        self.grid = Grid(draft, product, self.tile.rows, self.tile.columns, self.tile.depth)
+        self.block = Block(self.grid, routine.group)
 
     def write(self) -> int:
         routine, product, tile, block = self.routine, self.product, self.tile, self.block
@@ -134,19 +135,24 @@ class _Contraction:
                 operand.stash(values, depth + tile.depth, half)
             routine.barrier()
         self._finish(Lines(memory, self.sums.width + tile.staging_gap))
-        return block.groups
+        return self.grid.count
 
     def _finish(self, staging: Lines) -> None:
         """Pass the sums through local memory, a quadrant at a time, to one copy of the epilogue."""
         routine, sums = self.routine, self.sums
+
+        def place(row: Term, column: Term) -> Term:
+            return row * staging.pitch + column
+
         with routine.loop(0, sums.down * sums.across, unroll=1) as quadrant:
             for number in range(sums.down * sums.across):
                 with routine.when(quadrant.equals(number)):
                     for row, column, total in sums.vectors(*divmod(number, sums.across)):
-                        at = (sums.slice * sums.height + row) * staging.pitch + column
+                        at = place(sums.slice * sums.height + row, column)
                         routine.store(staging.memory, at, total, aligned=True)
             routine.barrier()
             down, across = quadrant / sums.across, quadrant % sums.across
             corner = self.block.top + down * sums.height, self.block.edge + across * sums.width
-            self.block.write(*staging, corner, (sums.height, sums.width), self.tile.slices)
+            shape = sums.height, sums.width
+            self.block.write(staging.memory, place, corner, shape, self.tile.slices)
             routine.barrier()

@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from cldiff.builder import ptx
 from cldiff.builder.ptx import CHUNK
-from cldiff.builder.terms import Term, select
+from cldiff.builder.terms import Term, minimum, select
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.templates.contraction import Matrix, Product
-from cldiff.compiler.templates.gpu.blocks import Block
-from cldiff.compiler.templates.tensor_cores.fillers import filler_for, turning_filler
-from cldiff.compiler.templates.tensor_cores.sums import sums_for
+from cldiff.compiler.templates.gpu.blocks import Block, Grid
+from cldiff.compiler.templates.tensor_cores.fillers import BulkCopier, filler_for, turning_filler
+from cldiff.compiler.templates.tensor_cores.sums import Sums, sums_for
 from cldiff.compiler.templates.tensor_cores.tiles import Source, Tile
-from cldiff.compiler.templates.tensor_cores.tiling import (
-    LINE,
-    STAGING_GAP,
-    TILE_ALIGNMENT,
-    tensor_tiling,
-)
+from cldiff.compiler.templates.tensor_cores.tiling import LINE, TILE_ALIGNMENT, tensor_tiling
 from cldiff.dtypes import float32, uint8
+from cldiff.graph.symbolic import smallest
 
-_LEAST_STAGES_AHEAD = 2
 _STEPS = LINE // (2 * CHUNK)
 
 
 def contract_on_tensor_cores(draft: Draft) -> int:
-    """Write a contraction in which each work group computes one block of the result."""
+    """Write a contraction in which each work group computes whole blocks of the result."""
     return _Contraction(draft).write()
 
 
@@ -44,20 +37,28 @@ def _is_turned_tf32(matrix: Matrix) -> bool:
 class _Operand:
     """One operand's share of each stage. Where it can, it lies there as it does in memory."""
 
-    def __init__(self, owner: _Contraction, matrix: Matrix, start: Term, *, is_first: bool) -> None:
+    def __init__(self, owner: _Contraction, matrix: Matrix, *, is_first: bool) -> None:
         tiling, source, dtype = owner.tiling, _source(matrix), matrix.term.dtype
         width, self._offset = (tiling.rows, 0) if is_first else (tiling.columns, tiling.rows * LINE)
+        self._matrix, self._is_left = matrix, matrix is owner.product.left
         self.is_picked = is_first and _is_turned_tf32(matrix)
         turned = self.is_picked or (dtype.is_half and source.lies_across)
         lines, length = (owner.depth, width) if turned else (width, owner.depth)
-        self._start, batch = start, owner.block.batch(matrix)
-        self._tile = Tile(owner.memory, start, lines, turned, 1 + self.is_picked)
+        self._tile = Tile(owner.memory, owner.routine.index(0), lines, turned, 1 + self.is_picked)
+        source = source.transposed() if turned else source
+        is_alone = owner.product.extents.batch == 1
         if not turned and _is_turned_tf32(matrix):
-            self.filler = turning_filler(source, batch, lines)
-        else:
-            self.filler = filler_for(
-                source.transposed() if turned else source, batch, lines, length
+            self.filler = turning_filler(source, {}, lines)
+        elif owner.is_long and not self.is_picked and is_alone and source.is_plain_matrix:
+            self.filler = BulkCopier(
+                source, dict.fromkeys(matrix.batch, self._tile.start), lines, length
             )
+        else:
+            self.filler = filler_for(source, {}, lines, length)
+
+    def turn_to(self, block: Block) -> None:
+        self._start = block.top if self._is_left else block.edge
+        self.filler.batch = block.batch(self._matrix)
 
     def tile(self, stage: Term) -> Tile:
         return self._tile._replace(start=stage + self._offset)
@@ -69,88 +70,111 @@ class _Operand:
 
 class _Contraction:
     def __init__(self, draft: Draft) -> None:
-        assert draft.target.tensor_cores is not None
+        target, cores = draft.target, draft.target.tensor_cores
+        assert cores is not None
         self.routine = routine = draft.routine
         self.product = product = Product(draft)
-        dtype, extents = product.left.term.dtype, product.extents
+        self.dtype, extents = product.left.term.dtype, product.extents
         # Only the first operand can pass through registers, and be turned on the way.
         self.swapped = _is_turned_tf32(product.right) and not _is_turned_tf32(product.left)
         if self.swapped:
             extents = extents._replace(rows=extents.columns, columns=extents.rows)
-        self.tiling = tiling = tensor_tiling(draft.target, extents, dtype, product.parts)[0]
-        self.depth = LINE // dtype.itemsize
+        self.tiling = tiling = tensor_tiling(target, extents, self.dtype, product.parts)[0]
+        self.depth, self.kind = LINE // self.dtype.itemsize, sums_for(cores)
         ptx.begin(tiling.resident)(routine)
         self.memory = routine.local(uint8, tiling.local_bytes, TILE_ALIGNMENT)
-        self.shape = (
-            (tiling.columns, tiling.rows) if self.swapped else (tiling.rows, tiling.columns)
+        self.staging = routine.offset(self.memory, routine.index(tiling.staging_start), float32)
+        self.stages = [routine.index(at * tiling.stage_bytes) for at in range(tiling.stages)]
+        order = -1 if self.swapped else 1
+        rows, columns = (tiling.rows, tiling.columns)[::order]
+        self.grid = grid = Grid(draft, product, rows, columns, self.depth)
+        self.groups = smallest(grid.count, target.compute_units) if tiling.persists else grid.count
+        self.is_long = bool(tiling.persists and cores.bulk_after) and (
+            grid.count * grid.span >= cores.bulk_after * self.groups * self.depth
         )
-        self.block = Block(draft, product, *self.shape, self.depth)
-        kind = sums_for(draft.target.tensor_cores)
-        self.sums = kind(routine, dtype, tiling.rows, tiling.columns, tiling.halved)
+        matrices = (product.left, product.right)[::order]
+        self.operands = [_Operand(self, x, is_first=not at) for at, x in enumerate(matrices)]
 
     def write(self) -> int:
-        routine, tiling, block = self.routine, self.tiling, self.block
-        sides = [(self.product.left, block.top), (self.product.right, block.edge)]
-        operands = first, second = [
-            _Operand(self, *side, is_first=not at)
-            for at, side in enumerate(reversed(sides) if self.swapped else sides)
-        ]
-        # Given a stage to spare, one product stays under way while the next is started.
-        pending = int(tiling.stages - 1 > _LEAST_STAGES_AHEAD)
-        ahead = tiling.stages - 1 - pending
-        stages = [routine.index(number * tiling.stage_bytes) for number in range(tiling.stages)]
-        for number in range(ahead):
-            earlier = stages[number - 1] if number else None
-            self._advance(operands, earlier, stages[number], block.start + number * self.depth)
-        self.sums.prepare()
+        routine = self.routine
+        if not self.tiling.persists:
+            block = self._begin(routine.group)
+            self._multiply(block)
+            self._write(block)
+            return self.groups
+        count, groups = routine.size(self.grid.count), routine.size(self.groups)
+        # The last round only writes.
+        with routine.loop(routine.group, count + groups, groups, unroll=1) as number:
+            block = self._begin(minimum(number, count - 1), is_wanted=number < count)
+            with routine.when(number >= groups):
+                self._write(Block(self.grid, number - groups))
+            with routine.when(number < count):
+                self._multiply(block)
+        return self.groups
+
+    def _begin(self, number: Term, is_wanted: Term | None = None) -> Block:
+        """Start filling the first stages with a block's operands."""
+        block = Block(self.grid, number)
+        if is_wanted is not None:
+            block.stop = self.routine.let(select(is_wanted, block.stop, 0))
+        for operand in self.operands:
+            operand.turn_to(block)
+        for at in range(self.tiling.ahead):
+            earlier = self.stages[at - 1] if at else None
+            self._advance(block, earlier, self.stages[at], block.start + at * self.depth)
+        return block
+
+    def _multiply(self, block: Block) -> None:
+        """Take a block through its depth, and leave its sums in local memory."""
+        routine, tiling, stages = self.routine, self.tiling, self.stages
+        (first, second), ahead = self.operands, tiling.ahead
+        sums = self.kind(routine, self.dtype, tiling.rows, tiling.columns, tiling.halved)
+        sums.prepare()
         current, newest = routine.variable(0), routine.variable(stages[ahead - 1])
-        self._settle(second, stages[0], ahead)
         # The product that is under way still needs the registers of its fragments.
-        unroll = 1 + (first.is_picked and pending)
+        unroll = 1 + (first.is_picked and tiling.pending)
         with routine.loop(block.start, block.stop, self.depth, unroll=unroll) as depth:
-            self.sums.share_tiles(routine)
             stage, earlier = routine.read(current), routine.read(newest)
             for variable, now in ((current, stage), (newest, earlier)):
                 routine.assign(variable, select(now.equals(stages[-1]), 0, now + stages[1]))
+            ptx.await_copies(ahead - 1)(routine)
+            for operand in self.operands:
+                operand.filler.settle(operand.tile(stage))
+            sums.wait(tiling.pending)
+            sums.share_tiles(routine)
             tile = first.tile(stage)
-            left = self.sums.picked(tile, _STEPS) if first.is_picked else tile
+            left = sums.picked(tile, _STEPS) if first.is_picked else tile
             # The copies start first, since starting a product can wait for the one before.
-            self._advance(operands, earlier, routine.read(newest), depth + ahead * self.depth)
-            self.sums.add(left, second.tile(stage), _STEPS)
-            self._settle(second, routine.read(current), ahead)
-            self.sums.wait(pending)
-        self._finish()
-        return block.groups
+            self._advance(block, earlier, routine.read(newest), depth + ahead * self.depth)
+            sums.add(left, second.tile(stage), _STEPS)
+        sums.wait()
+        routine.barrier()
+        self._stage(sums)
+        sums.share_tiles(routine)
 
-    def _advance(
-        self, operands: Sequence[_Operand], earlier: Term | None, stage: Term, depth: Term
-    ) -> None:
+    def _advance(self, block: Block, earlier: Term | None, stage: Term, depth: Term) -> None:
         """Complete the stage that was fetched last, and start on the next."""
         if earlier is not None:
-            for operand in operands:
+            for operand in self.operands:
                 operand.filler.stash(operand.tile(earlier))
-        with self.routine.when(depth < self.block.stop):
-            for operand in operands:
+        with self.routine.when(depth < block.stop):
+            for operand in self.operands:
                 operand.fetch(stage, depth)
         ptx.COMMIT_COPIES(self.routine)
 
-    def _settle(self, second: _Operand, stage: Term, ahead: int) -> None:
-        """Wait for this item's share of the stage that is multiplied next."""
-        ptx.await_copies(ahead - 1)(self.routine)
-        second.filler.settle(second.tile(stage))
-
-    def _finish(self) -> None:
+    def _stage(self, sums: Sums) -> None:
         """Pass the sums through local memory, so that neighbours write neighbours."""
-        routine, block = self.routine, self.block
-        self.sums.wait()
-        routine.barrier()
-        staging = routine.offset(self.memory, routine.index(0), float32)
-        pitch = self.shape[1] + (STAGING_GAP >> self.swapped)
-        for row, column, pair in self.sums.pairs():
+        routine, staging = self.routine, self.staging
+        for row, column, pair in sums.pairs():
             if self.swapped:
                 for lane, value in enumerate(pair.each_lane()):
-                    routine.store(staging, (column + lane) * pitch + row, value)
+                    routine.store(staging, self._place(column + lane, row), value)
             else:
-                routine.store(staging, row * pitch + column, pair, aligned=True)
-        routine.barrier()
-        block.write(staging, pitch, (block.top, block.edge), self.shape)
+                routine.store(staging, self._place(row, column), pair, aligned=True)
+
+    def _write(self, block: Block) -> None:
+        block.write(self.staging, self._place, (block.top, block.edge), self.grid.shape)
+
+    def _place(self, row: Term, column: Term) -> Term:
+        """Return where a sum is staged. Rows are shuffled, so that a warp meets every bank."""
+        return row * self.grid.shape[1] + (column ^ (row >> int(self.swapped) & 3) << 3)

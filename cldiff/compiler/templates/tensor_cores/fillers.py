@@ -16,7 +16,11 @@ from cldiff.compiler.point import Lanes, Point
 from cldiff.compiler.target import GPU_GROUP_SIZE
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.compiler.templates.tensor_cores.tiles import CHUNKS, Source, Tile, unmasked
+from cldiff.compiler.templates.tensor_cores.tiling import LINE
 from cldiff.dtypes import DType, bool_, int32, uint8, uint32
+
+# Stages are larger than this, so the rest of a tile's address tells them apart.
+_SMALLEST_STAGE_BITS = 14
 
 
 class Filler:
@@ -77,6 +81,48 @@ class _Copier(Filler):
             inside = inside & point.value(condition)
         first = self.routine.offset(self.draft.array(node), point.address(index))
         ptx.COPY(self.routine, destination, first, select(inside, literal(CHUNK, int32), 0))
+
+
+class BulkCopier(Filler):
+    """Has Hopper's copy engine fetch whole panels of a plain matrix. Each tile must `settle`."""
+
+    def __init__(self, source: Source, batch: Bound, lines: int, length: int) -> None:
+        super().__init__(source, batch, lines, length)
+        routine, zero, position = self.routine, self.routine.index(0), source.term.detail.position
+        (over,), (along,), self._itemsize = source.over, source.along, source.term.dtype.itemsize
+        corner = Point(self.draft, batch | {over: zero, along: zero}).address(position.index)
+        first = routine.offset(self.draft.array(position.node), corner)
+        pitch = position.index.stride_along(over)
+        sizes = along.size * self._itemsize, over.size, pitch * self._itemsize
+        self._signals = routine.local(uint8, ptx.SIGNAL_BYTES)
+        describe = ptx.describe_matrix(lines, LINE)
+        self._matrix = describe.value(routine, self._signals, first, *map(routine.size, sizes))
+        routine.barrier()
+        # A bit for each signal, which flips each time that it is given.
+        self._parities = routine.variable(0)
+
+    def _signal(self, tile: Tile) -> tuple[Term, Array]:
+        number = tile.start >> _SMALLEST_STAGE_BITS
+        return number, self.routine.offset(self._signals, number * 8)
+
+    def fetch(self, tile: Tile, top: Term, edge: Term) -> None:
+        """Start copying the lines from `top` and the elements from `edge`."""
+        routine, width = self.routine, self.length * self._itemsize
+        with routine.when(self.thread.equals(0)):
+            _, signal = self._signal(tile)
+            ptx.EXPECT_BYTES(routine, signal, routine.index(self.lines * width))
+            for done in range(0, width, LINE):
+                panel = routine.offset(tile.memory, tile.start + done * self.lines)
+                ptx.COPY_BOX(
+                    routine, panel, self._matrix, edge * self._itemsize + done, top, signal
+                )
+
+    def settle(self, tile: Tile) -> None:
+        """Wait for a tile to arrive."""
+        routine, (number, signal) = self.routine, self._signal(tile)
+        parities = routine.read(self._parities)
+        ptx.AWAIT_SIGNAL(routine, signal, parities >> number & 1)
+        routine.assign(self._parities, parities ^ routine.index(1) << number)
 
 
 class _Turner(_Copier):

@@ -14,6 +14,8 @@ from cldiff.compiler.templates.tensor_cores.tiling import LINE
 from cldiff.graph.index import ZERO
 
 CHUNKS = LINE // CHUNK
+# Bulk copies count bytes in 31 bits.
+_WIDEST_PITCH = 1 << 28
 
 
 class Tile(NamedTuple):
@@ -72,6 +74,16 @@ class Source(NamedTuple):
             and index.substitute({inner: ZERO}).is_multiple_of(self.per_chunk)
             and not any(self.formula.depends_on(x, inner) for x in conditions)
         )
+
+    @property
+    def is_plain_matrix(self) -> bool:
+        """Whether its lines lie evenly spaced in a buffer, each in one piece of whole chunks."""
+        if len(self.over) > 1 or len(self.along) > 1 or self.term.op is not Op.LOAD:
+            return False
+        (over,), (along,), position = self.over, self.along, self.term.detail.position
+        pitch, index = position.index.stride_along(over), position.index
+        is_inside = index.low >= 0 and index.high < position.node.size
+        return self.has_whole_chunks and is_inside and along.size <= (pitch or 0) < _WIDEST_PITCH
 
     def transposed(self) -> Source:
         """Return the same matrix with its lines running the other way."""

@@ -18,8 +18,7 @@ from cldiff.graph.symbolic import one_step
 
 # The bytes in a line of a tile, and the multiple at which tiles start.
 LINE, TILE_ALIGNMENT = 128, 1024
-# Spare sums after each staged row, which spread a warp's pairs over the banks.
-STAGING_GAP = 8
+_LEAST_STAGES_AHEAD = 2
 OWNED_ROWS = 128
 _THINNEST = 16
 _WIDEST_HEAD = 128
@@ -60,9 +59,30 @@ class Tiling(NamedTuple):
         return (self.rows + self.columns) * LINE
 
     @property
+    def pending(self) -> int:
+        """Given a stage to spare, one product stays under way while the next is started."""
+        return int(self.stages - 1 > _LEAST_STAGES_AHEAD)
+
+    @property
+    def ahead(self) -> int:
+        """How many stages are being filled at a time."""
+        return self.stages - 1 - self.pending
+
+    @property
+    def persists(self) -> bool:
+        """A group that has a unit to itself fetches its next block while it writes the last."""
+        return self.resident == 1
+
+    @property
+    def staging_start(self) -> int:
+        """Where in local memory the sums lie on their way out."""
+        return self.ahead * self.stage_bytes * self.persists
+
+    @property
     def local_bytes(self) -> int:
-        """The local memory for all the stages, or for the sums on their way out."""
-        return max(self.stages * self.stage_bytes, self.rows * (self.columns + STAGING_GAP) * 4)
+        """The local memory for the stages and for those sums."""
+        staging_end = self.staging_start + self.rows * self.columns * 4
+        return max(self.stages * self.stage_bytes, staging_end)
 
 
 TILINGS = {
