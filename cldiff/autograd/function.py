@@ -19,6 +19,8 @@ from cldiff.transforms.mapping import is_mapped
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
+_signature = functools.lru_cache(maxsize=256)(inspect.signature)
+
 
 class FunctionCtx:
     """What a `Function`'s forward passes to its backward. It takes any other attribute too."""
@@ -107,8 +109,8 @@ class Function:
     def apply(cls, *arguments: Any, **keywords: Any) -> Any:
         """Run the forward, and record the backward."""
         separate = cls.setup_context is not Function.setup_context
-        if separate:
-            bound = inspect.signature(cls.forward).bind(*arguments, **keywords)
+        if separate and (keywords or len(arguments) != len(_signature(cls.forward).parameters)):
+            bound = _signature(cls.forward).bind(*arguments, **keywords)
             bound.apply_defaults()
             arguments, keywords = bound.args, bound.kwargs
         ctx = FunctionCtx(tuple([isinstance(x, Tensor) and x.requires_grad for x in arguments]))

@@ -79,9 +79,10 @@ def submit() -> None:
     """Enqueue the work for every pending value that a tensor holds."""
     if context.capture is None:
         with lock:
-            _compute_on_host(limits.small)
-            _enqueue(held_values())
-            _submitted()
+            if context.pending:
+                _compute_on_host(limits.small)
+                _enqueue(held_values())
+                _submitted()
             _note_results()
 
 

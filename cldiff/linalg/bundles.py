@@ -1,7 +1,7 @@
 """Launching a routine on many small matrices, which take each step of it together.
 
-A bundle of matrices is copied to scratch memory with their elements interleaved. On a processor
-each is then a lane of a vector, and on a GPU each has a work item, whose loads coalesce.
+A work group copies a bundle of matrices to scratch memory. On a processor their elements are
+interleaved, and each is a lane of a vector. On a GPU a bundle is one matrix, which a team shares.
 """
 
 from __future__ import annotations
@@ -9,31 +9,46 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from cldiff.builder.assembly import Assembly, Part, assemble
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array, Routine
 from cldiff.builder.terms import Term, literal, minimum
 from cldiff.compiler.target import Target, target_for
-from cldiff.dtypes import DType, Shape, int64
+from cldiff.dtypes import DType, bool_, int64, uint32
 from cldiff.execution import pending, submission
 from cldiff.linalg.checks import common_device
 from cldiff.ops.tensor import Tensor
+from cldiff.runtime.devices import Device
 from cldiff.runtime.exclusion import lock
 from cldiff.runtime.profiling import Work
 from cldiff.runtime.queue import Command
 from cldiff.tape.value import Value
 from cldiff.tensors.core import unwrap, wrap
+from cldiff.transforms.tracing import Signature
 
-_GPU_WIDTH = 32
+_GPU_TEAM = 32
+# A GPU keeps matrices up to this order in local memory.
+_LARGEST_LOCAL_ORDER = 32
 _GROUPS_PER_CORE = 4
 # Beside the matrix: a column of the right side, the order of the rows, the pivots, and `info`.
-_SPARE_ROWS = 4
+_SIDE_ROWS = 4
+# One more leaves room for a gap after each line.
+_SPARE_ROWS = _SIDE_ROWS + 1
+
+_HELD = (Op.BUFFER, Op.HOST)
+_KIND, _DATA = attrgetter("shape", "dtype"), attrgetter("data")
 
 
 def _width(target: Target) -> int:
-    return _GPU_WIDTH if target.is_gpu else target.lanes
+    return 1 if target.is_gpu else target.lanes
+
+
+def _footprint(order: Any) -> Any:
+    return order * (order + _SPARE_ROWS)
 
 
 class Cells:
@@ -41,13 +56,13 @@ class Cells:
 
     def __init__(self, bundle: Bundle, scratch: Array, start: Term) -> None:
         self._bundle = bundle
-        self._array = bundle.routine.offset(scratch, start * bundle.width)
+        self._array = bundle.routine.offset(scratch, start * bundle.lanes)
 
     def _address(self, position: Term | int | tuple[Term, Term]) -> Term:
         bundle = self._bundle
         if isinstance(position, tuple):
-            position = position[0] * bundle.order + position[1]
-        return bundle.routine.index(position) * bundle.width
+            position = bundle.place(*position)
+        return bundle.routine.index(position) * bundle.lanes
 
     def __getitem__(self, position: Term | int | tuple[Term, Term]) -> Term:
         bundle = self._bundle
@@ -72,19 +87,40 @@ class Bundle:
     Row numbers are kept as floats, so that all of the scratch memory has one type.
     """
 
-    def __init__(self, routine: Routine, target: Target, dtype: DType) -> None:
+    def __init__(self, routine: Routine, target: Target, dtype: DType, is_local: bool) -> None:
         self.routine, self.dtype, self._is_gpu = routine, dtype, target.is_gpu
-        self.width = _width(target)
-        self.lanes = 1 if target.is_gpu else self.width
+        self.lanes = _width(target)
         whole = routine.pointer(dtype, writable=True)
         self._count, self._share, self.order, self.columns = (
             routine.scalar(int64) for _ in range(4)
         )
-        own = routine.group * self.order * (self.order + _SPARE_ROWS) * self.width
-        scratch = routine.offset(whole, own + routine.thread() if target.is_gpu else own)
+        if is_local:
+            scratch = routine.local(dtype, _footprint(_LARGEST_LOCAL_ORDER))
+        else:
+            scratch = routine.offset(whole, routine.group * _footprint(self.order) * self.lanes)
         self.column, self.rows, self.pivots, self.info, self.matrix = (
-            Cells(self, scratch, self.order * row) for row in range(_SPARE_ROWS + 1)
+            Cells(self, scratch, self.order * row) for row in range(_SIDE_ROWS + 1)
         )
+
+    def place(self, row: Term, column: Term) -> Term:
+        """Return an element's position. A team's rows are neighbours, and meet different banks."""
+        return column * (self.order | 1) + row if self._is_gpu else row * self.order + column
+
+    def shared(self, start: Term | int, stop: Term | int) -> AbstractContextManager[Term]:
+        """Return a loop whose rounds are independent, so that a team can divide them."""
+        if self._is_gpu:
+            return self.routine.loop(self.routine.thread() + start, stop, _GPU_TEAM, unroll=1)
+        return self.routine.loop(start, stop, unroll=1)
+
+    def alone(self) -> AbstractContextManager[None]:
+        """Return a block that only one of a team runs."""
+        member = self.routine.thread() if self._is_gpu else None
+        return self.routine.when(literal(True, bool_) if member is None else member.equals(0))
+
+    def meet(self) -> None:
+        """Wait until the whole team sees what each member has written."""
+        if self._is_gpu:
+            self.routine.emit("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);")
 
     def number(self, value: Term | int) -> Term:
         """Return a whole number as a float in every lane."""
@@ -95,9 +131,12 @@ class Bundle:
     def each_of_share(self) -> Iterator[None]:
         """Repeat a block for each bundle of this work group."""
         routine = self.routine
-        start = routine.group * self._share + (routine.thread() if self._is_gpu else 0)
-        stop = minimum(routine.group * self._share + self._share, self._count)
-        with routine.loop(start, stop, self.width, unroll=1) as self._first:
+        self._first = start = routine.group * self._share
+        if self._is_gpu:
+            yield
+            return
+        stop = minimum(start + self._share, self._count)
+        with routine.loop(start, stop, self.lanes, unroll=1) as self._first:
             yield
 
     @contextmanager
@@ -106,16 +145,29 @@ class Bundle:
         with self.routine.loop(0, self.lanes, unroll=1) as lane:
             yield lane, self.routine.let(minimum(self._first + lane, self._count - 1))
 
-    def fetch(self, cells: Cells, source: Array, length: Term) -> None:
-        """Copy `length` numbers for each matrix from a buffer."""
-        with self.each_matrix() as (lane, item), self.routine.loop(0, length, unroll=4) as at:
-            cells.put(at, lane, source.load(item * length + at))
+    def fetch(self, source: Array) -> None:
+        """Copy the matrices from a buffer."""
+        with self._each_number(self.matrix, self.order * self.order) as (position, lane, address):
+            self.matrix.put(position, lane, source.load(address))
+        self.meet()
 
     def deliver(self, cells: Cells, destination: Array, length: Term | int) -> None:
         """Copy `length` numbers for each matrix to a buffer."""
-        with self.each_matrix() as (lane, item), self.routine.loop(0, length, unroll=4) as at:
-            value = cells.get(at, lane).cast(destination.dtype)
-            self.routine.store(destination, item * length + at, value)
+        self.meet()
+        with self._each_number(cells, length) as (position, lane, address):
+            value = cells.get(position, lane).cast(destination.dtype)
+            self.routine.store(destination, address, value)
+
+    @contextmanager
+    def _each_number(self, cells: Cells, length: Term | int) -> Iterator[tuple[Term, Term, Term]]:
+        """Yield each number's position and lane, and its address in a buffer."""
+        rounds = self.shared(0, length) if self._is_gpu else self.routine.loop(0, length, unroll=4)
+        with self.each_matrix() as (lane, item), rounds as at:
+            position = at
+            if self._is_gpu and cells is self.matrix:
+                short, order = at.cast(uint32), self.order.cast(uint32)  # Quicker to divide.
+                position = self.place((short / order).cast(int64), (short % order).cast(int64))
+            yield position, lane, item * length + at
 
 
 @functools.cache
@@ -125,11 +177,12 @@ def _assembly(
     inputs: tuple[DType, ...],
     outputs: tuple[DType, ...],
     settings: tuple[bool, ...],
+    is_local: bool,
 ) -> Assembly:
     routine = Routine(int64, whole_vectors=target.clang_builtins)
     arrays = [routine.pointer(dtype) for dtype in inputs]
     arrays += [routine.pointer(dtype, writable=True) for dtype in outputs]
-    bundle = Bundle(routine, target, inputs[0])
+    bundle = Bundle(routine, target, inputs[0], is_local)
     with bundle.each_of_share():
         write(bundle, *arrays, *settings)
     part = Part(routine.finish(), (), 1, range(len(routine.parameters)))
@@ -138,47 +191,66 @@ def _assembly(
     return assemble(write.__name__, [part], attributes, specialise=True)
 
 
-def launch(
+class _Launch(NamedTuple):
+    """A command that lacks only its buffers: the operands', and new ones of these sizes."""
+
+    command: Command
+    sizes: list[int]
+
+
+@functools.lru_cache(maxsize=64)
+def _prepared(
     write: Callable[..., None],
-    operands: Sequence[Tensor],
-    results: Sequence[tuple[Shape, DType]],
-    *settings: bool,
+    device: Device,
+    target: Target,
+    operands: Signature,
+    results: Signature,
+    settings: tuple[bool, ...],
+) -> _Launch:
+    (*batch, order, columns), dtype = operands[-1]
+    count, width = math.prod(batch), _width(target)
+    bundles = -(-count // width)
+    share = 1 if target.is_gpu else -(-bundles // (target.compute_units * _GROUPS_PER_CORE))
+    groups, items = -(-bundles // share), _GPU_TEAM if target.is_gpu else 1
+    is_local = target.is_gpu and order <= _LARGEST_LOCAL_ORDER
+    scratch = 0 if is_local else groups * width * _footprint(order) * dtype.itemsize
+
+    kinds = (tuple([kind for _, kind in side]) for side in (operands, results))
+    source = _assembly(write, target, *kinds, settings, is_local).source
+    kernel = device.queue.programs.kernels([source])[source.name].copy()
+    buffers = len(operands) + len(results) + 1
+    for index, number in enumerate((count, share * width, order, columns), buffers):
+        kernel.set_bytes(index, int64.pack(number))
+    read = sum(math.prod(shape) * kind.itemsize for shape, kind in operands)
+    written = [count * math.prod(shape) * kind.itemsize for shape, kind in results]
+    work = Work((write.__name__,), 0, read + sum(written))
+    return _Launch(Command(kernel, groups * items, items, work), [*written, scratch])
+
+
+def launch(
+    write: Callable[..., None], operands: Sequence[Tensor], results: Signature, *settings: bool
 ) -> list[Tensor]:
     """Run `write(bundle, *operands, *results, *settings)` as a kernel, and return the results.
 
     The first operand is a batch of square matrices, and a second is their right sides. The shapes
-    of `results` leave out the batch. One build serves all sizes.
+    of `results` leave out the batch. One build serves all sizes, or on a GPU two do.
     """
     with lock:
-        values = [unwrap(x) for x in operands]
+        values = [*map(unwrap, operands)]
         placed = common_device(write.__name__, *operands)
         device = placed or submission.device_of(values[0])
         for value in values:
-            if value.op not in (Op.BUFFER, Op.HOST):
+            if value.op not in _HELD:
                 pending.compute(value)
             submission.bring_to(device, value)
-        queue, target, dtype = device.queue, target_for(device), values[0].dtype
-        *batch, order, columns = values[-1].shape
-        count, width = math.prod(batch), _width(target)
-        bundles = -(-count // width)
-        share = 1 if target.is_gpu else -(-bundles // (target.compute_units * _GROUPS_PER_CORE))
-        groups = -(-bundles // share)
-
-        outputs = [Value(Op.BUFFER, (), (*batch, *x), kind, None, placed) for x, kind in results]
-        for output in outputs:
-            output.data = queue.pool.allocate(output.size * output.dtype.itemsize)
-        scratch = queue.pool.allocate(
-            groups * width * order * (order + _SPARE_ROWS) * dtype.itemsize
-        )
-        kinds = (tuple([x.dtype for x in side]) for side in (values, outputs))
-        source = _assembly(write, target, *kinds, settings).source
-        kernel = queue.programs.kernels([source])[source.name]
-        buffers = [*(x.data for x in (*values, *outputs)), scratch]
-        for index, buffer in enumerate(buffers):
-            kernel.set_buffer(index, buffer.handle)
-        for index, size in enumerate((count, share * width, order, columns), len(buffers)):
-            kernel.set_bytes(index, int64.pack(size))
-        traffic = sum(x.size * x.dtype.itemsize for x in (*values, *outputs))
-        items = width if target.is_gpu else 1
-        queue.launch([Command(kernel, groups * items, items, Work((write.__name__,), 0, traffic))])
-    return [wrap(output) for output in outputs]
+        kinds, queue = tuple(map(_KIND, values)), device.queue
+        command, sizes = _prepared(write, device, target_for(device), kinds, results, settings)
+        made = [*map(queue.pool.allocate, sizes)]
+        for index, buffer in enumerate([*map(_DATA, values), *made]):
+            command.kernel.set_buffer(index, buffer.handle)
+        queue.launch([command])
+    batch = values[0].shape[:-2]
+    return [
+        wrap(Value(Op.BUFFER, (), batch + shape, dtype, None, placed, buffer))
+        for (shape, dtype), buffer in zip(results, made, strict=False)
+    ]

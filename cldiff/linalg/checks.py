@@ -9,7 +9,6 @@ from cldiff.ops.inspection import numpy
 from cldiff.ops.tensor import Tensor
 from cldiff.runtime.devices import Device
 from cldiff.tape.value import broadcast_shapes
-from cldiff.tensors.core import unwrap
 
 INDEFINITE = "is not positive-definite: its leading minor of order {} is not"
 SINGULAR = "is singular: its pivot number {} is zero"
@@ -23,17 +22,18 @@ def require_matrices(operation: str, *tensors: Tensor) -> None:
     """Refuse anything but matrices that are all float32, or all float64."""
     require_tensor(operation, *tensors)
     for x in tensors:
-        if x.ndim < 2:
+        dtype = x.dtype
+        if len(x._shape) < 2:
             raise RuntimeError(f"{operation}: expected at least 2 dimensions, not shape {x._shape}")
-        if not x.dtype.is_floating_point:
-            raise RuntimeError(f"{operation}: expected floating-point matrices, not {x.dtype.name}")
-        if x.dtype.is_half:
+        if not dtype.is_floating_point:
+            raise RuntimeError(f"{operation}: expected floating-point matrices, not {dtype.name}")
+        if dtype.is_half:
             raise NotImplementedError(
-                f"{operation}: not implemented for {x.dtype.name}; convert with .float()"
+                f"{operation}: not implemented for {dtype.name}; convert with .float()"
             )
-        if x.dtype is not tensors[0].dtype:
+        if dtype is not tensors[0].dtype:
             raise RuntimeError(
-                f"{operation}: expected one dtype, not {tensors[0].dtype.name} and {x.dtype.name}"
+                f"{operation}: expected one dtype, not {tensors[0].dtype.name} and {dtype.name}"
             )
 
 
@@ -59,13 +59,16 @@ def require_system(operation: str, matrix: Tensor, right: Tensor, left: bool = T
 
 def common_device(operation: str, *tensors: Tensor) -> Device | None:
     """Return the operands' device, or None if they all follow whatever they meet."""
-    found = [x for x in dict.fromkeys(unwrap(x).device for x in tensors) if x is not None]
-    if len(found) > 1:
-        raise RuntimeError(
-            f"{operation}: expected all tensors to be on the same device, "
-            f"but found {found[0]} and {found[1]}"
-        )
-    return found[0] if found else None
+    found = None
+    for tensor in tensors:
+        device = tensor._storage.value.device
+        if found and device and device is not found:
+            raise RuntimeError(
+                f"{operation}: expected all tensors to be on the same device, "
+                f"but found {found} and {device}"
+            )
+        found = found or device
+    return found
 
 
 def raise_on_failure(operation: str | None, info: Tensor, problem: str) -> None:
@@ -73,6 +76,7 @@ def raise_on_failure(operation: str | None, info: Tensor, problem: str) -> None:
     if operation is None:
         return
     codes = numpy(info).ravel()
-    if (failed := np.flatnonzero(codes)).size:
-        which = f"matrix {failed[0]} of the batch" if codes.size > 1 else "the matrix"
-        raise LinAlgError(f"{operation}: {which} {problem.format(codes[failed[0]])}")
+    if np.count_nonzero(codes):
+        failed = np.flatnonzero(codes)[0]
+        which = f"matrix {failed} of the batch" if codes.size > 1 else "the matrix"
+        raise LinAlgError(f"{operation}: {which} {problem.format(codes[failed])}")

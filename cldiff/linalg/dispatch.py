@@ -46,7 +46,7 @@ def _run(
     if not is_small or math.prod(batch) < FEWEST_MATRICES:
         return on_host(getattr(lapack, name), operands, *settings)
     stop_capture(f"linalg launches `{name}` by itself")
-    return tuple(bundles.launch(getattr(routines, name), operands, results, *settings))
+    return tuple(bundles.launch(getattr(routines, name), operands, tuple(results), *settings))
 
 
 def _like(matrices: Tensor) -> tuple[Shape, DType]:

@@ -15,8 +15,9 @@ from cldiff.linalg.bundles import Bundle
 def cholesky(bundle: Bundle, matrices: Array, factors: Array, info: Array) -> None:
     """Factor by columns, reading only the lower triangles."""
     matrix, order = bundle.matrix, bundle.order
-    bundle.fetch(matrix, matrices, order * order)
-    bundle.info[0] = bundle.number(0)
+    bundle.fetch(matrices)
+    with bundle.alone():
+        bundle.info[0] = bundle.number(0)
 
     def remainder(row: Term, column: Term) -> Term:
         total = bundle.routine.variable(matrix[row, column])
@@ -27,10 +28,13 @@ def cholesky(bundle: Bundle, matrices: Array, factors: Array, info: Array) -> No
     with _each(bundle, 0, order) as column:
         square = remainder(column, column)
         _note_failure(bundle, ~(square > 0), column)
-        matrix[column, column] = root = apply(Op.SQRT, square)
-        with _each(bundle, column + 1, order) as row:
+        root = bundle.routine.let(apply(Op.SQRT, square))
+        with bundle.shared(column + 1, order) as row:
             matrix[row, column] = remainder(row, column) / root
             matrix[column, row] = bundle.number(0)
+        bundle.meet()
+        with bundle.alone():
+            matrix[column, column] = root
     bundle.deliver(matrix, factors, order * order)
     bundle.deliver(bundle.info, info, 1)
 
@@ -56,14 +60,14 @@ def solve_triangular(
     bundle: Bundle, matrices: Array, right: Array, solutions: Array, upper: bool, unit: bool
 ) -> None:
     """Substitute in one triangle."""
-    bundle.fetch(bundle.matrix, matrices, bundle.order * bundle.order)
+    bundle.fetch(matrices)
     with _each_column(bundle, right, solutions):
         _substitute(bundle, upper=upper, unit=unit)
 
 
 def cholesky_solve(bundle: Bundle, factors: Array, right: Array, solutions: Array) -> None:
     """Substitute in the lower triangle, and then in its transpose."""
-    bundle.fetch(bundle.matrix, factors, bundle.order * bundle.order)
+    bundle.fetch(factors)
     with _each_column(bundle, right, solutions):
         _substitute(bundle, upper=False)
         _substitute(bundle, upper=True, transposed=True)
@@ -75,28 +79,33 @@ def _each(bundle: Bundle, start: Term | int, stop: Term) -> AbstractContextManag
 
 
 def _note_failure(bundle: Bundle, failed: Term, step: Term) -> None:
-    earlier = bundle.info[0]
-    bundle.info[0] = select(failed & earlier.equals(0), bundle.number(step + 1), earlier)
+    with bundle.alone():
+        earlier = bundle.info[0]
+        bundle.info[0] = select(failed & earlier.equals(0), bundle.number(step + 1), earlier)
 
 
 def _eliminate(bundle: Bundle, matrices: Array) -> None:
     """Leave both factors in the matrix, and in `rows` the row that each one's came from."""
     matrix, order = bundle.matrix, bundle.order
-    bundle.fetch(matrix, matrices, order * order)
-    bundle.info[0] = bundle.number(0)
-    with _each(bundle, 0, order) as row:
+    bundle.fetch(matrices)
+    with bundle.alone():
+        bundle.info[0] = bundle.number(0)
+    with bundle.shared(0, order) as row:
         bundle.rows[row] = bundle.number(row)
     with _each(bundle, 0, order) as step:
         _choose_pivots(bundle, step)
+        bundle.meet()
         _exchange_rows(bundle, step)
+        bundle.meet()
         pivot = matrix[step, step]
         _note_failure(bundle, pivot.equals(0), step)
         # Below a zero pivot all is zero already.
         divisor = bundle.routine.let(select(pivot.equals(0), 1, pivot))
-        with _each(bundle, step + 1, order) as row:
+        with bundle.shared(step + 1, order) as row:
             matrix[row, step] = factor = matrix[row, step] / divisor
             with _each(bundle, step + 1, order) as column:
                 matrix[row, column] -= factor * matrix[step, column]
+        bundle.meet()
 
 
 def _choose_pivots(bundle: Bundle, step: Term) -> None:
@@ -108,7 +117,8 @@ def _choose_pivots(bundle: Bundle, step: Term) -> None:
         is_larger = routine.let(size > largest)
         routine.assign(chosen, select(is_larger, bundle.number(row), chosen))
         routine.assign(largest, select(is_larger, size, largest))
-    bundle.pivots[step] = chosen + 1
+    with bundle.alone():
+        bundle.pivots[step] = chosen + 1
 
 
 def _exchange_rows(bundle: Bundle, step: Term) -> None:
@@ -117,10 +127,11 @@ def _exchange_rows(bundle: Bundle, step: Term) -> None:
     with bundle.each_matrix() as (lane, _):
         other = bundle.routine.let(bundle.pivots.get(step, lane).cast(int64) - 1)
         with bundle.routine.when(other.differs(step)):
-            upper, lower = rows.get(step, lane), rows.get(other, lane)
-            rows.put(step, lane, lower)
-            rows.put(other, lane, upper)
-            with _each(bundle, 0, bundle.order) as column:
+            with bundle.alone():
+                upper, lower = rows.get(step, lane), rows.get(other, lane)
+                rows.put(step, lane, lower)
+                rows.put(other, lane, upper)
+            with bundle.shared(0, bundle.order) as column:
                 upper, lower = matrix.get((step, column), lane), matrix.get((other, column), lane)
                 matrix.put((step, column), lane, lower)
                 matrix.put((other, column), lane, upper)
@@ -133,11 +144,12 @@ def _each_column(
     """Repeat a block that turns `bundle.column` from a right side into its solution."""
     order, columns = bundle.order, bundle.columns
     with _each(bundle, 0, columns) as column:
-        with bundle.each_matrix() as (lane, item), _each(bundle, 0, order) as row:
+        with bundle.each_matrix() as (lane, item), bundle.shared(0, order) as row:
             source = bundle.rows.get(row, lane).cast(int64) if permuted else row
             bundle.column.put(row, lane, right.load((item * order + source) * columns + column))
+        bundle.meet()
         yield
-        with bundle.each_matrix() as (lane, item), _each(bundle, 0, order) as row:
+        with bundle.each_matrix() as (lane, item), bundle.shared(0, order) as row:
             place = (item * order + row) * columns + column
             bundle.routine.store(solutions, place, bundle.column.get(row, lane))
 
@@ -148,8 +160,10 @@ def _substitute(
     matrix, unknowns, order = bundle.matrix, bundle.column, bundle.order
     with _each(bundle, 0, order) as step:
         known = order - 1 - step if upper else step
-        if not unit:
-            unknowns[known] /= matrix[known, known]
-        value = unknowns[known]
-        with _each(bundle, 0, known) if upper else _each(bundle, known + 1, order) as row:
+        value = bundle.routine.let(unknowns[known] / (1 if unit else matrix[known, known]))
+        with bundle.shared(0, known) if upper else bundle.shared(known + 1, order) as row:
             unknowns[row] -= value * matrix[(known, row) if transposed else (row, known)]
+        bundle.meet()
+        with bundle.alone():
+            unknowns[known] = value
+    bundle.meet()

@@ -9,7 +9,7 @@ from cldiff import linalg
 
 # With 37 matrices the last bundle is not full.
 ROUTES = {"lapack": (3, "cpu"), "kernels": (37, "cpu"), "gpu kernels": (37, "gpu")}
-ORDERS = [1, 5, 17]
+ORDERS = [1, 5, 17, 34]
 
 
 @pytest.fixture(params=ROUTES)
