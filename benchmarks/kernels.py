@@ -20,7 +20,7 @@ from cldiff.builder.assembly import KernelSource
 from cldiff.builder.ops import Op
 from cldiff.compiler.plan import Launch, Plan
 from cldiff.compiler.planning import Request, make_plan
-from cldiff.compiler.target import Target, TensorCores
+from cldiff.compiler.target import SMALL_WORK_FOR_A_UNIT, Target, TensorCores
 from cldiff.execution import submission
 from cldiff.graph.host import limits
 from cldiff.graph.structure import creation_order, describe, walk
@@ -55,6 +55,7 @@ GPU = Target(
     trusted_functions=True,
     takes_ptx=True,
     global_fence="mem_fence(CLK_GLOBAL_MEM_FENCE);",
+    small_work=SMALL_WORK_FOR_A_UNIT * 132,
 )
 TARGETS = {
     "cpu": CPU,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -68,6 +69,15 @@ class Draft:
     # Pairs of an output and an input that may be the same buffer.
     overwritable: list[tuple[Node, Node]] = field(default_factory=list)
     patches: dict[Position, Patches] = field(default_factory=dict)
+
+    @functools.cached_property
+    def is_small(self) -> bool:
+        """Whether the work is so short that a kernel for all sizes is better than a quick one."""
+        if not self.target.small_work:
+            return False
+        reduced = self.anchor.inputs if self.anchor and self.anchor.op is Op.REDUCE else ()
+        sizes = (node.size for node in (*self.layouts, *self.members, *reduced))
+        return largest(*sizes) <= self.target.small_work
 
     def array(self, node: Node) -> Array:
         """Return the argument for a node's buffer."""

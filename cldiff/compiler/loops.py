@@ -19,6 +19,8 @@ Loops = list[Variable]
 _SCATTERED_COST = 10
 # With larger indices than this, the lanes past the end of a loop could overflow.
 _MOST_FOR_VECTORS = 2**56
+# A product's axis that is a multiple of this is a model's width, which does not vary.
+_ROUND_SIZE = 64
 
 
 def variables_for(shape: Shape) -> tuple[Loops, Coordinates]:
@@ -75,6 +77,8 @@ def lanes_for(formula: Formula, variable: Variable, widest: int = 0) -> int:
         return 1
     if not target.is_gpu:
         return target.lanes
+    if formula.draft.is_small and (not widest or variable.size % _ROUND_SIZE):
+        return 1
     # A GPU's neighbouring work items already share memory transactions; only whole vectors help.
     strides = [p.index.stride_along(variable) for p in formula.positions if p.node is not None]
     scattered = sum(stride not in (0, 1) for stride in strides)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import gc
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cldiff import dtypes, errors
@@ -22,6 +23,7 @@ from cldiff.compiler.scheduling import schedule
 from cldiff.compiler.target import Target
 from cldiff.graph.node import Node, buffer_under
 from cldiff.graph.structure import Structure, walk
+from cldiff.graph.symbolic import active_tape
 from cldiff.runtime.profiling import Work
 from cldiff.tape.primitives import IN_ROW_ORDER
 
@@ -40,13 +42,24 @@ class Request(NamedTuple):
     replacing: Mapping[int, int] | None = None
 
 
-def make_plan(request: Request, target: Target) -> Plan:
-    """Compile a graph."""
+def make_plan(
+    request: Request, target: Target, on_novelty: Callable[[], None] = lambda: None
+) -> Plan:
+    """Compile a graph. `on_novelty` is called first if none like it has been, at any size."""
+
+    def compiled(structure: Structure, *settings: Any) -> Plan:
+        if active_tape.get() is None:
+            on_novelty()
+        return _compile(structure, *settings)
+
+    if request.replacing is not None and target.small_work:
+        # A replay shares its launches, so each kernel's time counts, and its sizes stay.
+        target = dataclasses.replace(target, small_work=0)
     # Planning makes many objects and little garbage, so collecting would only rescan them.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return recipes.reusing(_compile, request.structure, target, *request[1:])
+        return recipes.reusing(compiled, request.structure, target, *request[1:])
     finally:
         if collecting:
             gc.enable()

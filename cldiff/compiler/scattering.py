@@ -15,6 +15,8 @@ from cldiff.tape.primitives import resized
 if TYPE_CHECKING:
     from cldiff.compiler.rewriting import Rewriter
 
+_ROUND_RUN = 256
+
 
 def added_in_parts(rewriter: Rewriter, inputs: Sequence[Node], how: Scattering) -> Node | None:
     """Return a scatter as a sum of tables that each take a run of the positions, if that pays."""
@@ -25,6 +27,11 @@ def added_in_parts(rewriter: Rewriter, inputs: Sequence[Node], how: Scattering) 
     if parts == 1:
         return None
     run = -(-positions.shape[axis] // parts)
+    if source.size <= rewriter.target.small_work:
+        # With a round run, some padding and a plain source, one plan serves any count.
+        run = tuning.round_up(run, _ROUND_RUN)
+        parts = positions.shape[axis] // run + 1
+        source = rewriter.in_order(source, tuple(range(len(source.shape))))
 
     def divided(node: Node, padding: int) -> Node:
         shape, steps = resized(node.shape, axis, parts * run), Steps(axis, 0, 1, padding)

@@ -17,6 +17,8 @@ _POINTER_BYTES = 8
 _CANDIDATES_TRIED = 256
 # More different routines than this in one kernel take long to build.
 _MOST_ROUTINES = 6
+# A GPU's first step waits for the build of its longest kernel.
+_MOST_AWAITED_CHARACTERS = 40_000
 # Work that moves more than this keeps a GPU busy by itself, and running it early costs memory.
 _MOST_SHARED_BYTES = 96 << 20
 _MOST_WAITING_BYTES = 24 << 20
@@ -86,7 +88,7 @@ def _fill(
         return [ready[0]]
     launch: list[Group] = []
     arguments: set[Hashable] = set()
-    routines: set[Hashable] = set()
+    routines: set[str] = set()
     traffic = 0
     for group in ready:
         task = tasks.get(group)
@@ -96,6 +98,7 @@ def _fill(
         texts = routines | {task.code.text}
         fits = (len(keys) + 1) * _POINTER_BYTES <= target.argument_bytes
         small = updating or traffic + task.work.bytes <= shared_bytes
+        fits &= not target.small_work or sum(map(len, texts)) <= _MOST_AWAITED_CHARACTERS
         if not launch or (fits and small and len(texts) <= _MOST_ROUTINES):
             launch.append(group)
             arguments, routines, traffic = keys, texts, traffic + task.work.bytes

@@ -21,6 +21,7 @@ _MOST_CPU_LOCAL_BYTES = 512 << 10
 _MOST_ARGUMENT_BYTES = 4096
 # With CLDIFF_TARGET=gpu a processor plans like a large card, so that it tests the same kernels.
 _IMITATED_COMPUTE_UNITS = 132
+SMALL_WORK_FOR_A_UNIT = 4096
 _NVIDIA_FENCE = 'asm volatile("fence.acq_rel.gpu;" ::: "memory");'
 _PRECISIONS = ("highest", "high", "medium")
 
@@ -86,6 +87,8 @@ class Target:
     fragile_barriers: bool = False
     # A statement that orders memory among all of a GPU's work groups. OpenCL 1.2 has none.
     global_fence: str = ""
+    # Work on so few elements is over before the next launch. It gets kernels that suit all sizes.
+    small_work: int = 0
 
     @property
     def group_size(self) -> int:
@@ -196,6 +199,7 @@ def _target(
         global_fence=_NVIDIA_FENCE if is_nvidia and handle.compute_capability_major_nv >= 7 else "",
         trusted_functions=is_nvidia,
         takes_ptx=is_nvidia,
+        small_work=0 if device.device_type == "cpu" else SMALL_WORK_FOR_A_UNIT * units,
         fragile_barriers=0 < pocl <= 3,
     )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import compress, count
 from operator import attrgetter, is_not, ne
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ from cldiff.runtime.shortcut import Pace
 # Sizes are built into a plan's kernels once it has run for about this long for each of them.
 _SECONDS_WORTH_A_BUILD = 0.4
 _SECONDS_A_RELAY_SPARES_A_LAUNCH = 1e-5
+_BUILD_SECONDS_A_NODE = 0.02
 _IDENTITY = attrgetter("identity")
 
 # Buffers by their places.
@@ -57,7 +59,8 @@ class Executor:
         self._request, self._queue = request, device.queue
         self._runs = 0
         is_replayed = request.replacing is not None
-        plan = make_plan(request, trial or target_for(device))
+        expect = partial(self._queue.programs.expect, len(request.order) * _BUILD_SECONDS_A_NODE)
+        plan = make_plan(request, trial or target_for(device), expect)
         if trial is not None:
             self._equip(Supply(self._queue, plan))
         else:

@@ -7,6 +7,7 @@ depend on them: whatever they are slow to deliver, this process builds by itself
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import pickle
 import signal
@@ -24,8 +25,9 @@ from cldiff.runtime import pocl_folder
 _IDLE_SECONDS = 30
 # A worker that takes this many times the estimate has no core to run on.
 _PATIENCE = 2.5
+# A bare package spares the import of all the layers above this one.
 _COMMAND = (
-    "import sys; sys.path.insert(0, sys.argv[1]);"
+    "import sys; sys.modules['cldiff'] = bare = type(sys)('cldiff'); bare.__path__ = sys.argv[1:2];"
     "from cldiff.runtime.build_server import serve; serve(sys.argv[2])"
 )
 
@@ -75,10 +77,14 @@ class Workers:
         with self._lock:
             self._waiting.update((x, None) for x in orders if x.due is None and x.binary is None)
             seconds = sum(order.seconds for order in self._waiting) - kept_back
-            wanted = min(-(-seconds // self._start_seconds), len(self._waiting))
-            while len(self._processes) < min(wanted, self._limit):
-                self._start()
+            self.prepare(seconds, len(self._waiting))
             self._changed.notify_all()
+
+    def prepare(self, seconds: float, programs: float = math.inf) -> None:
+        """Start enough workers for this much building."""
+        with self._lock:
+            while len(self._processes) < min(seconds / self._start_seconds, programs, self._limit):
+                self._start()
 
     def share(self, orders: Sequence[Order]) -> Iterator[Order]:
         """Yield the orders that the caller must build, until the workers have built the rest."""
@@ -117,7 +123,7 @@ class Workers:
         return None
 
     def _start(self) -> None:
-        command = [sys.executable, "-c", _COMMAND, str(Path(__file__).parents[2]), self._identity]
+        command = [sys.executable, "-c", _COMMAND, str(Path(__file__).parents[1]), self._identity]
         try:
             # Within ours, so that it goes with ours however the worker ends.
             folder = tempfile.mkdtemp(dir=pocl_folder.current())

@@ -29,8 +29,9 @@ class _Habits(NamedTuple):
     characters: int
 
 
-# Each of a GPU's workers holds some of its memory, and each program has a fixed cost.
-_ON_A_CPU, _ON_A_GPU = _Habits(7, 0.8, 15_000), _Habits(4, 1.5, 40_000)
+_ON_A_CPU, _ON_A_GPU = _Habits(7, 0.8, 15_000), _Habits(8, 0.5, 20_000)
+# Each worker's context holds some of a GPU's memory.
+_MEMORY_FOR_A_WORKER = 3 << 30
 
 
 class Programs:
@@ -45,6 +46,8 @@ class Programs:
         self.identity = building.identity(device)
         self._habits = _ON_A_CPU if device.type & cl.device_type.CPU else _ON_A_GPU
         idle = min(device.max_compute_units, len(allowed_cores())) - 1
+        if self._habits is _ON_A_GPU:
+            idle = min(idle, device.global_mem_size // _MEMORY_FOR_A_WORKER + 1)
         self.workers = Workers(self.identity, min(idle, self._habits.workers), self._habits.start)
         # What this process would spend on loading the compiler, where a worker can do so instead.
         self.first_build_seconds = _SECONDS_TO_LOAD_THE_COMPILER * self.workers.can_work
@@ -76,6 +79,11 @@ class Programs:
             with notice.waiting(f"building kernels for {name}; later runs will reuse them"):
                 self._build_all(missing)
         return {source.name: self._kernels[source.name] for source in wanted}
+
+    def expect(self, seconds: float) -> None:
+        """Start a GPU's workers for builds that are likely to come, since it will wait for them."""
+        if self._habits is _ON_A_GPU:
+            self.workers.prepare(seconds - 2 * self._habits.start)
 
     def order(self, urgencies: Mapping[Any, float]) -> None:
         """Have these sources built on idle cores, if there are any, and the most urgent first."""

@@ -1,5 +1,7 @@
 """How many kernels the compiler launches and builds."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from training import compiled_step
@@ -25,13 +27,20 @@ def launches_of_a_step(name):
 
 @pytest.mark.parametrize(
     ("name", "on_cpu", "on_gpu"),
-    [("mlp", 16, 8), ("cnn", 29, 16), ("gpt", 127, 73), ("mixer", 90, 44), ("encoder", 82, 46)],
+    [
+        ("mlp", 16, [8, 8]),
+        ("cnn", 29, [16, 15]),
+        ("gpt", 127, [73, 77]),
+        ("mixer", 90, [44, 43]),
+        ("encoder", 82, [46, 46]),
+    ],
 )
 def test_the_launches_that_a_step_is_planned_as(name, on_cpu, on_gpu):
     """These are for fixed targets, and so exact. Lower them when the compiler gets better."""
     request = kernels.request_of(kernels.PROGRAMS[name])
-    plans = [make_plan(request, target) for target in (kernels.CPU, kernels.GPU)]
-    assert [len(plan.steps) for plan in plans] == [on_cpu, on_gpu]
+    # A GPU's plain plan spares builds, which a replay's does not.
+    targets = kernels.CPU, dataclasses.replace(kernels.GPU, small_work=0), kernels.GPU
+    assert [len(make_plan(request, target).steps) for target in targets] == [on_cpu, *on_gpu]
 
 
 def test_the_casts_of_autocast_add_no_launch():

@@ -14,16 +14,18 @@ from cldiff.nn import functional as F
 random = np.random.default_rng(0)
 
 
-@pytest.fixture(autouse=True)
-def gpu_templates(monkeypatch):
+@pytest.fixture(autouse=True, params=[0, 1 << 19], ids=["for its size", "for all sizes"])
+def gpu_templates(request, monkeypatch, plan_for):
     monkeypatch.setenv("CLDIFF_TARGET", "gpu")
+    plain = target.target_for(cldiff.get_default_device())
+    plan_for(dataclasses.replace(plain, small_work=request.param))
 
 
 def whole_numbers(*shape):
     return random.integers(-9, 10, shape).astype(np.float32)
 
 
-@pytest.mark.parametrize("count", [1024, 1001])
+@pytest.mark.parametrize("count", [1024, 1001, 300])
 def test_a_small_table_is_added_to_in_parts(count):
     table, rows, source = (
         whole_numbers(7, 12),
@@ -74,7 +76,7 @@ def test_teams_of_every_size(shape, axis):
     np.testing.assert_array_equal(result.numpy(), expected)
 
 
-def test_a_convolution_whose_filters_are_copied_and_whose_gradient_comes_flat():
+def test_a_convolution_whose_filters_are_copied_and_whose_gradient_comes_flat(plan_for):
     def gradients(dtype):
         leaves = [cldiff.tensor(x, dtype=dtype, requires_grad=True) for x in arrays]
         flat = F.max_pool2d(F.conv2d(*leaves, padding=1), 2).flatten(1)
@@ -84,6 +86,7 @@ def test_a_convolution_whose_filters_are_copied_and_whose_gradient_comes_flat():
     found = gradients(cldiff.float32)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CLDIFF_TARGET", "cpu")
+        plan_for(target.target_for(cldiff.get_default_device()))
         expected = gradients(cldiff.float64)
     for result, exact in zip(found, expected, strict=True):
         np.testing.assert_array_equal(result, exact)

@@ -70,6 +70,13 @@ def test_two_hundred_batch_sizes_need_few_plans_and_few_kernels(passes):
     assert len(names) <= 3 * len(plans[-1].steps)
 
 
+def test_a_gpu_builds_a_small_encoder_once_for_all_its_lengths(passes):
+    lengths = (54, 47, 20, 32, 33, 40, 59)
+    plans = [planning.make_plan(request_of(kernels.encoder, 16, n), kernels.GPU) for n in lengths]
+    assert len({tuple(step.assembly.source for step in plan.steps) for plan in plans}) == 1
+    assert len(passes) <= 3
+
+
 def test_a_constant_tells_plans_apart_even_where_it_compares_equal(passes):
     def padded(number):
         return [F.pad(given(5).exp(), (1, 1), value=number)]

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import Future
+from unittest import mock
 
 import numpy as np
 import pyopencl as cl
@@ -14,7 +15,8 @@ from numpy.testing import assert_array_equal
 import cldiff
 from cldiff import errors
 from cldiff.builder.assembly import KernelSource
-from cldiff.runtime.queue import Command
+from cldiff.runtime.buffers import rounded_size
+from cldiff.runtime.queue import Command, Queue, open_queues
 
 DATA = np.arange(1024, dtype=np.float32)
 
@@ -138,6 +140,23 @@ def test_memory_returns_as_soon_as_nothing_holds_it():
     assert any(idle.values())
     cldiff.empty_cache()
     assert not any(idle.values())
+
+
+def test_sizes_that_vary_settle_into_the_buffers_that_are_there(monkeypatch):
+    queue = Queue(cldiff.get_default_device().handle)
+    open_queues.remove(queue)
+    pool, sizes = queue.pool, np.random.default_rng(0).integers(1 << 19, 3 << 19, 200).tolist()
+    ask = mock.Mock(wraps=pool._ask_driver)
+    monkeypatch.setattr(pool, "_ask_driver", ask)
+    for step, size in enumerate(sizes):
+        buffers = [pool.allocate(size) for _ in range(20)]
+        assert pool.in_use == 20 * rounded_size(size) == sum(x.size for x in buffers)
+        assert all(x.handle.size >= size for x in buffers)
+        del buffers
+        if step == 100:
+            ask.reset_mock()
+    assert ask.call_count < 20
+    assert pool.peak == 20 * rounded_size(max(sizes))
 
 
 def test_a_barrier_splits_a_kernel_and_compute_keeps_its_result():

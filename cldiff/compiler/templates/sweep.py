@@ -82,7 +82,8 @@ class _Sweep:
         self.along_rows = False
         if kept or reduced:
             candidates = [*reversed(reduced), *reversed(kept)]
-            costs = [loops.vector_cost(formula, loop, target.lanes) for loop in candidates]
+            lanes = 1 if self.draft.is_small else target.lanes
+            costs = [loops.vector_cost(formula, loop, lanes) for loop in candidates]
             inner = candidates[costs.index(smallest(*costs))]
             self.along_rows = inner in reduced
             owner = reduced if self.along_rows else kept
@@ -92,7 +93,7 @@ class _Sweep:
         order = [*kept, *reduced] if self.along_rows else [*kept[:-1], *reduced, *kept[-1:]]
         loops.place_outputs(formula, [self.part, *order])
         count = self.lanes.width if self.lanes else 1
-        if target.is_gpu and self.lanes and not self.along_rows:
+        if target.is_gpu and self.lanes and not (self.along_rows or self.draft.is_small):
             kept = patches.in_patches(formula, kept)
             self.lanes = Lanes(kept[-1], count)
             if not self.reductions and count > 1:
@@ -165,6 +166,8 @@ class _Sweep:
     def _hold_row(self, bound: Bound) -> None:
         """Make a point for each of a member's steps along a short row, for all passes to share."""
         routine, reduced = self.routine, self.reduced
+        if self.draft.is_small:
+            return
         if not self.along_rows or self.parts > 1 or reduced.steps > _MOST_HELD_STEPS * self.team:
             return
         count = -(-reduced.steps // self.team)
@@ -237,8 +240,9 @@ class _Sweep:
             )
 
     def _is_long_and_heavy(self) -> bool:
-        is_long = self.steps_per_part > _MOST_HELD_STEPS * self.team
-        return self.along_rows and self.draft.cost > _LIGHT_BODY and is_long
+        if self.draft.is_small or not self.along_rows or self.draft.cost <= _LIGHT_BODY:
+            return False
+        return self.steps_per_part > _MOST_HELD_STEPS * self.team
 
     def _ahead(self) -> tuple[Variable, int]:
         """Return how far a sum down columns prefetches, and along which loop."""
@@ -283,7 +287,10 @@ class _Sweep:
         elif self.draft.target.is_gpu:
             start = start + self.member * reduced.lanes
             unroll = 1
-            if self.draft.cost <= _LIGHT_BODY and self.steps_per_part > 2 * self.team:
+            is_light = self.draft.cost <= _LIGHT_BODY
+            if is_light and self.draft.is_small:
+                unroll = 1 if self.along_rows else 4
+            elif is_light and self.steps_per_part > 2 * self.team:
                 fitting = _BYTES_IN_FLIGHT // loops.bytes_read(self.formula, self.lanes)
                 unroll = next(count for count in (8, 4, 2, 1) if count <= max(fitting, 1))
             with reduced.stride(start, stop, self.team * reduced.lanes, unroll) as inner:

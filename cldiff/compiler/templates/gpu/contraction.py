@@ -37,7 +37,8 @@ class _Operand:
         self.lines, self.depth = Lines(memory, width + LANES), owner.tile.depth
         self.stop = owner.block.stop
         self.sizes: list[Term] = []
-        self.ragged = owner.product.extents.depth % self.depth != 0
+        # With its sizes built in, a kernel that needs no test loses it.
+        self.is_even = self.routine.size(owner.product.extents.depth % self.depth).equals(0)
         self.along_depth = matrix.prefers_along(LANES)
         inner = (matrix.along if self.along_depth else matrix.across)[-1]
         self.lanes = Lanes(inner, loops.lanes_for(matrix.formula, inner, LANES))
@@ -93,7 +94,7 @@ class _Operand:
         routine, (memory, pitch) = self.routine, self.lines
         with routine.when(self.takes_part):
             for value, (position, step, _) in zip(values, self.places, strict=True):
-                value = select(start + step < self.stop, value, 0) if self.ragged else value
+                value = select(self.is_even | (start + step < self.stop), value, 0)
                 at = (half * self.depth + step) * pitch + position
                 if self.along_depth:
                     for lane in range(value.lanes):

@@ -69,6 +69,9 @@ _TILES = {
     Tile(32, 16, 64, 4, 4): _Costs(650, 340, 100),
     Tile(16, 16, 64, 4, 4): _Costs(410, 140, 200),
 }
+# Where they lose less than a launch takes, these serve all sizes and models, and spare builds.
+_USUAL_TILES = Tile(16, 16, 64, 4, 4), Tile(32, 32, 32, 4, 4)
+_UNNOTICED = 5000
 # The groups that share a compute unit, and so hide each other's waits.
 RESIDENT = 2
 # Adding partial results takes a launch, if only a shared one, and traffic.
@@ -96,7 +99,9 @@ def gpu_tiling(target: Target, extents: Extents, dtype: DType) -> tuple[Tile, in
         tiles = [tile for tile in tiles if tile.item_rows == 4]
     splits = [parts for parts in _SPLITS if parts == 1 or extents.depth >= 128 * parts]
     splits = [parts for parts in splits if extents.depth <= _DEEPEST_PART * parts] or splits[-1:]
-    return min(itertools.product(tiles, splits), key=time)
+    best = min(itertools.product(tiles, splits), key=time)
+    usual = [(tile, splits[0]) for tile in _USUAL_TILES if target.small_work and tile in tiles]
+    return next((choice for choice in usual if time(choice) < time(best) + _UNNOTICED), best)
 
 
 # A running sum of more products than this loses digits, so even a small card splits it.
