@@ -11,7 +11,7 @@ from cldiff import Tensor, paths
 from cldiff.dtypes import DType
 from cldiff.ops.arguments import integers
 from cldiff.tape.value import recording
-from cldiff.tensors.core import TensorCore, attach, unwrap
+from cldiff.tensors.core import TensorCore, unwrap, wrap
 from cldiff.tensors.storage import Storage
 
 __all__ = ["FloatTensor", "mm"]
@@ -51,7 +51,7 @@ class SparseTensor(Tensor):
         if self._listed != _state(self._entries[1]._storage):
             self._dense = None
             with recording(True):
-                attach(self, unwrap(self.to_dense()))
+                wrap(unwrap(self.to_dense()), blank=self)
             self._note_equal()
         return _STORAGE.__get__(self)
 

@@ -17,7 +17,7 @@ from cldiff.tape.value import recording
 from cldiff.tensors import viewing
 from cldiff.tensors.aliasing import Step, Strides
 from cldiff.tensors.core import wrap
-from cldiff.tensors.storage import Storage
+from cldiff.tensors.storage import Storage, storage_for
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -86,7 +86,7 @@ def shallow_copy(input: Tensor) -> Tensor:
 
 def stored(array: Array, device: Device | None) -> Storage:
     """Return a new storage for a pickle's array."""
-    return Storage(hosted(np.array(array, order="C"), device))
+    return storage_for(hosted(np.array(array, order="C"), device))
 
 
 def restored(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from typing import TYPE_CHECKING, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from cldiff.builder.ops import Op
 from cldiff.compiler.planning import check_buffer_size
@@ -16,7 +16,7 @@ from cldiff.tape.value import RULES, Value, constant, mode, recording, with_rule
 from cldiff.tensors import hosting
 from cldiff.tensors.aliasing import Step, Strides, read_through, write_through
 from cldiff.tensors.size import Size
-from cldiff.tensors.storage import Storage
+from cldiff.tensors.storage import Storage, storage_for
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MOST_DIMENSIONS = 64
 # OpenCL promises buffers of 128 MiB, so smaller tensors need not ask the driver.
 _ELEMENTS_THAT_ALWAYS_FIT = 1 << 24
+_allocate = object.__new__
 
 
 class TensorCore:
@@ -124,15 +125,9 @@ class TensorCore:
         self._grad = grad
 
 
-def wrap(value: Value, strides: Strides | None = None) -> Tensor:
-    """Return a new tensor that holds `value`."""
-    tensor = object.__new__(TensorCore._public_class)
-    attach(tensor, value, strides)
-    return tensor
-
-
-def attach(tensor: TensorCore, value: Value, strides: Strides | None = None) -> None:
-    """Make `tensor` a new tensor that holds `value`."""
+def wrap(value: Value, strides: Strides | None = None, blank: Any = None) -> Tensor:
+    """Return a new tensor that holds `value`: `blank`, if one has been allocated already."""
+    tensor = _allocate(TensorCore._public_class) if blank is None else blank
     shape = value.shape
     if len(shape) > MOST_DIMENSIONS:
         refuse_dimensions(shape)
@@ -150,7 +145,8 @@ def attach(tensor: TensorCore, value: Value, strides: Strides | None = None) -> 
     tensor._shape = shape
     tensor._steps = ()
     tensor._strides = strides
-    tensor._storage = Storage(value, strides)
+    tensor._storage = storage_for(value, strides)
+    return tensor
 
 
 def unwrap(tensor: TensorCore) -> Value:

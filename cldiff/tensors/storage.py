@@ -27,10 +27,10 @@ class Storage:
         *("strides", "value", "version"),
     )
 
-    def __init__(self, value: Value, strides: tuple[int, ...] | None = None) -> None:
-        self.version, self.strides = -1, strides
-        self.eager_reads = self.missed_writes = 0
-        self.replace(value)
+    version: int
+    strides: tuple[int, ...] | None
+    eager_reads: int
+    missed_writes: int
 
     def replace(self, value: Value) -> None:
         """Hold another value. Whatever was computed from the old one keeps it."""
@@ -55,3 +55,12 @@ class Storage:
             pending.append(weakref.ref(self))
             if len(pending) > context.next_sweep:
                 sweep()
+
+
+def storage_for(value: Value, strides: tuple[int, ...] | None = None) -> Storage:
+    """Return a new storage. Python calls a function sooner than an initialiser."""
+    storage = Storage()
+    storage.version, storage.strides = -1, strides
+    storage.eager_reads = storage.missed_writes = 0
+    storage.replace(value)
+    return storage

@@ -28,7 +28,7 @@ from cldiff.ops.options import (
 from cldiff.tape import primitives
 from cldiff.tape.value import Value, constant, recording
 from cldiff.tensors import hosting
-from cldiff.tensors.core import TensorCore, attach, unwrap, wrap
+from cldiff.tensors.core import TensorCore, unwrap, wrap
 from cldiff.tensors.live import Live, current
 from cldiff.tensors.size import Size
 
@@ -206,9 +206,9 @@ def _from_sizes_or_data(arguments: tuple[Any, ...], dtype: DType, device: Device
 def initialize(self: Tensor, *arguments: Any, device: DeviceLike = None) -> None:
     """Make a tensor of the default dtype from data, or of zeros from sizes."""
     if len(arguments) == 1 and isinstance(arguments[0], TensorCore):
-        attach(self, unwrap(conversion.to(arguments[0], device, copy=True)))  # type: ignore[arg-type]
+        wrap(unwrap(conversion.to(arguments[0], device, copy=True)), blank=self)  # type: ignore[arg-type]
     else:
-        attach(self, _from_sizes_or_data(arguments, get_default_dtype(), device))
+        wrap(_from_sizes_or_data(arguments, get_default_dtype(), device), blank=self)
 
 
 def new(input: Tensor, *arguments: Any) -> Tensor:
