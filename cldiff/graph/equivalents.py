@@ -99,7 +99,7 @@ def _device_agrees(op: Op, device: Device | None, result: Array, operands: Seque
     """Whether a device gives IEEE's result. The driver is started only if the answer needs it."""
     # Each processor has its own rule for the sign and the payload of a NaN.
     if result.size <= _FEW:
-        has_nan = any(map(math.isnan, result.ravel().tolist()))
+        has_nan = math.isnan(sum(result.ravel().tolist()))  # Or both infinities, which is rare.
     else:
         has_nan = bool(np.count_nonzero(np.isnan(result)))
     if has_nan:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,10 +16,11 @@ from cldiff.graph.equivalents import EQUIVALENTS, VIEWS, Array
 from cldiff.graph.node import Node
 from cldiff.runtime.exclusion import lock
 
-__all__ = ["Array", "evaluate", "host_array", "limits", "needs_device", "settle"]
+__all__ = ["Array", "evaluate", "host_array", "limits", "needs_device", "quietly", "settle"]
 
 _HOST, _SCALAR, _RANDOM, _REDUCE = Op.HOST, Op.SCALAR, Op.RANDOM, Op.REDUCE
 _GLANCE = 4
+_Result = TypeVar("_Result")
 
 
 class _Limits:
@@ -53,6 +56,15 @@ class _Limits:
 limits = _Limits()
 if os.environ.get("CLDIFF_HOST") == "0":
     limits.zero()
+
+
+def quietly(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Return a function that ignores NumPy's floating-point errors, sooner than `errstate` can."""
+    if np.__version__.startswith("1."):  # It keeps that setting for each thread, not each context.
+        return np.errstate(all="ignore")(function)
+    with np.errstate(all="ignore"):
+        quiet = contextvars.copy_context()
+    return lambda *arguments, **keywords: quiet.copy().run(function, *arguments, **keywords)
 
 
 def host_array(node: Node) -> Array | None:
@@ -151,7 +163,7 @@ def _is_held(node: Node) -> bool:
     return moves is not None and moves[-1].op is Op.HOST and node.size <= moves[-1].size
 
 
-@np.errstate(all="ignore")
+@quietly
 def _computed(order: dict[Node, None], roots: Sequence[Node]) -> list[Array] | None:
     arrays: dict[Node, Array] = {}
     with lock:

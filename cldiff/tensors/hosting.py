@@ -14,7 +14,7 @@ from cldiff.execution.context import context
 from cldiff.execution.ownership import holds_array_alone
 from cldiff.execution.pending import read
 from cldiff.graph.equivalents import converted
-from cldiff.graph.host import Array, evaluate, limits, needs_device
+from cldiff.graph.host import Array, evaluate, limits, needs_device, quietly
 from cldiff.graph.node import next_serial
 from cldiff.tape.value import Value, constant, mode
 from cldiff.tensors.aliasing import Expand, Linear, Permute, Reshape, Slice, Step
@@ -35,7 +35,7 @@ _WRITES_BEFORE_FETCHING = 32
 _RECENT_NODES = 16
 
 _HOST, _BUFFER, _CONSTANT, _ALL = Op.HOST, Op.BUFFER, Op.CONSTANT, slice(None)
-_converted = np.errstate(all="ignore")(converted)
+_converted = quietly(converted)
 
 
 def is_plain(tensor: TensorCore) -> bool:

@@ -11,9 +11,9 @@ import numpy as np
 
 from cldiff import dtypes
 from cldiff.builder.ops import COMPARISONS, Op
-from cldiff.dtypes import Shape
+from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph import equivalents
-from cldiff.graph.host import Array, limits
+from cldiff.graph.host import Array, limits, quietly
 from cldiff.ops.elementwise import arithmetic, comparison
 from cldiff.tape.value import Value
 from cldiff.tensors import hosting
@@ -38,7 +38,14 @@ PRIMITIVES: dict[Callable[..., Tensor], tuple[Op, bool]] = {
 }
 
 _HOST, _DIV = Op.HOST, Op.DIV
-_arithmetic = np.errstate(all="ignore")(equivalents.arithmetic)
+_arithmetic = quietly(equivalents.arithmetic)
+
+
+def _number(number: Number, dtype: DType) -> Array:
+    return np.array(dtype.convert(number), dtype.numpy)
+
+
+_kept_number = functools.lru_cache(maxsize=256, typed=True)(_number)
 
 
 def _operand(op: Op, tensor: Tensor, other: Any) -> Array | None:
@@ -50,7 +57,8 @@ def _operand(op: Op, tensor: Tensor, other: Any) -> Array | None:
     if not dtype.is_floating_point and (op is _DIV or dtype is dtypes.bool_):
         return None
     if type(other) is int or (type(other) is float and dtype.is_floating_point):
-        return np.array(dtype.convert(other), dtype.numpy)
+        # As keys, the two zeros would be one.
+        return (_kept_number if other else _number)(other, dtype)
     if not isinstance(other, TensorCore) or not _spreads_over(other._shape, tensor._shape):
         return None
     theirs = other._storage.value

@@ -13,7 +13,7 @@ from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
 from cldiff.execution.context import context
 from cldiff.execution.pending import read, submit
-from cldiff.graph.host import Array
+from cldiff.graph.host import Array, quietly
 from cldiff.ops.arguments import as_value, get_default_dtype
 from cldiff.ops.making import conversion
 from cldiff.ops.options import (
@@ -41,7 +41,7 @@ _NESTING = (list, tuple, range)
 _PYTHON_NUMBERS = {bool, int, float}
 _HOST = Op.HOST
 _HELD = {dtype.numpy for dtype in dtypes.TENSOR_DTYPES if dtype is not dtypes.bfloat16}
-_quiet_array = np.errstate(over="ignore", invalid="ignore")(np.array)
+_quiet_array = quietly(np.array)
 
 
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
