@@ -13,7 +13,8 @@ from cldiff.execution import submission
 from cldiff.graph.host import Array
 from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
-from cldiff.tape.value import Value, mode, recording, select
+from cldiff.tape.regime import regime
+from cldiff.tape.value import Value, recording, select
 from cldiff.tensors.core import unwrap, write
 from cldiff.transforms.mapping import Batch
 
@@ -58,8 +59,8 @@ def holding(tensors: Sequence[Tensor], values: Sequence[Value]) -> Iterator[None
         with recording(False):
             before = [*map(unwrap, tensors)]
             for tensor, old, new in zip(tensors, before, values, strict=True):
-                if mode.batch is not None:
-                    mode.batch.adopt(tensor._storage)
+                if regime.batch is not None:
+                    regime.batch.adopt(tensor._storage)
                 if len(originals) < len(tensors):  # One alias must not undo another's change.
                     new = select(new.equals(old), unwrap(tensor), new)
                 write(tensor, new)

@@ -16,11 +16,11 @@ import numpy as np
 
 from cldiff.builder.ops import Op
 from cldiff.execution import submission
-from cldiff.execution.context import context
 from cldiff.graph.node import Node, next_serial
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.primitives import VIEWS
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.live import stop_capture
 
@@ -70,7 +70,7 @@ class _Detector:
 
     def inspect(self, value: Value) -> None:
         """Raise if a tensor is about to hold a NaN that an operation returned."""
-        if self._suspects and not context.tracing:
+        if self._suspects and not regime.tracing:
             blame = self._blame(_underlying(value))
             if blame and _has_nan(value.alias()):
                 raise RuntimeError(blame)
@@ -107,8 +107,8 @@ def _switch(debugging: bool, detector: _Detector | None) -> None:
     if debugging or detector:
         stop_capture("it turns on a debugging mode")
     _switches.debugging, _switches.detector = debugging, detector
-    mode.observer = detector.observe if detector else _observe if debugging else None
-    mode.inspector = detector.inspect if detector else None
+    regime.observer = detector.observe if detector else _observe if debugging else None
+    regime.inspector = detector.inspect if detector else None
 
 
 def _observe(value: Value) -> None:
@@ -116,8 +116,7 @@ def _observe(value: Value) -> None:
 
 
 if _switches.debugging:
-    # On the class, so that it is every thread's default.
-    type(mode).observer = staticmethod(_observe)
+    regime.observe_every_thread(_observe)
 
 
 @contextmanager

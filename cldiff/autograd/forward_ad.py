@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from cldiff import paths
 from cldiff.builder.ops import Op
-from cldiff.execution.context import context
 from cldiff.graph.node import next_serial
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.tensor import Tensor
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, constant, mode, recording
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.live import guard, stop_capture
@@ -41,7 +41,7 @@ class _Level:
 
     def __init__(self) -> None:
         self.start, self.was_recording = next_serial(), mode.recording
-        self.capture = context.capture
+        self.capture = regime.capture
         self.tangents: dict[Value, Value] = {}
         # The duals through which no gradient flows, to the primal or to the tangent.
         self.private: set[Value] = set()
@@ -86,7 +86,7 @@ class dual_level(ContextDecorator):
 def _current(operation: str, number: int | None) -> _Level:
     if _state.level is None or number not in (None, 0):
         raise RuntimeError(f"{operation}: there is no such dual level; enter one with dual_level()")
-    if _state.level.capture is not context.capture:
+    if _state.level.capture is not regime.capture:
         stop_capture("it uses a dual level that was entered outside it")
     return _state.level
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cldiff.ops.arguments import normalize_dim
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.primitives import move_axis
-from cldiff.tape.value import mode
+from cldiff.tape.regime import regime
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.transforms.batching_rules import is_batched
 
@@ -22,7 +22,7 @@ class VmapInfo(NamedTuple):
 
 def by_own_rule(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     """Return one example's output, from `function.vmap` for the innermost batch that needs it."""
-    if (batch := mode.batch) is None:
+    if (batch := regime.batch) is None:
         return function.forward(*arguments, **keywords)
     wholes = list(arguments)
     in_dims: list[int | None] = [None] * len(arguments)

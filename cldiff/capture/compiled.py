@@ -17,9 +17,8 @@ from cldiff.capture.guards import Place, is_same
 from cldiff.capture.recorder import Recorder
 from cldiff.capture.replay import Deferred, Launched, Replay
 from cldiff.capture.vouching import Unvouched
-from cldiff.execution.context import context
 from cldiff.runtime.exclusion import lock
-from cldiff.tape.value import mode
+from cldiff.tape.regime import regime
 from cldiff.tensors.live import current
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -90,7 +89,7 @@ class Compiled:
     def __call__(self, /, *positional: Any, **keywords: Any) -> Any:
         """Replay a capture that fits, else capture, else call the function as it is."""
         function, captures = self.__wrapped__, self._captures
-        if context.capture is mode.observer is mode.batch is None and not context.tracing:
+        if regime.capture is regime.observer is regime.batch is None and not regime.tracing:
             arguments: list[Any] = []
             try:
                 key = trees.signature(positional, keywords, arguments)

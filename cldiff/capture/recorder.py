@@ -21,6 +21,7 @@ from cldiff.graph.node import next_serial
 from cldiff.ops.gradients import after_backward
 from cldiff.runtime.exclusion import Uninterrupted, lock
 from cldiff.tape.backward import RELEASED
+from cldiff.tape.regime import regime
 from cldiff.tape.value import RULES, Value
 from cldiff.tensors.core import TensorCore, refresh
 from cldiff.tensors.live import Count, Live
@@ -82,7 +83,7 @@ class Recorder:
                 self.give_up("something took over Python's hook for watching it")
             return result
         finally:
-            context.capture = None
+            regime.capture = None
 
     def _begin(self, function: Callable[..., Any]) -> None:
         with Uninterrupted():
@@ -92,7 +93,7 @@ class Recorder:
         try:
             for position, tensor in self.tensor_arguments():
                 self._adopt_argument(position, tensor)
-            context.capture = self
+            regime.capture = self
             self.guards.fact(set, vars(after_backward)["data"], "what listens to `backward`")
             reach.follow(function, getattr(function, "__name__", "the function"))
             for argument in self.arguments:
@@ -201,7 +202,7 @@ class Recorder:
         """Let whatever the run has done stand, as a plain call, and other threads compute again."""
         with Uninterrupted():
             self.watcher.stop()
-            context.capture = None
+            regime.capture = None
             for storage, used in self.used.items():
                 if storage.value is used.input:
                     storage.value = used.before

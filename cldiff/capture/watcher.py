@@ -19,8 +19,8 @@ from cldiff.capture.bytecode import Line, Path
 from cldiff.capture.guards import ABSENT, Guards, Place
 from cldiff.capture.reach import Reach
 from cldiff.capture.vouching import Unvouched, is_trusted, is_users
-from cldiff.execution.context import context
 from cldiff.execution.executor import Executor
+from cldiff.tape.regime import regime
 
 
 class _Frame(NamedTuple):
@@ -121,7 +121,7 @@ class Watcher:
         functions = reach.functions.get(id(code), [])
         is_inner = id(code) in self._inner_code
         has_cells = bool({*code.co_freevars} - {"__class__"})
-        if context.tracing or (has_cells and not functions and not is_inner):
+        if regime.tracing or (has_cells and not functions and not is_inner):
             raise Unvouched(f"`{code.co_name}` is called from where it cannot be followed")
         self._inner_code.update((id(x), x) for x in code.co_consts if isinstance(x, CodeType))
         for function in functions:

@@ -7,9 +7,9 @@ import operator
 from cldiff.distributed.group import current_group
 from cldiff.distributed.messages import Exchange, ReduceOp
 from cldiff.execution import pending
-from cldiff.execution.context import context
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.tensor import Tensor
+from cldiff.tape.regime import regime
 from cldiff.tensors.core import unwrap
 from cldiff.tensors.live import stop_capture
 
@@ -42,5 +42,5 @@ def barrier() -> None:
 def exchange_now(exchange: Exchange, tensors: list[Tensor]) -> None:
     """Exchange without waiting for a read, which the other processes might wait for in vain."""
     exchange.overwrite(tensors)
-    if context.capture is None:
+    if regime.capture is None:
         pending.compute(unwrap(exchange.group.token))

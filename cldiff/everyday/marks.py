@@ -7,7 +7,7 @@ import enum
 from typing import Any
 
 from cldiff.jit import is_scripting, script
-from cldiff.tape.value import mode
+from cldiff.tape.regime import regime
 
 allow_in_graph = assume_constant_result = wrap = script
 is_compiling = is_dynamo_compiling = is_exporting = is_in_onnx_export = is_scripting
@@ -42,7 +42,7 @@ is_traceable_wrapper_subclass = is_functorch_wrapped_tensor
 
 
 def _are_functorch_transforms_active() -> bool:
-    return mode.batch is not None
+    return regime.batch is not None
 
 
 def range_push(msg: str = "") -> None:

@@ -1,4 +1,4 @@
-"""What each thread is in the middle of: its pending tensors, and the capture under way."""
+"""What each thread is in the middle of: its pending tensors and loops. And what a capture hears."""
 
 from __future__ import annotations
 
@@ -57,8 +57,7 @@ class _Context(threading.local):
         # The serial at the last read, and the nodes that reads have left since all were counted.
         self.last_read = self.passed_over = 0
         self.arrived_bytes = self.turnover = 0
-        self.capture: Listener | None = None
-        self.tracing = self.in_model = self.in_update = False
+        self.in_model = self.in_update = False
         # By the identity of their models.
         self.loops: dict[int, Loop] = {}
         # The serial of the value with a history that a tensor last handed to an operation.

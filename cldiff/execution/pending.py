@@ -19,6 +19,7 @@ from cldiff.graph.structure import walk, work_behind
 from cldiff.runtime.devices import Device
 from cldiff.runtime.exclusion import lock
 from cldiff.runtime.queue import open_queues
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ _TURNOVER = attrgetter("pool.turnover")
 
 def read(value: Value) -> Array:
     """Return a value's elements, computing with it the held values that share its work."""
-    if context.tracing and host_array(value) is None:
+    if regime.tracing and host_array(value) is None:
         raise RuntimeError("a tensor's value cannot be read inside a function that is traced once")
     with lock:
         if value.op is not _BUFFER:
@@ -53,15 +54,15 @@ def known(value: Value) -> Array | None:
         return None
     array = host_array(value)
     # A traced function's graph is used again, so it can hold no data.
-    if array is None and value.record is None and not context.tracing:
+    if array is None and value.record is None and not regime.tracing:
         return arrays[0] if (arrays := evaluate([value])) else None
     return array
 
 
 def compute(value: Value) -> None:
     """Enqueue the work for a value, and for the held values that share it."""
-    if context.capture is not None:
-        context.capture.give_up("it needs a tensor's value")
+    if regime.capture is not None:
+        regime.capture.give_up("it needs a tensor's value")
     with lock:
         held = held_values()
         together = _connected(value, held) if held and held != [value] else [value]
@@ -77,7 +78,7 @@ def compute(value: Value) -> None:
 
 def submit() -> None:
     """Enqueue the work for every pending value that a tensor holds."""
-    if context.capture is None:
+    if regime.capture is None:
         with lock:
             if context.pending:
                 _compute_on_host(limits.small)
@@ -88,7 +89,7 @@ def submit() -> None:
 
 def submit_only(values: Sequence[Value]) -> None:
     """Enqueue the work for some values, and leave pending what follows from them."""
-    if context.capture is None:
+    if regime.capture is None:
         with lock:
             _enqueue([x for x in values if x.op is not _HOST])
             _submitted()
@@ -106,7 +107,7 @@ def updating() -> Iterator[None]:
 
 def synchronize() -> None:
     """Compute every pending value that this thread's tensors hold, and wait for the devices."""
-    if context.capture is not None:
+    if regime.capture is not None:
         return
     with lock:
         submit()
@@ -252,7 +253,7 @@ def _sharing_calls(nodes: Sequence[Node], held: Sequence[Value]) -> list[Value]:
 
 def sweep(*, weigh: bool = False) -> None:
     """Forget dead tensors, and submit the graph if it has grown past its bounds."""
-    if context.capture is None and not context.tracing and not context.in_update:
+    if regime.capture is None and not regime.tracing and not context.in_update:
         # This runs in the middle of writes. A failure is left for a read to raise.
         with lock, contextlib.suppress(errors.OpenCLError):
             # New data is often samples, which are about to be joined.

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from cldiff.execution import pending
 from cldiff.execution.context import context
 from cldiff.graph.structure import walk
+from cldiff.tape.regime import regime
 from cldiff.tape.value import mode
 
 _NODES_IN_A_LONG_ROUND = 64
@@ -39,7 +40,7 @@ def begin_round(model: object) -> None:
             loops[id(model)] = Loop(weakref.ref(model))
         return
     earlier, loop.calls = loop.calls, loop.calls + 1
-    if (mode.recording and earlier < _CALLS_IN_A_STEP) or context.tracing or context.capture:
+    if (mode.recording and earlier < _CALLS_IN_A_STEP) or regime.tracing or regime.capture:
         return
     if loop.period is None:
         is_long = len(walk(pending.held_values())[0]) >= earlier * _NODES_IN_A_LONG_ROUND

@@ -6,9 +6,9 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from cldiff.execution.context import context
 from cldiff.ops.arguments import as_list, wrap_like
 from cldiff.tape.backward import Leaf, Target, gradients
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, constant, mode, recording
 from cldiff.tensors.core import unwrap, wrap, write
 from cldiff.transforms.gradients import CachedWalk
@@ -36,7 +36,7 @@ def backward(
     inputs: Tensor | Sequence[Tensor] | None = None,
 ) -> None:
     """Add the gradients of `tensors` to the `grad` of the leaves, or of `inputs` alone."""
-    if mode.batch is not None:
+    if regime.batch is not None:
         raise Unbatchable("vmap: backward() cannot fill in a `grad` for each example; use grad()")
     if inputs is not None and not (inputs := as_list(inputs)):
         raise RuntimeError("backward: `inputs` cannot be empty")
@@ -104,8 +104,8 @@ def target_of(tensor: Tensor) -> Target:
 
 
 def _announce() -> None:
-    if context.capture is not None:
-        context.capture.differentiate()
+    if regime.capture is not None:
+        regime.capture.differentiate()
 
 
 def _differentiate(

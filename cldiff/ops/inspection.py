@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from cldiff.execution.context import context
 from cldiff.execution.pending import read
 from cldiff.graph.host import Array
 from cldiff.ops import copying
@@ -16,6 +15,7 @@ from cldiff.ops.arguments import get_default_dtype, normalize_dim, require_tenso
 from cldiff.ops.shaping import views
 from cldiff.runtime.devices import Device, get_default_device
 from cldiff.tape.backward import RELEASED
+from cldiff.tape.regime import regime
 from cldiff.tape.value import mode
 from cldiff.tensors import hosting
 from cldiff.tensors.core import TensorCore, unwrap
@@ -230,7 +230,7 @@ def set_printoptions(
 
 def describe(input: Tensor) -> str:
     """Serve `repr`: the elements, and whatever else is not the default."""
-    if context.tracing or (mode.batch is not None and is_mapped(unwrap(input))):
+    if regime.tracing or (regime.batch is not None and is_mapped(unwrap(input))):
         return f"tensor(..., size={input._shape}, dtype={input.dtype})"
     array = without_halves(read(unwrap(input)))
     parts = [

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.execution import pending, submission
-from cldiff.execution.context import context
 from cldiff.ops.arguments import require_tensor
 from cldiff.runtime import exchange
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.exchange import DeviceBuffer
 from cldiff.runtime.exclusion import lock
 from cldiff.tape import primitives
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, recording
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.live import stop_capture
@@ -33,7 +33,7 @@ def compute(input: Tensor) -> Tensor:
 
     Under `compile`, which computes everything at once, it does nothing.
     """
-    if context.capture is None:
+    if regime.capture is None:
         _buffer_of("compute", input)
     return input
 

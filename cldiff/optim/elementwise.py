@@ -12,7 +12,6 @@ import numpy as np
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, bool_, int32
 from cldiff.execution import pending
-from cldiff.execution.context import context
 from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
 from cldiff.optim.counting import LiveSettings, Step
@@ -20,6 +19,7 @@ from cldiff.optim.optimizer import Group, Optimizer, Parameters, check_settings
 from cldiff.runtime.buffers import OUT_OF_MEMORY
 from cldiff.runtime.exclusion import Uninterrupted
 from cldiff.tape.primitives import barrier
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, constant, recording, select
 from cldiff.tensors.core import unwrap, wrap, write
 from cldiff.tensors.live import advance, guard, live_values, number_value, stop_capture
@@ -171,8 +171,8 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
         count = states[0]["step"]
         if not isinstance(count, Tensor):
             count = wrap(hosted(np.array(count, int32.numpy), unwrap(weight).device))
-            if context.capture is not None:
-                context.capture.adopt(count)
+            if regime.capture is not None:
+                regime.capture.adopt(count)
         elif sum(x.get("step") is count for x in self.state.values()) > len(states):
             stop_capture("other parameters have gradients than at the step before")
             count = count.clone()
@@ -210,8 +210,8 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
                 shape = () if name in self._scalar_state else data.shape
                 dtype = self._state_dtype(name, parameter)
                 state[name] = wrap(hosted(np.zeros(shape, dtype.numpy), data.device))
-                if context.capture is not None:
-                    context.capture.adopt(state[name])
+                if regime.capture is not None:
+                    regime.capture.adopt(state[name])
         return state
 
 

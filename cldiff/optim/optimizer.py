@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from cldiff.dtypes import DType
-from cldiff.execution.context import context
 from cldiff.ops.gradients import clear_gradients
 from cldiff.ops.making.conversion import beside
 from cldiff.ops.tensor import Tensor
 from cldiff.optim.hooks import Hooks
+from cldiff.tape.regime import regime
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.live import current, stop_capture
 
@@ -140,7 +140,7 @@ class Optimizer(Hooks):
 
     def _guarded_groups(self) -> list[Group]:
         """Return the groups. A capture depends on their parameters, but not on their settings."""
-        if (capture := context.capture) is not None:
+        if (capture := regime.capture) is not None:
             capture.guard_item(vars(self), "param_groups")
             capture.guard_elements(self.param_groups, "param_groups")
             for group in self.param_groups:
@@ -150,7 +150,7 @@ class Optimizer(Hooks):
 
     def _guard_state(self) -> None:
         """Make a capture depend on which tensors hold the state, now that they all exist."""
-        if (capture := context.capture) is not None:
+        if (capture := regime.capture) is not None:
             capture.guard_item(vars(self), "state")
             for group in self.param_groups:
                 for parameter in group["params"]:

@@ -12,7 +12,6 @@ import numpy as np
 import cldiff
 from cldiff.capture.compiled import _Captures
 from cldiff.dtypes import DType
-from cldiff.execution.context import context
 from cldiff.graph.host import Array
 from cldiff.ops import inspection
 from cldiff.ops.making import construction
@@ -20,6 +19,7 @@ from cldiff.ops.options import DeviceLike
 from cldiff.ops.tensor import Tensor
 from cldiff.runner import twins
 from cldiff.runtime.devices import Device
+from cldiff.tape.regime import regime
 from cldiff.tensors.storage import Storage
 
 # Where PyTorch would have copied between the host and a GPU, though cldiff had no need to.
@@ -40,7 +40,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike = None) 
 
 def _paired(tensor: Tensor, array: Array) -> Tensor:
     can_change = array.flags.writeable or isinstance(array.base, np.ndarray)
-    if can_change and array.size and context.capture is None:
+    if can_change and array.size and regime.capture is None:
         twins.pair(tensor._storage, tensor._steps, array)
     return tensor
 

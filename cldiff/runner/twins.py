@@ -19,10 +19,10 @@ import numpy as np
 
 from cldiff.builder.ops import Op
 from cldiff.execution import ownership
-from cldiff.execution.context import context
 from cldiff.execution.pending import read
 from cldiff.graph.host import Array
 from cldiff.ops.options import hosted
+from cldiff.tape.regime import regime
 from cldiff.tensors.aliasing import Step, read_through, write_through
 from cldiff.tensors.storage import Storage
 
@@ -104,7 +104,7 @@ class _Twins:
                 if twin.is_orphaned():
                     self.cost -= self.members.pop(key).array.nbytes + _OVERHEAD
             self.has_skipped = False
-            if self.is_behind and (context.capture is not None or storage in _written_in_capture):
+            if self.is_behind and (regime.capture is not None or storage in _written_in_capture):
                 _written_in_capture.add(storage)
             elif self.is_behind:
                 self._hand_on(storage)
@@ -115,12 +115,12 @@ class _Twins:
 
     def _take(self, storage: Storage, twin: _Twin) -> None:
         self.warn_if_late(twin)
-        if context.capture is not None:
-            context.capture.give_up("a NumPy array that shares a tensor's memory has changed")
+        if regime.capture is not None:
+            regime.capture.give_up("a NumPy array that shares a tensor's memory has changed")
         old = storage.value.detached()
         new = np.array(twin.array, old.dtype.numpy, order="C")
         if (
-            len(self.members) > 1 and context.capture is None
+            len(self.members) > 1 and regime.capture is None
         ):  # Another array's changes must not be undone.
             new = np.where(twin.unchanged(), read(read_through(old, twin.steps)), new)
         changed = write_through(old, twin.steps, hosted(np.array(new, order="C"), old.device))
@@ -171,7 +171,7 @@ class _Twinned(Storage):
 
     def _before_use(self, twins: dict[int, _Twins] = _twins) -> None:
         mine = twins.get(id(self))
-        if mine and not (mine.is_busy or context.tracing):
+        if mine and not (mine.is_busy or regime.tracing):
             mine.before_use(self)
 
     def _count_write(self, version: int) -> None:

@@ -7,16 +7,14 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cldiff import dtypes
 from cldiff.builder.ops import COMPARISONS, Op
 from cldiff.dtypes import DType, Number, Shape
 from cldiff.graph.node import Node, next_serial
 from cldiff.runtime.devices import Device
-
-if TYPE_CHECKING:
-    from cldiff.transforms.mapping import Batch
+from cldiff.tape.regime import regime
 
 # Called as rule(grad, result, *inputs), with the arg last if there is one. It returns a gradient
 # or None for each input; a gradient may keep the shape that its input was broadcast to.
@@ -35,14 +33,8 @@ _ON_STORED_BITS = frozenset(
 
 class _Mode(threading.local):
     recording = True
-    # Called with each new value while anomalies are being detected.
-    observer: Callable[[Value], None] | None = None
-    # Likewise, with each value that a tensor is about to hold.
-    inspector: Callable[[Value], None] | None = None
     # The value whose rule is running.
     differentiating: Value | None = None
-    # The innermost `vmap` under way.
-    batch: Batch | None = None
     # Autocast's low type for a CPU and for a GPU, each None where it is off; None if both are.
     autocast: tuple[DType | None, ...] | None = None
     # The low types that autocast has when it is given none.
@@ -163,8 +155,8 @@ def make(op: Op, inputs: tuple[Value, ...], shape: Shape, dtype: DType, arg: Any
         value = Value(op, inputs, shape, dtype, arg, device)
     if tracked and dtype.is_floating_point and mode.recording and op in RULES:
         value.record = (RULES[op], arg, *inputs)
-    if mode.observer is not None:
-        mode.observer(value)
+    if regime.observer is not None:
+        regime.observer(value)
     return value
 
 

@@ -12,6 +12,7 @@ from cldiff.dtypes import DType, Shape
 from cldiff.execution.context import context
 from cldiff.runtime.devices import Device, get_default_device
 from cldiff.tape.backward import Leaf
+from cldiff.tape.regime import regime
 from cldiff.tape.value import RULES, Value, constant, mode, recording, with_rule
 from cldiff.tensors import hosting
 from cldiff.tensors.aliasing import Step, Strides, read_through, write_through
@@ -78,8 +79,8 @@ class TensorCore:
     def requires_grad(self) -> bool:
         """Whether gradients flow to or through this tensor."""
         root = self if self._base is None else self._base
-        if context.capture is not None:
-            context.capture.use(self)
+        if regime.capture is not None:
+            regime.capture.use(self)
         return root._leaf is not None or (
             root._cached is not None and root._cached.record is not None
         )
@@ -109,8 +110,8 @@ class TensorCore:
     @property
     def grad(self) -> Tensor | None:
         """The gradient that `backward` has accumulated, if any."""
-        if context.capture is not None:
-            context.capture.use_grad(self, writing=False)
+        if regime.capture is not None:
+            regime.capture.use_grad(self, writing=False)
         return self._grad
 
     @grad.setter
@@ -120,8 +121,8 @@ class TensorCore:
                 f"grad: a {self.dtype.name} tensor of shape {self._shape} cannot have a "
                 f"{grad.dtype.name} gradient of shape {grad._shape}"
             )
-        if context.capture is not None:
-            context.capture.use_grad(self, writing=True)
+        if regime.capture is not None:
+            regime.capture.use_grad(self, writing=True)
         self._grad = grad
 
 
@@ -151,8 +152,8 @@ def wrap(value: Value, strides: Strides | None = None, blank: Any = None) -> Ten
 
 def unwrap(tensor: TensorCore) -> Value:
     """Return a tensor's current value, with its history."""
-    if context.capture is not None:
-        context.capture.use(tensor)
+    if regime.capture is not None:
+        regime.capture.use(tensor)
     storage, value = tensor._storage, tensor._cached
     if value is None:
         value = storage.value
@@ -210,8 +211,8 @@ def _read_view(source: Value, steps: tuple[Step, ...]) -> Value:
 
 def write(tensor: TensorCore, new: Value) -> None:
     """Replace a tensor's elements by a value of its shape and dtype, for all its aliases."""
-    if context.capture is not None:
-        context.capture.use(tensor)
+    if regime.capture is not None:
+        regime.capture.use(tensor)
     storage, root = tensor._storage, tensor if tensor._base is None else _root(tensor)
     if tensor._strides and any(
         size > 1 and not stride for size, stride in zip(tensor._shape, tensor._strides, strict=True)
@@ -254,7 +255,7 @@ def _overwritten(grad: Value, result: Value, old: Value) -> tuple[Value]:
 
 def _check_size(value: Value) -> None:
     # Host data may only ever be used in slices, and a traced function's values may be fused away.
-    if not context.tracing and value.op is not Op.HOST:
+    if not regime.tracing and value.op is not Op.HOST:
         check_buffer_size(value, (value.device or get_default_device()).queue.pool.largest_buffer)
 
 

@@ -9,7 +9,8 @@ from typing import Any
 from cldiff.dtypes import float32
 from cldiff.execution.context import context
 from cldiff.graph.host import needs_device
-from cldiff.tape.value import Value, autocasting, mode
+from cldiff.tape.regime import regime
+from cldiff.tape.value import Value, autocasting
 from cldiff.tensors.core import TensorCore, unwrap, wrap
 from cldiff.transforms.tracing import trace
 
@@ -27,12 +28,12 @@ def one_node(function: Callable[..., Any]) -> Callable[..., Any]:
         operands: list[Value | None] = list(values)
         for position in absent:
             operands.insert(position, None)
-        outer = context.pending, context.capture, context.tracing
-        context.pending, context.capture, context.tracing = [], None, True
+        outer = context.pending, regime.capture, regime.tracing
+        context.pending, regime.capture, regime.tracing = [], None, True
         try:
             results = in_float32(function, operands, dict(settings))
         finally:
-            context.pending, context.capture, context.tracing = outer
+            context.pending, regime.capture, regime.tracing = outer
         return results
 
     @functools.wraps(function)
@@ -50,7 +51,7 @@ def one_node(function: Callable[..., Any]) -> Callable[..., Any]:
             name, kind = function.__name__.lstrip("_"), type(operand).__name__
             raise TypeError(f"{name}: expected a Tensor, not {kind}") from None
         signature = (absent, *settings.items()) if settings else (absent,)
-        if mode.observer is None:
+        if regime.observer is None:
             results: Sequence[Any] = trace(on_values, values, signature)(values)
         else:
             with autocasting(None):

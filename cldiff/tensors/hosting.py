@@ -10,13 +10,13 @@ import numpy as np
 
 from cldiff import dtypes
 from cldiff.builder.ops import Op
-from cldiff.execution.context import context
 from cldiff.execution.ownership import holds_array_alone
 from cldiff.execution.pending import read
 from cldiff.graph.equivalents import converted
 from cldiff.graph.host import Array, evaluate, limits, needs_device, quietly
 from cldiff.graph.node import next_serial
-from cldiff.tape.value import Value, constant, mode
+from cldiff.tape.regime import regime
+from cldiff.tape.value import Value, constant
 from cldiff.tensors.aliasing import Expand, Linear, Permute, Reshape, Slice, Step
 from cldiff.tensors.storage import Storage
 
@@ -44,9 +44,9 @@ def is_plain(tensor: TensorCore) -> bool:
     return (
         root._leaf is None
         and (root._cached is None or root._cached.record is None)
-        and context.capture is None
-        and not context.tracing
-        and mode.observer is None
+        and regime.capture is None
+        and not regime.tracing
+        and regime.observer is None
     )
 
 
@@ -222,7 +222,7 @@ def _copy_on_host(storage: Storage) -> Array | None:
         return arrays[0].copy()
     storage.missed_writes = 0 if value.op is _BUFFER else storage.missed_writes + 1
     is_worthwhile = storage.missed_writes > _WRITES_BEFORE_FETCHING + value.size // limits.small
-    return read(value) if is_worthwhile and mode.batch is None else None
+    return read(value) if is_worthwhile and regime.batch is None else None
 
 
 def write_on_host(tensor: TensorCore, new: Value) -> bool:

@@ -15,8 +15,8 @@ import numpy as np
 
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Number, Shape
-from cldiff.execution.context import context
 from cldiff.graph.host import Array
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, make, scalar
 
 
@@ -127,7 +127,7 @@ def current(number: Any) -> Any:
 
 def live(read: Callable[[], Any]) -> Any:
     """Return `read()`; in a capture, a number that calls `read` again before each replay."""
-    capture = context.capture
+    capture = regime.capture
     if capture is None:
         return current(read())
     capture.lives.append(Live(lambda: current(read())))
@@ -143,32 +143,32 @@ def derive(function: Callable[..., Any], *numbers: Any) -> Any:
 
 def guard(read: Callable[[], Any], key: Hashable = None) -> Any:
     """Return `read()`, and capture again whenever it changes. Equal keys share one guard."""
-    if context.capture is not None:
-        context.capture.guard(read, read if key is None else key)
+    if regime.capture is not None:
+        regime.capture.guard(read, read if key is None else key)
     return read()
 
 
 def advance(counts: MutableMapping[str, Any], key: str) -> Callable[[], int]:
     """Add one to a count, now and on every replay. Return a reader of the new count, for `live`."""
     counts[key] = count = counts[key] + 1
-    if context.capture is None:
+    if regime.capture is None:
         return lambda: count
-    tally = context.capture.count(counts, key)
+    tally = regime.capture.count(counts, key)
     tally.added = tally.applied = offset = tally.added + 1
     return lambda: counts[key] - tally.applied + offset
 
 
 def stop_capture(reason: str) -> None:
     """Let a function under capture go on as plain Python, because of what `reason` says it does."""
-    if context.capture is not None:
-        context.capture.give_up(reason)
+    if regime.capture is not None:
+        regime.capture.give_up(reason)
 
 
 def number_value(number: Number | Live, dtype: DType, shape: Shape = ()) -> Value:
     """Return a user's number as a value that can change without a build."""
     if type(number) is not Live:
         return scalar(number, dtype, shape)  # type: ignore[arg-type]
-    read = None if context.capture is None else lambda: current(number)
+    read = None if regime.capture is None else lambda: current(number)
     return Value(Op.SCALAR, (), shape, dtype, read, None, dtype.convert(number.value))
 
 

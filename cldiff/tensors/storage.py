@@ -8,7 +8,8 @@ from cldiff.builder.ops import Op
 from cldiff.execution.context import context
 from cldiff.execution.pending import note_arrival, note_hosted, sweep
 from cldiff.graph.host import Array, limits
-from cldiff.tape.value import Value, mode
+from cldiff.tape.regime import regime
+from cldiff.tape.value import Value
 
 _HOST, _BUFFER = Op.HOST, Op.BUFFER
 
@@ -34,9 +35,9 @@ class Storage:
 
     def replace(self, value: Value) -> None:
         """Hold another value. Whatever was computed from the old one keeps it."""
-        if mode.inspector is not None:
-            mode.inspector(value)
-        is_computable = mode.batch is None or mode.batch.admit(self, value)
+        if regime.inspector is not None:
+            regime.inspector(value)
+        is_computable = regime.batch is None or regime.batch.admit(self, value)
         self.value = value
         self.version += 1
         self.mirror: tuple[int, Array] | None = None
@@ -44,7 +45,7 @@ class Storage:
             size = value.data.size
             if size <= limits.small:
                 self.mirror = (self.version, value.data)
-            if size > limits.tiny or context.capture is not None:
+            if size > limits.tiny or regime.capture is not None:
                 note_hosted(self)
                 note_arrival(value.data.nbytes)
         elif value.op is _BUFFER:

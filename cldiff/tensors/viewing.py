@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from cldiff.builder.ops import Op
 from cldiff.dtypes import Shape
-from cldiff.execution.context import context
 from cldiff.graph.index import row_major_strides
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, mode
 from cldiff.tensors.aliasing import Reshape, Step, Strides, is_contiguous, read_through
 from cldiff.tensors.collapsing import collapsed
@@ -54,7 +54,7 @@ def view(tensor: Tensor, *steps: Step) -> Tensor:
         value = value.apply(Op.IDENTITY)  # Its gradient is only a part of its base's.
     if len(value.shape) > MOST_DIMENSIONS:
         refuse_dimensions(value.shape)
-    if tensor._steps and context.capture is not None:
+    if tensor._steps and regime.capture is not None:
         steps = tensor._steps + steps  # A replay may be given another view of the same shape.
     elif tensor._steps:
         value, steps = _shortened(tensor, value, steps)
@@ -107,8 +107,8 @@ def _shortened(
 
 def detach(tensor: Tensor) -> Tensor:
     """Return an alias of a tensor that shares its data but not its history."""
-    if context.capture is not None:
-        context.capture.use(tensor)
+    if regime.capture is not None:
+        regime.capture.use(tensor)
     storage, steps, value = tensor._storage, tensor._steps, tensor._cached
     _forget_history(storage)
     if not steps:

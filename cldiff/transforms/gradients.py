@@ -15,6 +15,7 @@ from typing import Any
 from cldiff.builder.ops import Op
 from cldiff.graph.repeats import FEWEST_ROUNDS, find_loops
 from cldiff.tape.backward import Joint, Leaf, Target, Walk, into_bundle, target_behind
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, mode
 from cldiff.transforms.tracing import Trace, stand_ins_for, traces, tracked_among
 
@@ -28,7 +29,7 @@ class CachedWalk(Walk):
 
     def cross(self, values: Sequence[Value]) -> None:
         """Carry the gradients back over some recorded values, which are given oldest first."""
-        if mode.observer is not None:
+        if regime.observer is not None:
             return super().cross(values)
         for start, stop in reversed(list(pairwise(self._cuts(values)))):
             if not self._cross_by_trace(stretch := values[start:stop]):

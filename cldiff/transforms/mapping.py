@@ -13,10 +13,10 @@ from itertools import accumulate
 from typing import Any, NoReturn
 
 from cldiff.builder.ops import Op
-from cldiff.execution.context import context
 from cldiff.graph.node import next_serial
 from cldiff.tape import primitives as p
 from cldiff.tape.backward import Leaf, Records, into_bundle, record_jointly, target_behind
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, mode, scalar
 from cldiff.transforms.batching import batched
 from cldiff.transforms.batching_rules import Unbatchable, spread
@@ -60,23 +60,23 @@ class Batch:
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Run a block on one example, unseen by the debugging modes, which compute every value."""
-        before = mode.batch, mode.observer, mode.inspector
+        before = regime.batch, regime.observer, regime.inspector
         try:
-            self.outer = mode.batch
-            mode.batch, mode.observer, mode.inspector = self, None, None
+            self.outer = regime.batch
+            regime.batch, regime.observer, regime.inspector = self, None, None
             yield
         finally:
-            mode.batch, mode.observer, mode.inspector = before
+            regime.batch, regime.observer, regime.inspector = before
             self.outer = None
 
     @contextmanager
     def left(self) -> Iterator[None]:
         """Run a block on whole batches, in the middle of `entered`."""
-        before, mode.batch = mode.batch, self.outer
+        before, regime.batch = regime.batch, self.outer
         try:
             yield
         finally:
-            mode.batch = before
+            regime.batch = before
 
     def example_of(self, whole: Value) -> Value:
         """Return the stand-in for any one element along the first axis."""
@@ -114,7 +114,7 @@ class Batch:
         if mode.recording and (tracked := [at for at in own if values[at].record]):
             stretch = Stretch([values[at] for at in tracked], records)
             operands = [*map(self._source_of, stretch.ends)]
-            if context.capture is not None:
+            if regime.capture is not None:
                 # A replay keeps for the gradient only what it can find from the tape.
                 operands += [x.detached() for x in self.replacements(_read_by(records))]
             rule = BatchedGradient(self, stretch)
@@ -213,7 +213,7 @@ def _read_by(records: Records) -> list[Value]:
 
 def is_mapped(value: Value) -> bool:
     """Whether a value follows from the examples of any `vmap` under way."""
-    batch = mode.batch
+    batch = regime.batch
     while batch is not None and not batch.reaches(value):
         batch = batch.outer
     return batch is not None

@@ -12,7 +12,8 @@ from cldiff.builder.ops import TRANSCENDENTAL, Op
 from cldiff.dtypes import DType
 from cldiff.graph.structure import Subgraph, walk
 from cldiff.tape.backward import Leaf, gradients, target_behind
-from cldiff.tape.value import Value, constant, make, mode, recording
+from cldiff.tape.regime import regime
+from cldiff.tape.value import Value, constant, make, recording
 
 Bundle = tuple[Value, ...]
 Bundles = Sequence[Bundle]
@@ -126,12 +127,12 @@ def reversal(step: Step, given: tuple[bool, ...], wanted: tuple[bool, ...]) -> R
 @contextmanager
 def _tracing() -> Iterator[None]:
     """Record every operation, unseen by the search for anomalies: these values have no data."""
-    observer, mode.observer = mode.observer, None
+    observer, regime.observer = regime.observer, None
     try:
         with recording(True):
             yield
     finally:
-        mode.observer = observer
+        regime.observer = observer
 
 
 def _arguments(count: int, dtype: DType) -> Bundle:

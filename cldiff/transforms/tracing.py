@@ -17,6 +17,7 @@ from cldiff.execution import submission
 from cldiff.graph.structure import Subgraph
 from cldiff.tape import backward
 from cldiff.tape.backward import Bundle, Leaf, into_bundle
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, autocasting, make, mode
 
 # Called with a tuple of values and the hashable settings. Its only inputs are those values.
@@ -35,13 +36,13 @@ def observed_whole(function: Callable[..., list[Any]]) -> Callable[..., list[Any
 
     @functools.wraps(function)
     def call(*arguments: Any) -> list[Any]:
-        if (observer := mode.observer) is None:
+        if (observer := regime.observer) is None:
             return function(*arguments)
         try:
-            mode.observer = None
+            regime.observer = None
             results = function(*arguments)
         finally:
-            mode.observer = observer
+            regime.observer = observer
         submission.compute(filter(None, results))
         for result in filter(None, results):
             observer(result)

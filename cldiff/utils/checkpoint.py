@@ -8,13 +8,13 @@ from operator import attrgetter
 from typing import Any
 
 from cldiff import paths
-from cldiff.execution.context import context
 from cldiff.execution.pending import submit
 from cldiff.graph.node import next_serial
 from cldiff.ops.arguments import is_tracked
 from cldiff.ops.making.generators import get_rng_state, set_rng_state
 from cldiff.ops.tensor import Tensor
 from cldiff.tape.backward import Records, Target, record_jointly, target_behind
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, autocasting, mode, recording
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.tensors.live import stop_capture
@@ -34,7 +34,7 @@ def checkpoint(
     **kwargs: Any,
 ) -> Any:
     """Return `function(*args, **kwargs)`, and call it again in `backward` for what it computed."""
-    if context.tracing or not mode.recording:
+    if regime.tracing or not mode.recording:
         return function(*args, **kwargs)
     stop_capture("it calls `checkpoint`")
     segment = _Segment(function, (args, kwargs), preserve_rng_state)

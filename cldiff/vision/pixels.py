@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cldiff.execution.context import context
 from cldiff.graph.host import Array, host_array
 from cldiff.ops.inspection import numpy, without_halves
 from cldiff.ops.options import hosted
 from cldiff.ops.tensor import Tensor
+from cldiff.tape.regime import regime
 from cldiff.tensors.core import unwrap, wrap
 
 Picture = Image.Image | Tensor
@@ -34,7 +34,7 @@ def size_of(image: Any) -> tuple[int, int]:
 
 def needs_tape(image: Tensor) -> bool:
     """Whether work on a tensor must be tensor operations: for its gradient, or for `compile`."""
-    return image.requires_grad or context.capture is not None
+    return image.requires_grad or regime.capture is not None
 
 
 def operand(image: Tensor) -> Any:

@@ -16,7 +16,8 @@ from cldiff.graph.index import row_major_strides
 from cldiff.ops.indexing.subscripts import Pick
 from cldiff.ops.inspection import item
 from cldiff.ops.options import filled
-from cldiff.tape.value import Value, mode
+from cldiff.tape.regime import regime
+from cldiff.tape.value import Value
 from cldiff.tensors import hosting
 from cldiff.tensors.aliasing import Reshape, Slice, Step, is_contiguous
 from cldiff.tensors.core import TensorCore, wrap
@@ -66,7 +67,7 @@ def unread_view(input: Tensor, key: Any) -> Tensor | None:
 def _integer(part: Any) -> int | None:
     if isinstance(part, TensorCore):
         is_integer = not part._shape and part.dtype in (dtypes.int64, dtypes.int32)
-        is_integer &= mode.batch is None
+        is_integer &= regime.batch is None
         return item(part) if is_integer else None  # type: ignore[arg-type]
     return int(part) if isinstance(part, np.integer) else None
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from cldiff import dtypes
 from cldiff.dtypes import Shape
-from cldiff.execution.context import context
 from cldiff.ops.making.construction import value_of
 from cldiff.ops.making.conversion import beside
 from cldiff.ops.options import hosted
 from cldiff.tape import primitives
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, constant
 from cldiff.tensors.aliasing import Reshape, Slice, Step
 from cldiff.tensors.core import TensorCore, unwrap
@@ -114,7 +114,7 @@ def _item(input: Tensor, item: Any) -> int | Value:
     index = index.cast(index.dtype.wide)
     if index.dtype.itemsize == 1:
         return beside(index.cast(dtypes.bool_), input)
-    if not index.shape and not context.tracing and not is_mapped(index):
+    if not index.shape and not regime.tracing and not is_mapped(index):
         return int(item)  # For an element of a tensor, this reads with no launch.
     return beside(index, input)
 

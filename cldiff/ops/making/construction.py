@@ -11,7 +11,6 @@ import numpy as np
 from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType
-from cldiff.execution.context import context
 from cldiff.execution.pending import read, submit
 from cldiff.graph.host import Array, quietly
 from cldiff.ops.arguments import as_value, get_default_dtype
@@ -26,6 +25,7 @@ from cldiff.ops.options import (
     new_tensor,
 )
 from cldiff.tape import primitives
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, constant, recording
 from cldiff.tensors import hosting
 from cldiff.tensors.core import TensorCore, unwrap, wrap
@@ -84,7 +84,7 @@ def value_of(data: Any, dtype: DType | None = None) -> Value:
         found: set[DType] = set()
         tensors = _survey(data, found, infer=dtype is None)
         dtype = dtype or functools.reduce(dtypes.promote_types, found or [get_default_dtype()])
-        if tensors and context.capture is not None:
+        if tensors and regime.capture is not None:
             with recording(False):
                 return _assembled(data, dtype).alias()
         if tensors > 1:

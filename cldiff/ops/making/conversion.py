@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from cldiff.dtypes import DType, Number
-from cldiff.execution.context import context
 from cldiff.execution.pending import compute
 from cldiff.graph.host import host_array
 from cldiff.ops.arguments import assign, require_tensor
@@ -23,6 +22,7 @@ from cldiff.ops.options import (
 )
 from cldiff.ops.ordering import is_channels_last
 from cldiff.runtime.devices import Device, find_device, get_default_device
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, constant, with_rule
 from cldiff.tensors import hosting
 from cldiff.tensors.core import TensorCore, unwrap, wrap, write
@@ -35,7 +35,7 @@ def moved(value: Value, device: Device) -> Value:
     """Return a value on another device. Gradients flow back to where it came from."""
     source = value.device or get_default_device()
     # Under capture, what names no device is computed where it is wanted.
-    follows = value.device is None and context.capture is not None
+    follows = value.device is None and regime.capture is not None
     if source is not device and not follows and host_array(value) is None:
         compute(value)
     result = value.alias()

@@ -12,6 +12,7 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.dtypes import DType, Number, Shape
 from cldiff.execution.pending import read
+from cldiff.graph.host import limits
 from cldiff.ops.arguments import dtype_of_number, get_default_dtype, require_tensor, result_type
 from cldiff.ops.options import (
     LikeOptions,
@@ -25,6 +26,7 @@ from cldiff.ops.options import (
     strides_in,
 )
 from cldiff.tape.primitives import expand, iota
+from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, constant, make, scalar, select
 from cldiff.tensors.core import TensorCore, unwrap
 from cldiff.tensors.live import Live
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
 
 Maker = Callable[[DType, Shape], Value]
+
+_HOST = Op.HOST
 
 
 def create(operation: str, maker: Maker, size: Sequence[Any], options: Options) -> Tensor:
@@ -62,6 +66,13 @@ def _zeros(dtype: DType, shape: Shape) -> Value:
     return constant(0, dtype, shape)
 
 
+def _blank(dtype: DType, shape: Shape) -> Value:
+    """A few zeros with no device are often a sample's, about to be written on the host."""
+    if regime.capture or regime.tracing or not (shape and 0 < math.prod(shape) <= limits.tiny):
+        return _zeros(dtype, shape)
+    return Value(_HOST, (), shape, dtype, None, None, np.zeros(shape, dtype.numpy))
+
+
 def _ones(dtype: DType, shape: Shape) -> Value:
     return constant(1, dtype, shape)
 
@@ -78,7 +89,10 @@ def _number(number: Any) -> Any:
 
 def zeros(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """Return a tensor of zeros."""
-    return create("zeros", _zeros, given_size("zeros", sizes, size), options)
+    is_placed = options.get("device") is not None
+    return create(
+        "zeros", _zeros if is_placed else _blank, given_size("zeros", sizes, size), options
+    )
 
 
 def ones(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
@@ -127,7 +141,7 @@ def new_zeros(
     input: Tensor, *sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """Return zeros with this tensor's dtype and device."""
-    return zeros(*sizes, size=size, **inherited(input, options))
+    return create("zeros", _zeros, given_size("zeros", sizes, size), inherited(input, options))
 
 
 def new_ones(

@@ -17,7 +17,8 @@ from cldiff.ops.options import DeviceLike, hosted
 from cldiff.runtime.devices import Device, find_device, get_default_device
 from cldiff.runtime.exclusion import lock
 from cldiff.tape.primitives import random_bits
-from cldiff.tape.value import Value, mode
+from cldiff.tape.regime import regime
+from cldiff.tape.value import Value
 from cldiff.tensors.core import TensorCore, unwrap, wrap
 from cldiff.tensors.live import advance, current, guard, live, number_value, stop_capture
 
@@ -108,7 +109,7 @@ def next_key(generator: Generator | None) -> int:
 def draw_key(generator: Generator | None) -> Value:
     """Count one draw, and return its key as a value."""
     key = number_value(next_key(generator), dtypes.int64)
-    return key if mode.batch is None else mode.batch.random_key(key)
+    return key if regime.batch is None else regime.batch.random_key(key)
 
 
 def draw_bits(shape: Shape, generator: Generator | None) -> Value:
@@ -119,8 +120,8 @@ def draw_bits(shape: Shape, generator: Generator | None) -> Value:
 def host_generator(generator: Generator | None) -> np.random.Generator:
     """Count one draw, and return a stream of its own for choices that Python makes."""
     stop_capture(_ON_THE_HOST)
-    if mode.batch is not None:
-        mode.batch.draw_on_host()
+    if regime.batch is not None:
+        regime.batch.draw_on_host()
     return np.random.default_rng(current(next_key(generator)) % _WORD)
 
 

@@ -18,6 +18,7 @@ from cldiff.ops.making.random import uniform_from
 from cldiff.ops.neural.network import softmax_of
 from cldiff.ops.products.matrix import multiply_matrices, require_same_dtype
 from cldiff.tape import primitives as p
+from cldiff.tape.regime import regime
 from cldiff.tape.value import (
     Value,
     broadcast_shapes,
@@ -73,7 +74,7 @@ def scaled_dot_product_attention(
         settings: Any = {"is_causal": bool(is_causal), "half": half}
         dropped = _with_dropout(draw_key(None), share, gain, *inputs, **settings)
         return wrap(dropped.cast(dtype))
-    if mode.observer is not None or any(x.record is not None for x in inputs[3:]):
+    if regime.observer is not None or any(x.record is not None for x in inputs[3:]):
         return wrap(_spelled_out(inputs, (AttentionPart.RESULT, is_causal))[0].cast(dtype))
     inputs, how = _with_one_batch(inputs), (bool(is_causal), dtype.name * dtype.is_half)
     result = _attend(AttentionPart.RESULT, inputs, *how)
@@ -132,7 +133,7 @@ def _gradient(grad: Value, result: Value, statistics: Value, *rest: Any) -> Sequ
     operands = (*inputs[:4], grad, _transposed(sums), statistics, *inputs[4:])
     grads: list[Value | None] = [None] * (1 + len(inputs))
     # The primitive has no gradient of its own, and hides its steps from the search for a NaN.
-    stepwise = mode.recording or mode.observer is not None
+    stepwise = mode.recording or regime.observer is not None
     for at, part in enumerate(_GRADIENTS):
         if inputs[at].record is not None and stepwise:
             grads[1 + at] = _spelled_out(operands, (part, is_causal))[0]

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from cldiff.execution.context import context
 from cldiff.runtime.devices import get_default_device
 from cldiff.runtime.driver import ForkedProcessError
+from cldiff.tape.regime import regime
 from cldiff.tape.value import mode
 from cldiff.utils.data.datasets import IterableDataset
 from cldiff.utils.data.fetching import Exhausted, Task, Worker
@@ -52,7 +53,7 @@ def _work(worker: Worker, connection: Connection, parents_end: Connection) -> No
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # What was pending or garbage at the fork is the parent's, with the driver's objects in it.
     gc.freeze()
-    context.pending, context.capture, mode.recording = [], None, True
+    context.pending, regime.capture, mode.recording = [], None, True
     sender = ThreadPoolExecutor(1)  # The next batch is made while the last waits to be read.
     with worker.acting(), contextlib.suppress(EOFError, ConnectionError):
         while True:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cldiff.execution.context import context
 from cldiff.nn.module import Module
 from cldiff.ops.making.generators import host_generator, next_key
 from cldiff.ops.tensor import Tensor
+from cldiff.tape.regime import regime
 
 Random = np.random.Generator
 
@@ -28,7 +28,7 @@ _stream = _Stream()
 
 def draw() -> Random:
     """Return a stream of random numbers, which counts as one draw from the default generator."""
-    if context.capture is not None:
+    if regime.capture is not None:
         return host_generator(None)
     # Making a new stream would take longer than most transforms do.
     _stream.state["state"]["state"] = next_key(None) % 2**64
