@@ -207,6 +207,11 @@ class Formula:
         """Whether some position depends on a value that the kernel reads."""
         return bool(self._unknowns)
 
+    def jumps_along(self, index: Index, variable: Variable) -> bool:
+        """Whether an index holds a value that is read anew at each step along a loop."""
+        read = (self._unknowns[x] for x in index.variables() if x in self._unknowns)
+        return any(self.depends_on(term, variable) for term in read)
+
     def depends_on(self, root: Term, variable: Variable) -> bool:
         """Whether a term's value can change along a loop."""
         seen: set[Term] = set()

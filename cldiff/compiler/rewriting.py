@@ -28,7 +28,7 @@ from cldiff.graph.index import NARROW_LIMIT
 from cldiff.graph.node import Node, Reduction, buffer_under, identity_of
 from cldiff.graph.structure import Structure, Subgraph
 from cldiff.graph.views import Steps
-from cldiff.tape.primitives import ELEMENTWISE, IN_ROW_ORDER, VIEWS
+from cldiff.tape.primitives import ELEMENTWISE, IN_ROW_ORDER, VIEWS, resized
 
 UNIFORM = (Op.CONSTANT, Op.SIZE, Op.SCALAR)
 _FEWEST_FUSED_QUERIES = 8
@@ -266,6 +266,8 @@ class Rewriter:
                 left, right = self._in_row_order(left), self._in_row_order(right)
             product = self.add(Op.MUL, (left, right), full, left.dtype)
             return self.add(Op.REDUCE, (product,), shape, left.dtype, reduction)
+        if len(axes.depth) == 1 and tuning.is_large_and_thin(self.target, sizes, left.dtype):
+            return self._term_by_term(left, right, shape, axes.depth[0])
         if not self.target.is_gpu:
             reduction = reduction._replace(parts=cpu_parts(self.target, sizes, left.dtype))
             return self._in_parts(Op.CONTRACT, (left, right), shape, reduction)
@@ -277,6 +279,19 @@ class Rewriter:
         if reduction.parts == 1 and is_filter_gradient(axes, full):
             return self.intern(Op.BARRIER, (result,), shape, result.dtype)
         return result
+
+    def _term_by_term(self, left: Node, right: Node, shape: Shape, axis: int) -> Node:
+        """Return a contraction as elementwise work, which takes the layout of what it meets."""
+
+        def factor(x: Node, step: int) -> Node:
+            steps = Steps(axis, step if x.shape[axis] > 1 else 0, 1)
+            return self.add(Op.SLICE, (x,), resized(x.shape, axis, 1), x.dtype, steps)
+
+        total = self.constant(0, shape, left.dtype)
+        for step in range(max(left.shape[axis], right.shape[axis])):
+            terms = factor(left, step), factor(right, step), total
+            total = self.add(Op.FMA, terms, shape, left.dtype)
+        return total
 
     def cast(self, node: Node, dtype: DType) -> Node:
         """Return a node's elements as another type."""

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from cldiff.compiler.extents import Extents
 from cldiff.compiler.target import Target
-from cldiff.dtypes import Shape
+from cldiff.dtypes import DType, Shape
 from cldiff.graph.symbolic import one_step, smallest
 
 # Below this many vector operations, handing work to another core costs more than it saves.
@@ -114,6 +114,13 @@ def suits_tiles(extents: Extents) -> bool:
     batch, rows, columns, depth = extents
     many_and_tiny = batch >= 8 and columns <= 4 and depth <= 16
     return min(rows, columns, depth) > 1 and not many_and_tiny
+
+
+@one_step
+def is_large_and_thin(target: Target, sizes: Extents, dtype: DType) -> bool:
+    """Whether a processor takes longer to store a product's result than to compute it."""
+    is_thin = sizes.depth <= 8 and dtype.is_floating_point
+    return is_thin and not target.is_gpu and math.prod(sizes[:3]) >= 1 << 19
 
 
 def is_large_outer_product(target: Target, sizes: Extents) -> bool:

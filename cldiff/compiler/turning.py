@@ -61,7 +61,7 @@ class Patches:
 def keep_patches(formula: Formula, loops: Sequence[Variable]) -> None:
     """Ahead of some loops, give patches to loads that are contiguous along the last but one."""
     draft, routine = formula.draft, formula.draft.routine
-    if len(loops) < 2 or not draft.target.outlines or formula.has_unknowns:
+    if len(loops) < 2 or not draft.target.outlines:
         return
     rows, columns = loops[-2:]
     for position in formula.positions:
@@ -70,6 +70,8 @@ def keep_patches(formula: Formula, loops: Sequence[Variable]) -> None:
             continue
         stride = index.stride_along(columns) or 0
         if stride <= 1 or not 0 < index.mean_stride(rows) <= 1:
+            continue
+        if formula.jumps_along(index, rows) or formula.jumps_along(index, columns):
             continue
         is_worthwhile = rows.size >= SQUARE // 2 and node.size >= _FEWEST_ELEMENTS
         fits = columns.size <= _PATCHES * _LANES and routine.index_dtype is dtypes.int32

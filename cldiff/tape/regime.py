@@ -40,7 +40,8 @@ class _Regime:
     _unusual: set[tuple[int, str]]
 
     def __init__(self) -> None:
-        for name, value in (_USUAL | {"_own": _Own(), "_unusual": set()}).items():
+        state: dict[str, Any] = {**_USUAL, "_own": _Own(), "_unusual": set()}
+        for name, value in state.items():
             object.__setattr__(self, name, value)
 
     def observe_every_thread(self, observer: Callable[[Value], None]) -> None:

@@ -49,6 +49,28 @@ def test_a_product_meets_transposes_on_both_sides():
     assert np.array_equal(found.numpy(), function(a, images, added))
 
 
+def weighted(x, other):
+    return x.swapaxes(1, 2) * other
+
+
+MEETINGS = {
+    "a sum down columns": (lambda x, y: (weighted(x, y) + y).sum(1), (41, 37, 67), (41, 67, 37)),
+    "a slice": (lambda x, y: weighted(x[3:, 2:], y), (44, 39, 67), (41, 67, 37)),
+    "chosen rows": (lambda x, y: weighted(x[:, [*range(36, -1, -1)]], y), (41, 37, 67), (67, 37)),
+    "few columns": (lambda x, y: x.swapaxes(1, 2) @ y + 1, (9, 21, 67), (21, 5)),
+    "few columns each": (lambda x, y: x.swapaxes(1, 2) @ y, (9, 700, 40), (9, 700, 8)),
+    "few steps": (lambda x, y: (x @ y - 1).swapaxes(1, 2) * 2, (300, 64, 5), (5, 37)),
+    "few steps each": (lambda x, y: x @ y, (3, 401, 8), (3, 8, 517)),
+}
+
+
+@pytest.mark.parametrize("case", MEETINGS)
+def test_arrays_that_lie_across_each_other(case):
+    function, *shapes = MEETINGS[case]
+    arrays = [*map(whole_numbers, shapes)]
+    assert np.array_equal(function(*map(cldiff.tensor, arrays)).numpy(), function(*arrays))
+
+
 @pytest.mark.parametrize("rows", [4099, 8209], ids=["exact as floats", "past that"])
 def test_large_positions_are_divided_exactly(rows):
     x = np.arange(rows * 1021, dtype=np.int32).reshape(rows, 1021)

@@ -69,6 +69,8 @@ class Product:
 
         batch, depth = arranged(axes.batch, 0, 1, 2), arranged(axes.depth, 0, 1)
         rows, columns = arranged(axes.rows, 0, 2), arranged(axes.columns, 1, 2)
+        if not draft.target.is_gpu and _is_better_turned(formulas[0], rows, columns):
+            formulas[:2], terms, rows, columns = formulas[1::-1], terms[::-1], columns, rows
         if not draft.target.is_gpu and terms[0].op is not Op.LOAD:
             # The left operand will be packed, and more often than the right one: its order counts.
             depth, rows = (loops.by_stride(x, formulas[0].positions) for x in (depth, rows))
@@ -93,6 +95,16 @@ class Product:
         formula.define(node, at, total)
         for member in formula.draft.members[1:]:
             formula.define(member, views.reshape(at, node.shape, member.shape))
+
+
+def _is_better_turned(left: Formula, rows: Loops, columns: Loops) -> bool:
+    """Whether a processor's vectors would be half empty along the columns, but full down rows."""
+    lanes = left.draft.target.lanes
+    if not left.positions or 2 * extent(columns) > lanes:
+        return False
+    inner = rows[-1]
+    is_contiguous = all(x.index.stride_along(inner) == 1 for x in left.positions if x.node)
+    return is_contiguous and inner.size >= 2 * lanes
 
 
 def _operand(formula: Formula, node: Node, point: views.Coordinates) -> Term:

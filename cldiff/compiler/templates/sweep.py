@@ -110,8 +110,9 @@ class _Sweep:
             return self._write_for_teams()
         work = self.steps_per_part * (len(self.formula.positions) + 2)
         share = Share(self.draft, self.kept, work)
-        if self.kept.lanes > 1 and not self.reductions:
-            keep_patches(self.formula, self.kept.loops)
+        if self.kept.lanes > 1 and not self.is_window:
+            *outer, columns = self.kept.loops
+            keep_patches(self.formula, [*outer, *self.reduced.loops, columns])
         with share.each() as bound:
             if self.reductions:
                 self._reduce(bound, literal(True, dtypes.bool_))
