@@ -235,7 +235,8 @@ def note_arrival(byte_count: int) -> None:
     context.arrived_bytes += byte_count
     if context.arrived_bytes > _MOST_HELD_BYTES:
         context.arrived_bytes = 0
-        sweep(weigh=True)
+        if context.pending:
+            sweep(weigh=True)
 
 
 def _held_bytes(nodes: Sequence[Node]) -> int:

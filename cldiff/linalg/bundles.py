@@ -18,8 +18,9 @@ from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array, Routine
 from cldiff.builder.terms import Term, literal, minimum
 from cldiff.compiler.target import Target, target_for
-from cldiff.dtypes import DType, bool_, int64, uint32
+from cldiff.dtypes import DType, bool_, int32, int64
 from cldiff.execution import pending, submission
+from cldiff.graph.index import NARROW_LIMIT
 from cldiff.linalg.checks import common_device
 from cldiff.ops.tensor import Tensor
 from cldiff.runtime.devices import Device
@@ -92,7 +93,7 @@ class Bundle:
         self.lanes = _width(target)
         whole = routine.pointer(dtype, writable=True)
         self._count, self._share, self.order, self.columns = (
-            routine.scalar(int64) for _ in range(4)
+            routine.scalar(routine.index_dtype) for _ in range(4)
         )
         if is_local:
             scratch = routine.local(dtype, _footprint(_LARGEST_LOCAL_ORDER))
@@ -121,6 +122,10 @@ class Bundle:
         """Wait until the whole team sees what each member has written."""
         if self._is_gpu:
             self.routine.emit("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);")
+
+    def row_number(self, cells: Cells, position: Term, lane: Term) -> Term:
+        """Return a number of one matrix as an index."""
+        return cells.get(position, lane).cast(self.routine.index_dtype)
 
     def number(self, value: Term | int) -> Term:
         """Return a whole number as a float in every lane."""
@@ -165,8 +170,7 @@ class Bundle:
         with self.each_matrix() as (lane, item), rounds as at:
             position = at
             if self._is_gpu and cells is self.matrix:
-                short, order = at.cast(uint32), self.order.cast(uint32)  # Quicker to divide.
-                position = self.place((short / order).cast(int64), (short % order).cast(int64))
+                position = self.place(*self.routine.divide(at, self.order))
             yield position, lane, item * length + at
 
 
@@ -178,8 +182,9 @@ def _assembly(
     outputs: tuple[DType, ...],
     settings: tuple[bool, ...],
     is_local: bool,
+    index_dtype: DType,
 ) -> Assembly:
-    routine = Routine(int64, whole_vectors=target.clang_builtins)
+    routine = Routine(index_dtype, whole_vectors=target.clang_builtins)
     arrays = [routine.pointer(dtype) for dtype in inputs]
     arrays += [routine.pointer(dtype, writable=True) for dtype in outputs]
     bundle = Bundle(routine, target, inputs[0], is_local)
@@ -215,12 +220,14 @@ def _prepared(
     is_local = target.is_gpu and order <= _LARGEST_LOCAL_ORDER
     scratch = 0 if is_local else groups * width * _footprint(order) * dtype.itemsize
 
+    largest = count * order * max(order + _SPARE_ROWS, columns)
+    index_dtype = int32 if target.is_gpu and largest < NARROW_LIMIT else int64
     kinds = (tuple([kind for _, kind in side]) for side in (operands, results))
-    source = _assembly(write, target, *kinds, settings, is_local).source
+    source = _assembly(write, target, *kinds, settings, is_local, index_dtype).source
     kernel = device.queue.programs.kernels([source])[source.name].copy()
     buffers = len(operands) + len(results) + 1
     for index, number in enumerate((count, share * width, order, columns), buffers):
-        kernel.set_bytes(index, int64.pack(number))
+        kernel.set_bytes(index, index_dtype.pack(number))
     read = sum(math.prod(shape) * kind.itemsize for shape, kind in operands)
     written = [count * math.prod(shape) * kind.itemsize for shape, kind in results]
     work = Work((write.__name__,), 0, read + sum(written))

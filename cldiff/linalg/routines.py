@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, contextmanager
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array
 from cldiff.builder.terms import Term, apply, select
-from cldiff.dtypes import int64
 from cldiff.linalg.bundles import Bundle
 
 
@@ -125,7 +124,7 @@ def _exchange_rows(bundle: Bundle, step: Term) -> None:
     """Each matrix has its own pivot, so this step alone goes lane by lane."""
     matrix, rows = bundle.matrix, bundle.rows
     with bundle.each_matrix() as (lane, _):
-        other = bundle.routine.let(bundle.pivots.get(step, lane).cast(int64) - 1)
+        other = bundle.routine.let(bundle.row_number(bundle.pivots, step, lane) - 1)
         with bundle.routine.when(other.differs(step)):
             with bundle.alone():
                 upper, lower = rows.get(step, lane), rows.get(other, lane)
@@ -145,7 +144,7 @@ def _each_column(
     order, columns = bundle.order, bundle.columns
     with _each(bundle, 0, columns) as column:
         with bundle.each_matrix() as (lane, item), bundle.shared(0, order) as row:
-            source = bundle.rows.get(row, lane).cast(int64) if permuted else row
+            source = bundle.row_number(bundle.rows, row, lane) if permuted else row
             bundle.column.put(row, lane, right.load((item * order + source) * columns + column))
         bundle.meet()
         yield

@@ -81,9 +81,8 @@ class Programs:
         return {source.name: self._kernels[source.name] for source in wanted}
 
     def expect(self, seconds: float) -> None:
-        """Start a GPU's workers for builds that are likely to come, since it will wait for them."""
-        if self._habits is _ON_A_GPU:
-            self.workers.prepare(seconds - 2 * self._habits.start)
+        """Start workers for builds that are likely to come, if those would take long."""
+        self.workers.prepare(seconds - 2 * self._habits.start)
 
     def order(self, urgencies: Mapping[Any, float]) -> None:
         """Have these sources built on idle cores, if there are any, and the most urgent first."""
