@@ -146,6 +146,15 @@ def describe_matrix(lines: int, width: int) -> Instruction:
     return _define(f"describe_matrix_{lines}", parameters, body, Type(uint64))
 
 
+# One of 15 barriers, at which only the first half of the group waits for the other.
+OVERTAKE = _define(
+    "overtake",
+    "int number",
+    "if (get_local_id(0) < 128) "
+    + _ordered("bar.sync %0, 256;", inputs='"r"(number + 1)')
+    + " else "
+    + _ordered("bar.arrive %0, 256;", inputs='"r"(number + 1)'),
+)
 # A signal is given once as many bytes have arrived as it expects.
 EXPECT_BYTES = _define(
     "expect_bytes",

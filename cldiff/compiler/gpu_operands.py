@@ -42,8 +42,9 @@ def gpu_operands(rewriter: Rewriter, left: Node, right: Node, axes: Axes) -> tup
         if base.op is not Op.BUFFER or node.size > base.size or reuse < _REUSE_WORTH_A_COPY:
             return node
         if suits_tensor_cores(target, extents, node.dtype):
-            # Tensor cores can turn a plain matrix as they go, for a few percent of their time.
-            is_worth = len(axes.depth) > 1 or reuse >= _REUSE_WORTH_TURNING
+            # Tensor cores turn one matrix as they go for a few percent of their time, but not two.
+            is_second = node is right and not _has_depth_innermost(left, axes.depth)
+            is_worth = len(axes.depth) > 1 or reuse >= _REUSE_WORTH_TURNING or is_second
             return _with_depth_innermost(rewriter, node, axes.depth) if is_worth else node
         return _viewed(rewriter, _with_channels_innermost(rewriter, base), chain)
 
@@ -141,14 +142,20 @@ def _with_channels_innermost(rewriter: Rewriter, weight: Node) -> Node:
     return rewriter.in_order(weight, (*taps, 0, 1))
 
 
-def _with_depth_innermost(rewriter: Rewriter, node: Node, summed: tuple[int, ...]) -> Node:
-    """Return a view of an input, copied if need be, whose longest summed axis is contiguous."""
+def _has_depth_innermost(node: Node, summed: tuple[int, ...]) -> bool:
+    """Whether the longest summed axis of a view is contiguous, if its base lies in row order."""
     (chain, base), longest = _chain(node), max(summed, key=node.shape.__getitem__)
     steps = (
         _steps(chain, longest) if chain else [axis == longest for axis in range(len(base.shape))]
     )
-    if sum(step * math.prod(base.shape[at + 1 :]) for at, step in enumerate(steps)) == 1:
+    return sum(step * math.prod(base.shape[at + 1 :]) for at, step in enumerate(steps)) == 1
+
+
+def _with_depth_innermost(rewriter: Rewriter, node: Node, summed: tuple[int, ...]) -> Node:
+    """Return a view of an input, copied if need be, whose longest summed axis is contiguous."""
+    if _has_depth_innermost(node, summed):
         return node
+    longest = max(summed, key=node.shape.__getitem__)
     axes = sorted(range(len(node.shape)), key=lambda axis: (axis in summed, axis == longest))
     return rewriter.in_order(node, tuple(axes))
 

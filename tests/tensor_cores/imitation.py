@@ -160,6 +160,7 @@ def _macro(name: str, text: str) -> str:
         "copy": "(to, from, bytes) start_copy(&copies, scratch, to - scratch, (ulong)from, bytes)",
         "commit_copies": "() copies.batches++",
         "meet_warp": "() MEET",
+        "overtake": "(number) MEET",
         "address": "(at) ((at) - scratch)",
         "swap": "(x, mask) (SHOW((uint8)(as_uint(x))), as_float(shown[(item ^ mask) * 8]))",
         # Skipping is for speed alone, and here all the items must meet.

@@ -103,9 +103,7 @@ def test_groups_that_take_several_blocks(use_cores, monkeypatch, bulk_after, num
     with cldiff.profile() as profile:
         (result,) = on_cores(lambda: [left @ right], "wgmma")
     np.testing.assert_array_equal(result, as_stored(expected, dtype))
-    # Neither operand of that one lies as the instruction reads it.
-    in_bulk = bulk_after and (dtype, order) != (float32, "tn")
-    assert any("ptx_fetch_box" in run.source for run in profile.kernels) == bool(in_bulk)
+    assert any("ptx_fetch_box" in run.source for run in profile.kernels) == bool(bulk_after)
 
 
 @KINDS

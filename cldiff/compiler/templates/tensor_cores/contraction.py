@@ -8,7 +8,12 @@ from cldiff.builder.terms import Term, minimum, select
 from cldiff.compiler.formula import Draft
 from cldiff.compiler.templates.contraction import Matrix, Product
 from cldiff.compiler.templates.gpu.blocks import Block, Grid
-from cldiff.compiler.templates.tensor_cores.fillers import BulkCopier, filler_for, turning_filler
+from cldiff.compiler.templates.tensor_cores.fillers import (
+    SMALLEST_STAGE_BITS,
+    BulkCopier,
+    filler_for,
+    turning_filler,
+)
 from cldiff.compiler.templates.tensor_cores.sums import Sums, sums_for
 from cldiff.compiler.templates.tensor_cores.tiles import Source, Tile
 from cldiff.compiler.templates.tensor_cores.tiling import LINE, TILE_ALIGNMENT, tensor_tiling
@@ -44,17 +49,18 @@ class _Operand:
         self.is_picked = is_first and _is_turned_tf32(matrix)
         turned = self.is_picked or (dtype.is_half and source.lies_across)
         lines, length = (owner.depth, width) if turned else (width, owner.depth)
-        self._tile = Tile(owner.memory, owner.routine.index(0), lines, turned, 1 + self.is_picked)
+        zero = owner.routine.index(0)
         source = source.transposed() if turned else source
         is_alone = owner.product.extents.batch == 1
         if not turned and _is_turned_tf32(matrix):
             self.filler = turning_filler(source, {}, lines)
-        elif owner.is_long and not self.is_picked and is_alone and source.is_plain_matrix:
-            self.filler = BulkCopier(
-                source, dict.fromkeys(matrix.batch, self._tile.start), lines, length
-            )
+        elif owner.is_long and is_alone and source.is_plain_matrix:
+            self.filler = BulkCopier(source, dict.fromkeys(matrix.batch, zero), lines, length)
         else:
             self.filler = filler_for(source, {}, lines, length)
+        self.is_in_bulk = isinstance(self.filler, BulkCopier)
+        spacing = 1 + (self.is_picked and not self.is_in_bulk)
+        self._tile = Tile(owner.memory, zero, lines, turned, spacing)
 
     def turn_to(self, block: Block) -> None:
         self._start = block.top if self._is_left else block.edge
@@ -131,22 +137,28 @@ class _Contraction:
         sums = self.kind(routine, self.dtype, tiling.rows, tiling.columns, tiling.halved)
         sums.prepare()
         current, newest = routine.variable(0), routine.variable(stages[ahead - 1])
-        # The product that is under way still needs the registers of its fragments.
-        unroll = 1 + (first.is_picked and tiling.pending)
-        with routine.loop(block.start, block.stop, self.depth, unroll=unroll) as depth:
+        # Each warp awaits a bulk copy by itself, so only those that refill a stage need meet.
+        is_loose = first.is_in_bulk and second.is_in_bulk
+        with routine.loop(block.start, block.stop, self.depth, unroll=1) as depth:
             stage, earlier = routine.read(current), routine.read(newest)
             for variable, now in ((current, stage), (newest, earlier)):
                 routine.assign(variable, select(now.equals(stages[-1]), 0, now + stages[1]))
+            left, right = first.tile(stage), second.tile(stage)
             ptx.await_copies(ahead - 1)(routine)
-            for operand in self.operands:
-                operand.filler.settle(operand.tile(stage))
-            sums.wait(tiling.pending)
-            sums.share_tiles(routine)
-            tile = first.tile(stage)
-            left = sums.picked(tile, _STEPS) if first.is_picked else tile
-            # The copies start first, since starting a product can wait for the one before.
+            first.filler.settle(left)
+            second.filler.settle(right)
+            # With new fragments beside a product under way, each instruction would await the last.
+            sums.wait(0 if first.is_picked else tiling.pending)
+            if not is_loose:
+                sums.share_tiles(routine)
+            if first.is_picked:
+                sums.add(sums.picked(left, _STEPS), right, _STEPS)
+            if is_loose:
+                ptx.OVERTAKE(routine, stage >> SMALLEST_STAGE_BITS)
+            # Else the copies start first, since starting a product can wait for the one before.
             self._advance(block, earlier, routine.read(newest), depth + ahead * self.depth)
-            sums.add(left, second.tile(stage), _STEPS)
+            if not first.is_picked:
+                sums.add(left, right, _STEPS)
         sums.wait()
         routine.barrier()
         self._stage(sums)

@@ -20,7 +20,7 @@ from cldiff.compiler.templates.tensor_cores.tiling import LINE
 from cldiff.dtypes import DType, bool_, int32, uint8, uint32
 
 # Stages are larger than this, so the rest of a tile's address tells them apart.
-_SMALLEST_STAGE_BITS = 14
+SMALLEST_STAGE_BITS = 14
 
 
 class Filler:
@@ -102,7 +102,7 @@ class BulkCopier(Filler):
         self._parities = routine.variable(0)
 
     def _signal(self, tile: Tile) -> tuple[Term, Array]:
-        number = tile.start >> _SMALLEST_STAGE_BITS
+        number = tile.start >> SMALLEST_STAGE_BITS
         return number, self.routine.offset(self._signals, number * 8)
 
     def fetch(self, tile: Tile, top: Term, edge: Term) -> None:

@@ -77,7 +77,7 @@ class Sums:
         routine, member = self.routine, self.lane & 3
 
         def word(row: Term, depth: int) -> Term:
-            at = tile.offset(member + depth, row >> 2, member) + (row & 3) * 4
+            at = tile.offset(member + depth, row >> 2, member + depth % 8) + (row & 3) * 4
             return routine.offset(tile.memory, at, uint32).load(0)
 
         def fragment(block: int, depth: int) -> Term:

@@ -29,7 +29,7 @@ class Tile(NamedTuple):
     start: Term
     lines: int
     turned: bool
-    # Turned TF32 is read word by word, from four lines that must each meet two chunks' banks.
+    # Turned TF32 is read word by word, from four lines that should each meet two chunks' banks.
     spacing: int = 1
 
     def offset(self, line: Term, chunk: Term, phase: Term | int) -> Term:
