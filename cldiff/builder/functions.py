@@ -31,8 +31,8 @@ def rebuild(term: Term, operands: Sequence[Term], *, trust_driver: bool = False)
     if op is Op.SELECT:
         return select(*operands)
     is_drivers = op in TRANSCENDENTAL or (op is Op.FMOD and term.dtype.is_floating_point)
-    # NVIDIA's is over 5 ulp off.
-    trust_driver &= op is not Op.POW or term.dtype is not float32
+    # NVIDIA's are over 5 ulp off.
+    trust_driver &= op not in (Op.POW, Op.ERFC) or term.dtype is not float32
     if (trust_driver or not is_drivers) and op not in (Op.RANDOM, Op.RAW):
         return apply(op, *operands)
     lanes = max((operand.lanes for operand in operands), default=1)

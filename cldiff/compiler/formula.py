@@ -72,12 +72,17 @@ class Draft:
 
     @functools.cached_property
     def is_small(self) -> bool:
-        """Whether the work is so short that a kernel for all sizes is better than a quick one."""
+        """Whether the work is so short that its loops had better run alike at all sizes."""
         if not self.target.small_work:
             return False
         reduced = self.anchor.inputs if self.anchor and self.anchor.op is Op.REDUCE else ()
         sizes = (node.size for node in (*self.layouts, *self.members, *reduced))
         return largest(*sizes) <= self.target.small_work
+
+    @property
+    def is_generic(self) -> bool:
+        """Whether one kernel for all sizes is better than a quicker one with the same bits."""
+        return self.target.spares_builds and self.is_small
 
     def array(self, node: Node) -> Array:
         """Return the argument for a node's buffer."""

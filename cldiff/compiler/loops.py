@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from cldiff.builder.ops import Op
 from cldiff.compiler.formula import Formula, Position
 from cldiff.compiler.point import Lanes
 from cldiff.compiler.tuning import round_up
@@ -19,7 +20,7 @@ Loops = list[Variable]
 _SCATTERED_COST = 10
 # With larger indices than this, the lanes past the end of a loop could overflow.
 _MOST_FOR_VECTORS = 2**56
-# A product's axis that is a multiple of this is a model's width, which does not vary.
+# An axis that is a multiple of this is a model's width, which does not vary.
 _ROUND_SIZE = 64
 
 
@@ -72,12 +73,16 @@ def vector_cost(formula: Formula, variable: Variable, lanes: int) -> float:
 
 def lanes_for(formula: Formula, variable: Variable, widest: int = 0) -> int:
     """Return the vector width to use along a loop. On a GPU it is at most `widest`, if given."""
-    target = formula.draft.target
+    draft, target = formula.draft, formula.draft.target
     if formula.magnitude > _MOST_FOR_VECTORS:
         return 1
     if not target.is_gpu:
         return target.lanes
-    if formula.draft.is_small and (not widest or variable.size % _ROUND_SIZE):
+    if draft.anchor and draft.anchor.op is Op.REDUCE:
+        # Lanes decide how it rounds, so a replay must choose alike.
+        if draft.is_small and (draft.anchor.size == 1 or variable.size % _ROUND_SIZE):
+            return 1
+    elif draft.is_generic and (not widest or variable.size % _ROUND_SIZE):
         return 1
     # A GPU's neighbouring work items already share memory transactions; only whole vectors help.
     strides = [p.index.stride_along(variable) for p in formula.positions if p.node is not None]

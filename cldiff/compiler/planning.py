@@ -54,7 +54,7 @@ def make_plan(
 
     if request.replacing is not None and target.small_work:
         # A replay shares its launches, so each kernel's time counts, and its sizes stay.
-        target = dataclasses.replace(target, small_work=0)
+        target = dataclasses.replace(target, spares_builds=False)
     # Planning makes many objects and little garbage, so collecting would only rescan them.
     collecting = gc.isenabled()
     gc.disable()

@@ -15,7 +15,7 @@ from cldiff.tape.primitives import resized
 if TYPE_CHECKING:
     from cldiff.compiler.rewriting import Rewriter
 
-_ROUND_RUN = 256
+_ROUND_RUN = 128
 
 
 def added_in_parts(rewriter: Rewriter, inputs: Sequence[Node], how: Scattering) -> Node | None:
@@ -29,7 +29,7 @@ def added_in_parts(rewriter: Rewriter, inputs: Sequence[Node], how: Scattering) 
     run = -(-positions.shape[axis] // parts)
     if source.size <= rewriter.target.small_work:
         # With a round run, some padding and a plain source, one plan serves any count.
-        run = tuning.round_up(run, _ROUND_RUN)
+        run = run // _ROUND_RUN * _ROUND_RUN
         parts = positions.shape[axis] // run + 1
         source = rewriter.in_order(source, tuple(range(len(source.shape))))
 

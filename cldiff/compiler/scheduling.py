@@ -98,7 +98,8 @@ def _fill(
         texts = routines | {task.code.text}
         fits = (len(keys) + 1) * _POINTER_BYTES <= target.argument_bytes
         small = updating or traffic + task.work.bytes <= shared_bytes
-        fits &= not target.small_work or sum(map(len, texts)) <= _MOST_AWAITED_CHARACTERS
+        if target.small_work and target.spares_builds:
+            fits &= sum(map(len, texts)) <= _MOST_AWAITED_CHARACTERS
         if not launch or (fits and small and len(texts) <= _MOST_ROUTINES):
             launch.append(group)
             arguments, routines, traffic = keys, texts, traffic + task.work.bytes

@@ -87,8 +87,10 @@ class Target:
     fragile_barriers: bool = False
     # A statement that orders memory among all of a GPU's work groups. OpenCL 1.2 has none.
     global_fence: str = ""
-    # Work on so few elements is over before the next launch. It gets kernels that suit all sizes.
+    # Work on so few elements is over before the next launch. It is summed alike at all sizes.
     small_work: int = 0
+    # Whether such work also gives up speed for kernels that suit all sizes. The bits are the same.
+    spares_builds: bool = True
 
     @property
     def group_size(self) -> int:

@@ -233,7 +233,7 @@ def _note_results() -> None:
 def note_arrival(byte_count: int) -> None:
     """Count new data, such as a batch or an update, which a lazy result could keep alive."""
     context.arrived_bytes += byte_count
-    if context.arrived_bytes > _MOST_HELD_BYTES:
+    if context.arrived_bytes >= _MOST_HELD_BYTES:
         context.arrived_bytes = 0
         if context.pending:
             sweep(weigh=True)

@@ -29,9 +29,9 @@ def launches_of_a_step(name):
     ("name", "on_cpu", "on_gpu"),
     [
         ("mlp", 16, [8, 8]),
-        ("cnn", 29, [16, 15]),
+        ("cnn", 29, [15, 15]),
         ("gpt", 127, [73, 77]),
-        ("mixer", 90, [44, 43]),
+        ("mixer", 90, [43, 43]),
         ("encoder", 82, [46, 46]),
     ],
 )
@@ -39,7 +39,7 @@ def test_the_launches_that_a_step_is_planned_as(name, on_cpu, on_gpu):
     """These are for fixed targets, and so exact. Lower them when the compiler gets better."""
     request = kernels.request_of(kernels.PROGRAMS[name])
     # A GPU's plain plan spares builds, which a replay's does not.
-    targets = kernels.CPU, dataclasses.replace(kernels.GPU, small_work=0), kernels.GPU
+    targets = kernels.CPU, dataclasses.replace(kernels.GPU, spares_builds=False), kernels.GPU
     assert [len(make_plan(request, target).steps) for target in targets] == [on_cpu, *on_gpu]
 
 

@@ -18,7 +18,8 @@ random = np.random.default_rng(0)
 def gpu_templates(request, monkeypatch, plan_for):
     monkeypatch.setenv("CLDIFF_TARGET", "gpu")
     plain = target.target_for(cldiff.get_default_device())
-    plan_for(dataclasses.replace(plain, small_work=request.param))
+    plan_for(chosen := dataclasses.replace(plain, small_work=request.param))
+    return chosen
 
 
 def whole_numbers(*shape):
@@ -92,8 +93,8 @@ def test_a_convolution_whose_filters_are_copied_and_whose_gradient_comes_flat(pl
         np.testing.assert_array_equal(result, exact)
 
 
-def test_a_relay_gives_the_bits_of_its_stages(plan_for):
-    plain = target.target_for(cldiff.get_default_device())
+def test_a_relay_gives_the_bits_of_its_stages(plan_for, gpu_templates):
+    plain = gpu_templates
     if plain.fragile_barriers:
         pytest.skip("PoCL 3 crashes on barriers in several branches")
     # A processor keeps the order of its stores.
@@ -108,3 +109,27 @@ def test_a_relay_gives_the_bits_of_its_stages(plan_for):
         return x.contiguous()
 
     assert_one_launch_gives_the_same_bits(softened, side=200, calls=50)
+
+
+def test_a_compiled_step_has_the_bits_of_a_plain_one(gpu_templates):
+    if gpu_templates.fragile_barriers:
+        pytest.skip("PoCL 3 crashes on barriers in several branches")
+
+    def trained(compiled):
+        cldiff.manual_seed(0)
+        layers = nn.Embedding(50, 36), nn.LayerNorm(36), nn.Linear(36, 200), nn.Softmax(1)
+        model = nn.Sequential(*layers, nn.Linear(200, 64), nn.LayerNorm(64), nn.Linear(64, 12))
+        optimizer = cldiff.optim.SGD(model.parameters(), lr=0.5)
+
+        @cldiff.compile(disable=not compiled)
+        def step(tokens):
+            optimizer.zero_grad()
+            F.cross_entropy(model(tokens), tokens % 12).backward()
+            optimizer.step()
+
+        for _ in range(2):
+            step(cldiff.randint(50, (1100,)).compute())
+        return [parameter.detach().numpy() for parameter in model.parameters()]
+
+    for replayed, plain in zip(trained(True), trained(False), strict=True):
+        np.testing.assert_array_equal(replayed, plain)

@@ -11,6 +11,7 @@ from child_processes import output_of, start
 
 import cldiff
 from cldiff import autograd, nn, optim
+from cldiff.execution.context import context
 from cldiff.tape.value import Value
 
 STEPS, WARM_UP = 5000, 500
@@ -139,10 +140,12 @@ KEPT = {
 }
 
 
+@pytest.mark.parametrize("arrived", [0, 3 << 20, 7 << 20])
 @pytest.mark.parametrize("part", KEPT)
-def test_a_small_pending_result_does_not_keep_a_large_buffer(part):
+def test_a_small_pending_result_does_not_keep_a_large_buffer(part, arrived):
     source, kept = batch(4096), []
     cldiff.synchronize()
+    context.arrived_bytes = arrived
     cldiff.reset_peak_memory_stats()
     before = cldiff.memory_allocated()
     for number in range(40):

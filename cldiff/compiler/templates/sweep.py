@@ -93,7 +93,7 @@ class _Sweep:
         order = [*kept, *reduced] if self.along_rows else [*kept[:-1], *reduced, *kept[-1:]]
         loops.place_outputs(formula, [self.part, *order])
         count = self.lanes.width if self.lanes else 1
-        if target.is_gpu and self.lanes and not (self.along_rows or self.draft.is_small):
+        if target.is_gpu and self.lanes and not (self.along_rows or self.draft.is_generic):
             kept = patches.in_patches(formula, kept)
             self.lanes = Lanes(kept[-1], count)
             if not self.reductions and count > 1:
@@ -167,7 +167,7 @@ class _Sweep:
     def _hold_row(self, bound: Bound) -> None:
         """Make a point for each of a member's steps along a short row, for all passes to share."""
         routine, reduced = self.routine, self.reduced
-        if self.draft.is_small:
+        if self.draft.is_generic:
             return
         if not self.along_rows or self.parts > 1 or reduced.steps > _MOST_HELD_STEPS * self.team:
             return
@@ -241,7 +241,7 @@ class _Sweep:
             )
 
     def _is_long_and_heavy(self) -> bool:
-        if self.draft.is_small or not self.along_rows or self.draft.cost <= _LIGHT_BODY:
+        if self.draft.is_generic or not self.along_rows or self.draft.cost <= _LIGHT_BODY:
             return False
         return self.steps_per_part > _MOST_HELD_STEPS * self.team
 
@@ -289,7 +289,7 @@ class _Sweep:
             start = start + self.member * reduced.lanes
             unroll = 1
             is_light = self.draft.cost <= _LIGHT_BODY
-            if is_light and self.draft.is_small:
+            if is_light and self.draft.is_generic:
                 unroll = 1 if self.along_rows else 4
             elif is_light and self.steps_per_part > 2 * self.team:
                 fitting = _BYTES_IN_FLIGHT // loops.bytes_read(self.formula, self.lanes)

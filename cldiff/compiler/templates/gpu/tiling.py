@@ -34,6 +34,10 @@ class Tile(NamedTuple):
         """How many work items share each element of the block."""
         return GPU_GROUP_SIZE * self.item_rows * self.item_columns // (self.rows * self.columns)
 
+    def sums_like(self, other: Tile) -> bool:
+        """Whether both add their products in one order."""
+        return (self.depth, self.slices) == (other.depth, other.slices)
+
     @property
     def staging_gap(self) -> int:
         """Spare elements after each line of staged sums, which spread a warp over the banks."""
@@ -69,9 +73,10 @@ _TILES = {
     Tile(32, 16, 64, 4, 4): _Costs(650, 340, 100),
     Tile(16, 16, 64, 4, 4): _Costs(410, 140, 200),
 }
-# Where they lose less than a launch takes, these serve all sizes and models, and spare builds.
-_USUAL_TILES = Tile(16, 16, 64, 4, 4), Tile(32, 32, 32, 4, 4)
-_UNNOTICED = 5000
+# These serve all sizes and models, which spares builds. Any plan adds in their order if the loss is
+# negligible, and a plain one then takes the tile itself if that goes unnoticed.
+_USUAL_TILES = Tile(32, 32, 32, 4, 4), Tile(16, 16, 64, 4, 4)
+_NEGLIGIBLE, _UNNOTICED = 1500, 5000
 # The groups that share a compute unit, and so hide each other's waits.
 RESIDENT = 2
 # Adding partial results takes a launch, if only a shared one, and traffic.
@@ -100,8 +105,12 @@ def gpu_tiling(target: Target, extents: Extents, dtype: DType) -> tuple[Tile, in
     splits = [parts for parts in _SPLITS if parts == 1 or extents.depth >= 128 * parts]
     splits = [parts for parts in splits if extents.depth <= _DEEPEST_PART * parts] or splits[-1:]
     best = min(itertools.product(tiles, splits), key=time)
-    usual = [(tile, splits[0]) for tile in _USUAL_TILES if target.small_work and tile in tiles]
-    return next((choice for choice in usual if time(choice) < time(best) + _UNNOTICED), best)
+    for usual in [(x, splits[0]) for x in _USUAL_TILES if target.small_work and x in tiles]:
+        alike = min([(x, splits[0]) for x in tiles if x.sums_like(usual[0])], key=time)
+        if time(alike) < time(best) + _NEGLIGIBLE:
+            is_enough = target.spares_builds and time(usual) < time(alike) + _UNNOTICED
+            return usual if is_enough else alike
+    return best
 
 
 # A running sum of more products than this loses digits, so even a small card splits it.
