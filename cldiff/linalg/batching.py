@@ -9,11 +9,22 @@ from typing import Any
 from cldiff.autograd.function import Function
 from cldiff.ops.making.creation import eye
 from cldiff.ops.tensor import Tensor
+from cldiff.tape.regime import regime
 from cldiff.tape.value import broadcast_shapes
 from cldiff.tensors.core import unwrap
 
 
-class Batched(Function):
+class _OfMatrices(Function):
+    @classmethod
+    def apply(cls, *arguments: Any) -> Any:
+        """Spare the bookkeeping, which outlasts a GPU's kernel, where nothing would come of it."""
+        for x in arguments:
+            if isinstance(x, Tensor) and (x.requires_grad or regime.batch is not None):
+                return super().apply(*arguments)
+        return cls.forward(*arguments)
+
+
+class Batched(_OfMatrices):
     """A function whose tensors, given and returned, all have the same leading axes."""
 
     @classmethod
@@ -27,7 +38,7 @@ class Batched(Function):
         return output, (0,) * len(output) if isinstance(output, tuple) else 0
 
 
-class Solver(Function):
+class Solver(_OfMatrices):
     """A function of square matrices and right sides, which treats each column by itself."""
 
     @classmethod

@@ -1,7 +1,7 @@
 """Launching a routine on many small matrices, which take each step of it together.
 
 A work group copies a bundle of matrices to scratch memory. On a processor their elements are
-interleaved, and each is a lane of a vector. On a GPU a bundle is one matrix, which a team shares.
+interleaved, and each is a lane of a vector. On a GPU a team of work items shares each matrix.
 """
 
 from __future__ import annotations
@@ -31,9 +31,9 @@ from cldiff.tape.value import Value
 from cldiff.tensors.core import unwrap, wrap
 from cldiff.transforms.tracing import Signature
 
-_GPU_TEAM = 32
-# A GPU keeps matrices up to this order in local memory.
-_LARGEST_LOCAL_ORDER = 32
+_GPU_GROUP = 32
+# A GPU's matrix lies in local memory if one of these teams has a member for each row.
+_TEAMS = (16, _GPU_GROUP)
 _GROUPS_PER_CORE = 4
 # Beside the matrix: a column of the right side, the order of the rows, the pivots, and `info`.
 _SIDE_ROWS = 4
@@ -42,10 +42,6 @@ _SPARE_ROWS = _SIDE_ROWS + 1
 
 _HELD = (Op.BUFFER, Op.HOST)
 _KIND, _DATA = attrgetter("shape", "dtype"), attrgetter("data")
-
-
-def _width(target: Target) -> int:
-    return 1 if target.is_gpu else target.lanes
 
 
 def _footprint(order: Any) -> Any:
@@ -85,18 +81,25 @@ class Cells:
 class Bundle:
     """A routine's view of its matrices, of `order` rows, whose right sides have `columns`.
 
-    Row numbers are kept as floats, so that all of the scratch memory has one type.
+    Row numbers are kept as floats, so that all of the scratch memory has one type. `team` is one of
+    `_TEAMS`, or 0 where the scratch memory is global.
     """
 
-    def __init__(self, routine: Routine, target: Target, dtype: DType, is_local: bool) -> None:
+    def __init__(self, routine: Routine, target: Target, dtype: DType, team: int) -> None:
         self.routine, self.dtype, self._is_gpu = routine, dtype, target.is_gpu
-        self.lanes = _width(target)
+        self.lanes, self._team = 1 if target.is_gpu else target.lanes, team or _GPU_GROUP
         whole = routine.pointer(dtype, writable=True)
         self._count, self._share, self.order, self.columns = (
             routine.scalar(routine.index_dtype) for _ in range(4)
         )
-        if is_local:
-            scratch = routine.local(dtype, _footprint(_LARGEST_LOCAL_ORDER))
+        if target.is_gpu:
+            self._number, self._member = (
+                routine.thread() / self._team,
+                routine.thread() % self._team,
+            )
+        if team:
+            scratch = routine.local(dtype, _GPU_GROUP // team * _footprint(team))
+            scratch = routine.offset(scratch, self._number * _footprint(team))
         else:
             scratch = routine.offset(whole, routine.group * _footprint(self.order) * self.lanes)
         self.column, self.rows, self.pivots, self.info, self.matrix = (
@@ -110,13 +113,16 @@ class Bundle:
     def shared(self, start: Term | int, stop: Term | int) -> AbstractContextManager[Term]:
         """Return a loop whose rounds are independent, so that a team can divide them."""
         if self._is_gpu:
-            return self.routine.loop(self.routine.thread() + start, stop, _GPU_TEAM, unroll=1)
+            return self.routine.loop(self._member + start, stop, self._team, unroll=1)
         return self.routine.loop(start, stop, unroll=1)
+
+    def inner(self, start: Term | int, stop: Term) -> AbstractContextManager[Term]:
+        """Return an innermost loop, whose counting would take half of a GPU's time."""
+        return self.routine.loop(start, stop, unroll=4 if self._is_gpu else 1)
 
     def alone(self) -> AbstractContextManager[None]:
         """Return a block that only one of a team runs."""
-        member = self.routine.thread() if self._is_gpu else None
-        return self.routine.when(literal(True, bool_) if member is None else member.equals(0))
+        return self.routine.when(self._member.equals(0) if self._is_gpu else literal(True, bool_))
 
     def meet(self) -> None:
         """Wait until the whole team sees what each member has written."""
@@ -136,8 +142,9 @@ class Bundle:
     def each_of_share(self) -> Iterator[None]:
         """Repeat a block for each bundle of this work group."""
         routine = self.routine
-        self._first = start = routine.group * self._share
+        start = routine.group * self._share
         if self._is_gpu:
+            self._first = start + self._number
             yield
             return
         stop = minimum(start + self._share, self._count)
@@ -181,13 +188,13 @@ def _assembly(
     inputs: tuple[DType, ...],
     outputs: tuple[DType, ...],
     settings: tuple[bool, ...],
-    is_local: bool,
+    team: int,
     index_dtype: DType,
 ) -> Assembly:
     routine = Routine(index_dtype, whole_vectors=target.clang_builtins)
     arrays = [routine.pointer(dtype) for dtype in inputs]
     arrays += [routine.pointer(dtype, writable=True) for dtype in outputs]
-    bundle = Bundle(routine, target, inputs[0], is_local)
+    bundle = Bundle(routine, target, inputs[0], team)
     with bundle.each_of_share():
         write(bundle, *arrays, *settings)
     part = Part(routine.finish(), (), 1, range(len(routine.parameters)))
@@ -213,20 +220,23 @@ def _prepared(
     settings: tuple[bool, ...],
 ) -> _Launch:
     (*batch, order, columns), dtype = operands[-1]
-    count, width = math.prod(batch), _width(target)
-    bundles = -(-count // width)
-    share = 1 if target.is_gpu else -(-bundles // (target.compute_units * _GROUPS_PER_CORE))
-    groups, items = -(-bundles // share), _GPU_TEAM if target.is_gpu else 1
-    is_local = target.is_gpu and order <= _LARGEST_LOCAL_ORDER
-    scratch = 0 if is_local else groups * width * _footprint(order) * dtype.itemsize
+    count = math.prod(batch)
+    if target.is_gpu:
+        team, lanes, items = next((x for x in _TEAMS if order <= x), 0), 1, _GPU_GROUP
+        share = items // (team or items)
+    else:
+        team, lanes, items = 0, target.lanes, 1
+        share = -(-count // (lanes * target.compute_units * _GROUPS_PER_CORE)) * lanes
+    groups = -(-count // share)
+    scratch = 0 if team else groups * lanes * _footprint(order) * dtype.itemsize
 
     largest = count * order * max(order + _SPARE_ROWS, columns)
     index_dtype = int32 if target.is_gpu and largest < NARROW_LIMIT else int64
     kinds = (tuple([kind for _, kind in side]) for side in (operands, results))
-    source = _assembly(write, target, *kinds, settings, is_local, index_dtype).source
+    source = _assembly(write, target, *kinds, settings, team, index_dtype).source
     kernel = device.queue.programs.kernels([source])[source.name].copy()
     buffers = len(operands) + len(results) + 1
-    for index, number in enumerate((count, share * width, order, columns), buffers):
+    for index, number in enumerate((count, share, order, columns), buffers):
         kernel.set_bytes(index, index_dtype.pack(number))
     read = sum(math.prod(shape) * kind.itemsize for shape, kind in operands)
     written = [count * math.prod(shape) * kind.itemsize for shape, kind in results]
@@ -240,7 +250,7 @@ def launch(
     """Run `write(bundle, *operands, *results, *settings)` as a kernel, and return the results.
 
     The first operand is a batch of square matrices, and a second is their right sides. The shapes
-    of `results` leave out the batch. One build serves all sizes, or on a GPU two do.
+    of `results` leave out the batch. One build serves all sizes, or on a GPU three do.
     """
     with lock:
         values = [*map(unwrap, operands)]

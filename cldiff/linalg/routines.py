@@ -20,7 +20,7 @@ def cholesky(bundle: Bundle, matrices: Array, factors: Array, info: Array) -> No
 
     def remainder(row: Term, column: Term) -> Term:
         total = bundle.routine.variable(matrix[row, column])
-        with _each(bundle, 0, column) as earlier:
+        with bundle.inner(0, column) as earlier:
             bundle.routine.assign(total, total - matrix[row, earlier] * matrix[column, earlier])
         return bundle.routine.read(total)
 
@@ -102,7 +102,7 @@ def _eliminate(bundle: Bundle, matrices: Array) -> None:
         divisor = bundle.routine.let(select(pivot.equals(0), 1, pivot))
         with bundle.shared(step + 1, order) as row:
             matrix[row, step] = factor = matrix[row, step] / divisor
-            with _each(bundle, step + 1, order) as column:
+            with bundle.inner(step + 1, order) as column:
                 matrix[row, column] -= factor * matrix[step, column]
         bundle.meet()
 
@@ -111,7 +111,7 @@ def _choose_pivots(bundle: Bundle, step: Term) -> None:
     routine = bundle.routine
     largest = routine.variable(abs(bundle.matrix[step, step]))
     chosen = routine.variable(bundle.number(step))
-    with _each(bundle, step + 1, bundle.order) as row:
+    with bundle.inner(step + 1, bundle.order) as row:
         size = abs(bundle.matrix[row, step])
         is_larger = routine.let(size > largest)
         routine.assign(chosen, select(is_larger, bundle.number(row), chosen))
