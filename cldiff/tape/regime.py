@@ -28,6 +28,8 @@ class _Regime:
     """
 
     __slots__ = (*_USUAL, "_own", "_unusual")
+    # Whether no thread is in any of these states.
+    is_usual = True
     capture: Listener | None
     tracing: bool
     # Called with each new value while anomalies are being detected.
@@ -63,7 +65,8 @@ class _Regime:
 _ByThread = type(
     "_ByThread",
     (_Regime,),
-    {"__slots__": (), **{name: property(attrgetter(f"_own.{name}")) for name in _USUAL}},
+    {"__slots__": (), "is_usual": False}
+    | {name: property(attrgetter(f"_own.{name}")) for name in _USUAL},
 )
 
 regime = _Regime()

@@ -10,6 +10,7 @@ from cldiff.builder.ops import Op
 from cldiff.compiler.planning import check_buffer_size
 from cldiff.dtypes import DType, Shape
 from cldiff.execution.context import context
+from cldiff.graph.host import limits
 from cldiff.runtime.devices import Device, get_default_device
 from cldiff.tape.backward import Leaf
 from cldiff.tape.regime import regime
@@ -147,6 +148,19 @@ def wrap(value: Value, strides: Strides | None = None, blank: Any = None) -> Ten
     tensor._steps = ()
     tensor._strides = strides
     tensor._storage = storage_for(value, strides)
+    return tensor
+
+
+def wrap_hosted(value: Value) -> Tensor:
+    """Like `wrap`, for new host data. A few elements, as in a sample, need none of its checks."""
+    if value.data.size > limits.tiny or not regime.is_usual:
+        return wrap(value)
+    tensor = _allocate(TensorCore._public_class)
+    tensor._cached = tensor._base = tensor._grad = tensor._leaf = tensor._strides = None
+    tensor._shape, tensor._steps = value.shape, ()
+    storage = tensor._storage = Storage()
+    tensor._seen = storage.version = storage.eager_reads = storage.missed_writes = 0
+    storage.value, storage.strides, storage.mirror = value, None, (0, value.data)
     return tensor
 
 

@@ -44,9 +44,7 @@ def is_plain(tensor: TensorCore) -> bool:
     return (
         root._leaf is None
         and (root._cached is None or root._cached.record is None)
-        and regime.capture is None
-        and not regime.tracing
-        and regime.observer is None
+        and (regime.is_usual or not (regime.capture or regime.tracing or regime.observer))
     )
 
 

@@ -18,7 +18,7 @@ from cldiff.ops.elementwise import arithmetic, comparison
 from cldiff.tape.value import Value
 from cldiff.tensors import hosting
 from cldiff.tensors.aliasing import dense_strides
-from cldiff.tensors.core import TensorCore, wrap
+from cldiff.tensors.core import TensorCore, wrap, wrap_hosted
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -85,8 +85,10 @@ def operate(op: Op, tensor: Tensor, other: Any, reflected: bool) -> Tensor | Non
     if (result := _arithmetic(op, value.device, left, right)) is None:
         return None
     dtype = dtypes.bool_ if op in COMPARISONS else value.dtype
-    strides = tensor._strides and dense_strides(result.shape, tensor._strides)
-    return wrap(Value(_HOST, (), result.shape, dtype, None, value.device, result), strides)
+    made = Value(_HOST, (), result.shape, dtype, None, value.device, result)
+    if tensor._strides:
+        return wrap(made, dense_strides(result.shape, tensor._strides))
+    return wrap_hosted(made)
 
 
 def update(op: Op, tensor: Tensor, other: Any) -> bool:

@@ -28,7 +28,7 @@ from cldiff.tape import primitives
 from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, constant, recording
 from cldiff.tensors import hosting
-from cldiff.tensors.core import TensorCore, unwrap, wrap
+from cldiff.tensors.core import TensorCore, unwrap, wrap, wrap_hosted
 from cldiff.tensors.live import Live, current
 from cldiff.tensors.size import Size
 
@@ -48,7 +48,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     """Return a copy of a number, nested lists, a NumPy array or a tensor, with no history."""
     dtype = options.get("dtype")
     if len(options) == (dtype is not None) and (value := _of_plain_data(data, dtype)) is not None:
-        return wrap(value)
+        return wrap_hosted(value)
     if isinstance(data, TensorCore):
         options = inherited(data, options)
         copy = conversion.to(data.detach(), options["device"], options["dtype"])  # type: ignore[attr-defined]

@@ -28,7 +28,7 @@ from cldiff.ops.options import (
 from cldiff.tape.primitives import expand, iota
 from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, constant, make, scalar, select
-from cldiff.tensors.core import TensorCore, unwrap
+from cldiff.tensors.core import TensorCore, unwrap, wrap_hosted
 from cldiff.tensors.live import Live
 
 if TYPE_CHECKING:
@@ -66,13 +66,6 @@ def _zeros(dtype: DType, shape: Shape) -> Value:
     return constant(0, dtype, shape)
 
 
-def _blank(dtype: DType, shape: Shape) -> Value:
-    """A few zeros with no device are often a sample's, about to be written on the host."""
-    if regime.capture or regime.tracing or not (shape and 0 < math.prod(shape) <= limits.tiny):
-        return _zeros(dtype, shape)
-    return Value(_HOST, (), shape, dtype, None, None, np.zeros(shape, dtype.numpy))
-
-
 def _ones(dtype: DType, shape: Shape) -> Value:
     return constant(1, dtype, shape)
 
@@ -89,10 +82,13 @@ def _number(number: Any) -> Any:
 
 def zeros(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """Return a tensor of zeros."""
-    is_placed = options.get("device") is not None
-    return create(
-        "zeros", _zeros if is_placed else _blank, given_size("zeros", sizes, size), options
-    )
+    shape = checked_shape("zeros", given_size("zeros", sizes, size))
+    dtype: Any = options.get("dtype") if options else get_default_dtype()
+    is_plain = len(options) < 2 and type(dtype) is DType and not (regime.capture or regime.tracing)
+    if is_plain and shape and 0 < math.prod(shape) <= limits.tiny:
+        # So few, with no device, are often a sample's, about to be written on the host.
+        return wrap_hosted(Value(_HOST, (), shape, dtype, None, None, np.zeros(shape, dtype.numpy)))
+    return create("zeros", _zeros, shape or [()], options)
 
 
 def ones(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:

@@ -35,7 +35,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, Mapping):
         return _like(first, {key: default_collate([x[key] for x in batch]) for key in first})
     if isinstance(first, Sequence):
-        if any(len(sample) != len(first) for sample in batch):
+        if len(set(map(len, batch))) > 1:
             raise RuntimeError("default_collate: each sample in a batch should be of equal size")
         return _like(first, [default_collate(field) for field in zip(*batch, strict=True)])
     raise TypeError(
