@@ -9,12 +9,15 @@ from typing import Any
 
 import cldiff
 from cldiff import Tensor
+from cldiff.dtypes import Shape
 from cldiff.nn import functional as F
 from cldiff.nn.functional.adaptive import _largest, _output_sizes, averaged
 from cldiff.nn.functional.dropouts import _dropped, check_probability
 from cldiff.nn.functional.formulas import spread
+from cldiff.ops.arguments import integers
 from cldiff.ops.casting import follows_autocast
 from cldiff.ops.widening import rounds_once
+from cldiff.tensors.fusing import tensors_as_one_node
 
 # What SELU tends to far below zero.
 _SELU_FLOOR = -1.7580993408473766
@@ -129,8 +132,11 @@ def embedding_bag(
     blank = rows.new_zeros(count + 1, weight.shape[1])
     if mode == "sum":
         return blank.index_add(0, bags, rows)[:count]
-    index, kind = bags[:, None].expand_as(rows), "amax" if mode == "max" else "mean"
-    return blank.scatter_reduce(0, index, rows, kind, include_self=False)[:count]
+    if mode == "mean":
+        sizes = bags.new_zeros(count + 1).index_add(0, bags, cldiff.ones_like(bags))
+        return (blank.index_add(0, bags, rows) / sizes.clamp(min=1)[:, None])[:count]
+    index = bags[:, None].expand_as(rows)
+    return blank.scatter_reduce(0, index, rows, "amax", include_self=False)[:count]
 
 
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
@@ -168,13 +174,18 @@ def multilabel_soft_margin_loss(
 @rounds_once
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """Return where affine maps take each pixel of images of a size, for `grid_sample`."""
+    return _mapped_pixels(theta, image=integers(size[2:]), corners=bool(align_corners))
+
+
+@tensors_as_one_node
+def _mapped_pixels(theta: Tensor, *, image: Shape, corners: bool) -> Tensor:
     axes = [
-        cldiff.linspace(-1, 1, n, dtype=theta.dtype) * ((n > 1) if align_corners else (n - 1) / n)
-        for n in size[2:]
+        cldiff.linspace(-1, 1, n, dtype=theta.dtype) * ((n > 1) if corners else (n - 1) / n)
+        for n in image
     ]
     places = cldiff.meshgrid(*axes, indexing="ij")
     points = cldiff.stack([*places[::-1], cldiff.ones_like(places[0])], -1)
-    return (points.flatten(0, -2) @ theta.mT).unflatten(1, size[2:])
+    return (points.flatten(0, -2) @ theta.mT).unflatten(1, image)
 
 
 @follows_autocast
@@ -192,11 +203,16 @@ def grid_sample(
         raise NotImplementedError(f"grid_sample: {mode!r} with {padding_mode!r} is not supported")
     if grid.ndim != input.ndim or (len(grid), grid.shape[-1]) != (len(input), rank):
         raise RuntimeError(f"grid_sample: a grid of {grid._shape} does not fit {input._shape}")
+    return _sampled(input, grid, mode=mode, padding=padding_mode, aligned=bool(align_corners))
+
+
+@tensors_as_one_node
+def _sampled(input: Tensor, grid: Tensor, *, mode: str, padding: str, aligned: bool) -> Tensor:
     corners: list[tuple[Any, Any]] = [(0, 1)]
     for length, coordinate in zip(
         input.shape[2:], grid.flatten(1, -2).unbind(-1)[::-1], strict=True
     ):
-        place = _pixel_place(coordinate, length, padding_mode, bool(align_corners))
+        place = _pixel_place(coordinate, length, padding, aligned)
         low = place.detach().floor()
         taps = [(low, low + 1 - place), (low + 1, place - low)]
         taps = taps if mode == "bilinear" else [(place.round(), cldiff.ones_like(place))]

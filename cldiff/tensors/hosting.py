@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from cldiff import dtypes
 from cldiff.builder.ops import Op
 from cldiff.execution.ownership import holds_array_alone
 from cldiff.execution.pending import read
+from cldiff.execution.submission import read_all
 from cldiff.graph.equivalents import converted
 from cldiff.graph.host import Array, evaluate, limits, needs_device, quietly
 from cldiff.graph.node import next_serial
@@ -33,6 +34,8 @@ _READS_BETWEEN_WRITES = 64
 _WRITES_BEFORE_FETCHING = 32
 
 _RECENT_NODES = 16
+# So many tiny pieces, as in a replay buffer, are read and kept, since each would take a launch.
+_FEWEST_FETCHED = 16
 
 _HOST, _BUFFER, _CONSTANT, _ALL = Op.HOST, Op.BUFFER, Op.CONSTANT, slice(None)
 _converted = quietly(converted)
@@ -69,7 +72,7 @@ def elements(tensor: TensorCore) -> Array | None:
 
 
 def gathered(tensors: Sequence[TensorCore]) -> list[Array] | None:
-    """Return the elements of plain tensors, if the host has or can compute those of all."""
+    """Return the elements of plain tensors, if the host has, or can easily get, those of all."""
     if not is_plain(tensors[0]):
         return None
     arrays: list[Any] = []
@@ -81,7 +84,7 @@ def gathered(tensors: Sequence[TensorCore]) -> list[Array] | None:
         value, steps = tensor._storage.value, tensor._steps
         array = value.data if value.op is _HOST else contents(tensor._storage)
         if array is None:
-            if needs_device(value):
+            if needs_device(value) and not (len(tensors) >= _FEWEST_FETCHED and _is_tiny(value)):
                 return None
             missing.append(len(arrays))
         elif len(steps) == 1 and type(steps[0]) is Reshape:
@@ -90,12 +93,28 @@ def gathered(tensors: Sequence[TensorCore]) -> list[Array] | None:
             array = through(array, steps)
         arrays.append(array)
     if missing:
-        found = evaluate([tensors[at]._storage.value for at in missing], limits.sample)
-        if found is None:
+        if (found := _obtained({tensors[at]._storage: None for at in missing})) is None:
             return None
-        for at, array in zip(missing, found, strict=True):
-            arrays[at] = through(array, tensors[at]._steps)
+        for at in missing:
+            arrays[at] = through(found[tensors[at]._storage], tensors[at]._steps)
     return arrays
+
+
+def _is_tiny(value: Value) -> bool:
+    """Whether a value is a few elements in a buffer that no other code writes."""
+    is_own = value.op is _BUFFER and value.data is not None and value.data.size > 0
+    return is_own and value.size <= limits.tiny
+
+
+def _obtained(storages: Collection[Storage]) -> dict[Storage, Array] | None:
+    """Compute what the host can of some storages, and read and keep those that are buffers."""
+    lazy = [x for x in storages if x.value.op is not _BUFFER]
+    if (computed := evaluate([x.value for x in lazy], limits.sample)) is None:
+        return None
+    found, held = dict(zip(lazy, computed, strict=True)), [*{*storages}.difference(lazy)]
+    for storage, array in zip(held, read_all([x.value for x in held]), strict=True):
+        found[storage], storage.mirror = array, (storage.version, array)
+    return found
 
 
 def peek(tensor: TensorCore) -> Array | None:

@@ -227,6 +227,15 @@ def test_a_replay_buffer_stays_on_the_host_while_a_model_trains():
         assert cldiff.cat(states)[:, 0].tolist() == [1, 1, 1, 2, 1, 3]
 
 
+def test_many_tiny_results_are_joined_with_no_launch_for_each():
+    rows = [cldiff.randn(1, 3).compute() for _ in range(40)]
+    expected = np.concatenate([row.numpy() for row in rows])
+    with no_launch():
+        np.testing.assert_array_equal(cldiff.cat(rows).numpy(), expected)
+    rows[7].exp_().compute()
+    np.testing.assert_array_equal(cldiff.stack([x[0] for x in rows])[7].numpy(), rows[7].numpy()[0])
+
+
 def test_the_host_does_not_spell_out_a_broadcast_to_sum_it():
     total = cldiff.tensor([1.0]).expand(1 << 20).sum()
     assert evaluate([total._storage.value]) is None

@@ -17,6 +17,7 @@ from cldiff.runtime.faults import Fault
 from cldiff.tape import primitives as p
 from cldiff.tape.value import Value, constant, make, scalar, select, with_rule
 from cldiff.tensors.core import unwrap, wrap
+from cldiff.tensors.fusing import one_node_on_device
 
 if TYPE_CHECKING:
     from cldiff.ops.tensor import Tensor
@@ -76,11 +77,20 @@ def ranked(x: Value, axis: int, count: int, *, descending: bool = False) -> Valu
     """Return the positions of the first `count` elements of each sorted line along an axis."""
     if not x.size or not count:
         return constant(0, int64, p.resized(x.shape, axis, count))
+    order = _first_few if count <= _MOST_PASSES else _first
+    found: Value = order(x, axis=axis, count=count, descending=bool(descending))
+    return found
+
+
+def _first(x: Value, *, axis: int, count: int, descending: bool) -> Value:
     last = len(x.shape) - 1
     keys = p.move_axis(_integer_keys(x), axis, last)
     *leading, length = keys.shape
     order = _order_of(p.reshape(~keys if descending else keys, (math.prod(leading), length)), count)
     return p.move_axis(p.reshape(order, (*leading, count)), last, axis)
+
+
+_first_few = one_node_on_device(_first)
 
 
 def _lines(operation: str, input: Tensor, dim: int) -> tuple[Value, int]:
