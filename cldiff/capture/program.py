@@ -89,6 +89,6 @@ class Program:
             self._numbers[at] = convert(read())
         return self._numbers
 
-    def places_of(self, leaves: range) -> list[tuple[int, int]]:
+    def places_of(self, leaves: Sequence[int]) -> list[tuple[int, int]]:
         """Pair the place of each of these leaves that is read with its index among them."""
         return [(at, leaves.index(x)) for at, x in enumerate(self._inputs) if x in leaves]

@@ -117,6 +117,12 @@ class Launched(Replay):
         self._settled: Settled | None = None
         self._stored = program.made[: self._first_result]
         self._returned = program.made[self._first_result :]
+        staying = {*self._in_place, *(place for _, place, _ in self._grads_in_place)}
+        # What no kernel can overwrite, such as a running mean, gets a new buffer in each run.
+        self._moved = [None if x.place in staying else x for x in self._stored]
+        self._staying_count = self._moved.count(None)
+        pairs = zip(self._written, self._moved, strict=False)
+        self._moving = tuple([number for number, made in pairs if made and number < first])
 
     def is_current(self) -> bool:
         """Whether the kernels are those that the device's settings ask for."""
@@ -124,13 +130,17 @@ class Launched(Replay):
 
     def _compute(self, storages: list[Storage], arguments: Arguments) -> list[Value]:
         program, pool = self._program, self._program.pool
-        given = program.ready([data_of(arguments[at]) for at in self.matcher.positions])
+        given = [data_of(arguments[at]) for at in self.matcher.positions]
+        moving = program.ready([*given, *[storages[at].value for at in self._moving]])
         settled, self._settled = self._settled, None
         if settled and (overwritten := settled.overwritten(storages, arguments)) is not None:
             with Uninterrupted():
-                repeated = settled.repeat(given)
+                repeated = settled.repeat(moving)
                 for storage in overwritten:
                     storage.version += 1
+                if self._staying_count < len(self._stored):
+                    moved = [made and made.value(repeated, pool) for made in self._moved]
+                    self._store(moved, storages, arguments)
                 self._finish(arguments)
                 self._settled = settled
             return [made.value(repeated, pool) for made in self._returned]
@@ -151,22 +161,23 @@ class Launched(Replay):
                 ]
                 self._store(values, storages, arguments)
             self._finish(arguments)
-        if len(kept) == len(self._stored):
+        if len(kept) == self._staying_count:
             self._settle(storages, arguments, buffers, kept)
         return [made.value(buffers, pool) for made in self._returned]
 
     def _settle(
         self, storages: list[Storage], arguments: Arguments, buffers: list[Buffer], kept: _Kept
     ) -> None:
-        """Prepare to repeat a run that left all the state where it was."""
+        """Prepare to repeat a run that left all the state where it was, as far as any can."""
         program = self._program
         fresh = [place for place in program.executor.sizes if place not in kept]
         commands = program.executor.repeatable_commands(buffers)
-        if commands is not None and all(x.place in (None, *fresh) for x in self._returned):
+        new = [*self._returned, *filter(None, self._moved)]
+        if commands is not None and {x.place for x in new} <= {None, *fresh}:
             given = range(len(storages), len(storages) + len(self.matcher.positions))
             owners = [find for find, _, _ in self._grads_in_place]
-            settled = Settled(program, commands, program.places_of(given), fresh)
-            settled.note(storages, arguments, tuple(self._in_place.values()), owners)
+            settled = Settled(program, commands, program.places_of([*given, *self._moving]), fresh)
+            settled.note(storages, arguments, tuple(self._in_place.values()), self._moving, owners)
             self._settled = settled  # Only now, as Ctrl-C may come at any line.
 
     def _overwritable(self, storages: list[Storage], arguments: Arguments) -> _Kept:

@@ -16,7 +16,7 @@ from cldiff.tensors.storage import Storage
 
 
 class Settled:
-    """A run that overwrote all its state in place. Only `given` and `fresh` places can move."""
+    """A run that overwrote all the state that it can. Only `given` and `fresh` places can move."""
 
     def __init__(
         self,
@@ -32,11 +32,13 @@ class Settled:
         storages: list[Storage],
         arguments: Arguments,
         written: tuple[int, ...],
+        moving: tuple[int, ...],
         owners: list[Finder],
     ) -> None:
-        """Remember where the state is, which of it is written, and whose gradients are."""
+        """Remember where the state is, which of it is overwritten, and whose gradients are."""
         self._owners = owners
-        self._is_alone, self._survey = _inspections(len(storages), written, len(owners))
+        staying = tuple([at for at in range(len(storages)) if at not in moving])
+        self._is_alone, self._survey = _inspections(staying, written, len(owners))
         self._description = self._survey(storages, [find(arguments) for find in owners])[1]
 
     def overwritten(self, storages: list[Storage], arguments: Arguments) -> list[Storage] | None:
@@ -59,16 +61,16 @@ class Settled:
 
 @functools.lru_cache(maxsize=256)
 def _inspections(
-    count: int, written: tuple[int, ...], owners: int
+    staying: tuple[int, ...], written: tuple[int, ...], owners: int
 ) -> tuple[Callable[..., bool], Callable[..., Any]]:
     """Return two functions of the state and the gradients' owners, spelled out for speed.
 
     One says if nothing else holds what is written. The other gives that, and where everything is.
     """
-    state = [f"state[{at}]" for at in range(count)]
+    state = [f"state[{at}]" for at in staying]
     grads = [f"owners[{at}]._grad" for at in range(owners)]
     theirs = [f"{grad}._storage" for grad in grads]
-    homes = [*map(state.__getitem__, written), *theirs]
+    homes = [*(f"state[{at}]" for at in written), *theirs]
     contents = [f"{home}.{path}" for home in homes for path in ("value", "value.data")]
     places = [f"{storage}.value.data.identity" for storage in (*state, *theirs)]
     places += [f"{grad}.{name}" for grad in grads for name in ("_cached", "_leaf", "_strides")]

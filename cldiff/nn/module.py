@@ -40,10 +40,11 @@ class Module(State):
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """Run `forward`, and the hooks around it."""
-        if is_outermost := not context.in_model:
-            begin_round(self)
+        is_outermost = not context.in_model
         try:
-            context.in_model = True
+            if is_outermost:
+                begin_round(self)
+                context.in_model = True
             if self._hooks:
                 return self._call_with_hooks(arguments, keywords)
             return self.forward(*arguments, **keywords)

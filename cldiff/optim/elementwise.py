@@ -93,8 +93,10 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters from their gradients. Return what `closure` does, if given."""
-        with recording(True):
-            loss = closure() if closure else None
+        loss = None
+        if closure:
+            with recording(True):
+                loss = closure()
         self._step_unless(None)
         return loss
 

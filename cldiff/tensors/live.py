@@ -178,18 +178,12 @@ def live_values(read: Callable[[], Sequence[Number]], dtype: DType) -> list[Valu
     if not isinstance(numbers, Live):
         return [scalar(number, dtype) for number in numbers]
     together: Any = numbers
-    return [
-        Value(
-            Op.SCALAR,
-            (),
-            (),
-            dtype,
-            lambda at=at: current(current(together)[at]),
-            None,
-            dtype.convert(x),
-        )
-        for at, x in enumerate(together.value)
-    ]
+
+    def reader(at: int) -> Callable[[], Number]:
+        return lambda: x.value if type(x := together.value[at]) is Live else x
+
+    pairs = enumerate(map(dtype.convert, together.value))
+    return [Value(Op.SCALAR, (), (), dtype, reader(at), None, x) for at, x in pairs]
 
 
 def host_step(function: Callable[[Array], Array], x: Value) -> Value:

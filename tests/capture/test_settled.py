@@ -32,8 +32,9 @@ DISTURBANCES = {
 }
 
 
-def train(disturb, *, compiled):
+def train(disturb, *, compiled, history=False):
     weight = cldiff.linspace(0, 1, 2048).requires_grad_()
+    recent = cldiff.ones(2048)
     optimizer = optim.SGD([weight], lr=0.1, momentum=0.5)
 
     @cldiff.compile(disable=not compiled)
@@ -42,6 +43,8 @@ def train(disturb, *, compiled):
         loss = ((weight - x).softmax(0) * x).sum() + weight.square().mean()
         loss.backward()
         optimizer.step()
+        if history:
+            recent.copy_(recent.roll(1) / 2 + x)  # No kernel can do this in place.
         return loss
 
     kept = []
@@ -49,14 +52,18 @@ def train(disturb, *, compiled):
         kept.append(step(cldiff.linspace(0, number, 2048)))
         if number == 7:
             kept.append(disturb(weight))
-    return [x.detach().numpy() for x in (*kept, weight, weight.grad) if x is not None]
+        if number == 4:
+            kept.append(recent * 3)
+            recent.add_(1)
+    return [x.detach().numpy() for x in (*kept, recent, weight, weight.grad) if x is not None]
 
 
+@pytest.mark.parametrize("history", [False, True])
 @pytest.mark.parametrize("name", DISTURBANCES)
-def test_a_disturbed_step_agrees_with_the_plain_one(name, monkeypatch):
+def test_a_disturbed_step_agrees_with_the_plain_one(name, history, monkeypatch):
     repeats, repeat = [], Settled.repeat
     monkeypatch.setattr(Settled, "repeat", lambda *given: repeats.append(1) or repeat(*given))
-    found = train(DISTURBANCES[name], compiled=True)
+    found, plain = (train(DISTURBANCES[name], compiled=x, history=history) for x in (True, False))
     assert len(repeats) >= 3
-    for ours, expected in zip(found, train(DISTURBANCES[name], compiled=False), strict=True):
+    for ours, expected in zip(found, plain, strict=True):
         np.testing.assert_allclose(ours, expected, rtol=1e-5, atol=1e-7)
