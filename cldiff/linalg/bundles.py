@@ -173,12 +173,14 @@ class Bundle:
     @contextmanager
     def _each_number(self, cells: Cells, length: Term | int) -> Iterator[tuple[Term, Term, Term]]:
         """Yield each number's position and lane, and its address in a buffer."""
-        rounds = self.shared(0, length) if self._is_gpu else self.routine.loop(0, length, unroll=4)
-        with self.each_matrix() as (lane, item), rounds as at:
-            position = at
+        with self.each_matrix() as (lane, item):
             if self._is_gpu and cells is self.matrix:
-                position = self.place(*self.routine.divide(at, self.order))
-            yield position, lane, item * length + at
+                with self.shared(0, self.order) as column, self.inner(0, self.order) as row:
+                    yield self.place(row, column), lane, item * length + row * self.order + column
+                return
+            rounds = self.shared if self._is_gpu else functools.partial(self.routine.loop, unroll=4)
+            with rounds(0, length) as at:
+                yield at, lane, item * length + at
 
 
 @functools.cache

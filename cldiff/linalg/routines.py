@@ -17,19 +17,18 @@ def cholesky(bundle: Bundle, matrices: Array, factors: Array, info: Array) -> No
     bundle.fetch(matrices)
     with bundle.alone():
         bundle.info[0] = bundle.number(0)
-
-    def remainder(row: Term, column: Term) -> Term:
-        total = bundle.routine.variable(matrix[row, column])
-        with bundle.inner(0, column) as earlier:
-            bundle.routine.assign(total, total - matrix[row, earlier] * matrix[column, earlier])
-        return bundle.routine.read(total)
-
     with _each(bundle, 0, order) as column:
-        square = remainder(column, column)
+        with bundle.shared(column, order) as row:
+            total = bundle.routine.variable(matrix[row, column])
+            with bundle.inner(0, column) as earlier:
+                bundle.routine.assign(total, total - matrix[row, earlier] * matrix[column, earlier])
+            matrix[row, column] = bundle.routine.read(total)
+        bundle.meet()
+        square = matrix[column, column]
         _note_failure(bundle, ~(square > 0), column)
         root = bundle.routine.let(apply(Op.SQRT, square))
         with bundle.shared(column + 1, order) as row:
-            matrix[row, column] = remainder(row, column) / root
+            matrix[row, column] /= root
             matrix[column, row] = bundle.number(0)
         bundle.meet()
         with bundle.alone():
