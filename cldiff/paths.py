@@ -15,8 +15,8 @@ from typing import Any
 # Modules that are imported with the package. Those imported later call `complete` themselves.
 _COMPLETED = """
     accelerator autograd autograd.functional backends compiler cuda distributed
-    nn nn.functional nn.init nn.parallel nn.parameter nn.utils optim optim.lr_scheduler
-    optim.optimizer optim.swa_utils special testing utils utils.data
+    nn nn.functional nn.init nn.parallel nn.parameter nn.utils nn.utils.rnn optim
+    optim.lr_scheduler optim.optimizer optim.swa_utils special testing utils utils.data
 """
 # The methods and properties of Tensor that `rare.methods` defines.
 _RARE_METHODS = """

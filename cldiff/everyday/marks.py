@@ -52,6 +52,13 @@ def range_push(msg: str = "") -> None:
 range_pop = range_push
 
 
+def reset() -> None:
+    """Accept a request to set up, or to forget, state of PyTorch's that does not exist here."""
+
+
+cudagraph_mark_step_begin = init = ipc_collect = reset
+
+
 def _assert(condition: Any, message: str) -> None:
     if not condition:
         raise AssertionError(message)

@@ -4,6 +4,11 @@ _FOR_EACH = """
     abs add addcdiv addcmul clamp_max clamp_min div exp lerp maximum minimum mul neg pow reciprocal
     sign sqrt sub
 """
+METHODS_AS_FUNCTIONS = """
+    abs_ ceil_ clamp_ clamp_max_ clamp_min_ clip_ cos_ detach detach_ erf_ exp_ fill_ floor_
+    get_device is_signed log1p_ log_ nan_to_num_ neg_ reciprocal_ relu_ round_ rsqrt_ sigmoid_ sin_
+    sqrt_ square_ tanh_ trunc_ zero_
+"""
 # For a module of ours, the modules that hold the rest of its names.
 LATE_NAMES = {
     "": {
@@ -38,12 +43,12 @@ LATE_NAMES = {
         "linalg.triangular": "cholesky_inverse cholesky_solve",
         "nn.functional": """
             adaptive_avg_pool1d avg_pool1d bilinear celu conv3d conv_transpose3d cosine_similarity
-            group_norm layer_norm max_pool1d max_pool2d pairwise_distance pixel_shuffle
-            pixel_unshuffle prelu rms_norm selu
+            group_norm hardshrink layer_norm max_pool1d max_pool2d max_pool3d pairwise_distance
+            pixel_shuffle pixel_unshuffle prelu rms_norm selu threshold
         """,
-        "rare.operations": """
-            asarray clamp_ detach dropout exp_ frombuffer ger memory_format
-            newaxis range relu_ sigmoid_ sqrt_ svd_lowrank tanh_ typename zero_
+        "rare.operations": f"""
+            asarray constant_pad_nd dropout frombuffer ger hamming_window hann_window memory_format
+            newaxis pca_lowrank poisson range svd_lowrank typename vander {METHODS_AS_FUNCTIONS}
         """,
         "rare.storage": "UntypedStorage",
         "rare.striding": "as_strided",
@@ -58,8 +63,8 @@ LATE_NAMES = {
     "compiler": {
         "capture": "compile",
         "everyday.marks": """
-            allow_in_graph assume_constant_result disable is_compiling is_dynamo_compiling
-            is_exporting
+            allow_in_graph assume_constant_result cudagraph_mark_step_begin disable is_compiling
+            is_dynamo_compiling is_exporting reset
         """,
     },
     "cuda": {
@@ -71,7 +76,7 @@ LATE_NAMES = {
             memory_reserved memory_stats memory_summary reset_max_memory_allocated
             reset_max_memory_cached seed seed_all set_rng_state set_rng_state_all
         """,
-        "everyday.marks": "is_current_stream_capturing",
+        "everyday.marks": "init ipc_collect is_current_stream_capturing",
         "everyday.streams": "Event Stream current_stream stream",
         "everyday.unusable": "CUDAGraph StreamContext graph",
     },
@@ -88,8 +93,9 @@ LATE_NAMES = {
         "rare.layers": """
             AdaptiveAvgPool3d AdaptiveMaxPool3d AlphaDropout Bilinear CircularPad1d CircularPad2d
             CircularPad3d ConstantPad3d Dropout3d EmbeddingBag GaussianNLLLoss InstanceNorm3d
-            LPPool1d LPPool2d LocalResponseNorm MaxUnpool2d MultiLabelSoftMarginLoss RReLU
-            ReflectionPad3d ReplicationPad3d Softmax2d SyncBatchNorm ZeroPad3d
+            LPPool1d LPPool2d LocalResponseNorm MaxUnpool1d MaxUnpool2d MaxUnpool3d
+            MultiLabelSoftMarginLoss RReLU ReflectionPad3d ReplicationPad3d Softmax2d SyncBatchNorm
+            ZeroPad3d
         """,
         "nn.layers.lazy": """
             LazyBatchNorm1d LazyBatchNorm2d LazyBatchNorm3d LazyConv1d LazyConv2d LazyConv3d
@@ -104,8 +110,8 @@ LATE_NAMES = {
         "rare.functional": """
             adaptive_avg_pool3d adaptive_max_pool3d affine_grid alpha_dropout bilinear dropout3d
             elu_ embedding_bag gaussian_nll_loss grid_sample leaky_relu_ local_response_norm
-            lp_pool1d lp_pool2d max_unpool2d multilabel_soft_margin_loss relu_ rrelu upsample
-            upsample_bilinear upsample_nearest
+            lp_pool1d lp_pool2d max_unpool1d max_unpool2d max_unpool3d multilabel_soft_margin_loss
+            relu_ rrelu upsample upsample_bilinear upsample_nearest
         """,
     },
     "nn.init": {
@@ -121,7 +127,9 @@ LATE_NAMES = {
             remove_spectral_norm remove_weight_norm spectral_norm weight_norm
         """,
         "everyday.old_names": "clip_grad_norm",
+        "rare.utilities": "skip_init",
     },
+    "nn.utils.rnn": {"rare.utilities": "unpack_sequence unpad_sequence"},
     "nn.utils.prune": {"everyday.unusable": "BasePruningMethod LnStructured RandomStructured"},
     "profiler": {"everyday.marks": "kineto_available"},
     "optim.optimizer": {"everyday.internals": "ParamsT required"},

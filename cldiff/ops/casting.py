@@ -46,7 +46,7 @@ _ON_A_CPU = {
         {_LOSSES} adaptive_avg_pool3d adaptive_max_pool3d avg_pool3d binary_cross_entropy cdist
         cholesky cholesky_ex cholesky_inverse cholesky_solve cond eigh eigvalsh grid_sample
         householder_product inv inv_ex lstsq lu_solve matrix_rank max_pool3d max_unpool2d
-        nanquantile pinv prod qr quantile reflect_pad replicate_pad solve svd svdvals
+        max_unpool3d nanquantile pinv prod qr quantile reflect_pad replicate_pad solve svd svdvals
         tensorinv tensorsolve trace
     """,
     Policy.WIDEST: "advanced index_copy",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cldiff
@@ -81,23 +81,29 @@ def local_response_norm(
     return input / (k + alpha / size * total) ** beta
 
 
-@follows_autocast
-def max_unpool2d(
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    output_size: Sequence[int] | None = None,
-) -> Tensor:
-    """Put each maximum back where `max_pool2d` found it, among zeros."""
-    given = {"kernel_size": kernel_size, "stride": stride or kernel_size, "padding": padding}
-    axes = zip(
-        input.shape[-2:], *(spread("max_unpool2d", *x, 2) for x in given.items()), strict=True
-    )
-    sizes = output_size or [(n - 1) * step + size - 2 * side for n, size, step, side in axes]
-    blank = input.new_zeros(*input.shape[:-2], sizes[-2] * sizes[-1])
-    return blank.scatter(-1, indices.flatten(-2), input.flatten(-2)).unflatten(-1, sizes[-2:])
+def _unpooling(rank: int) -> Callable[..., Tensor]:
+    def unpool(
+        input: Tensor,
+        indices: Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        output_size: Sequence[int] | None = None,
+    ) -> Tensor:
+        """Put each maximum back where max pooling found it, among zeros."""
+        given = {"kernel_size": kernel_size, "stride": stride or kernel_size, "padding": padding}
+        windows = (spread(unpool.__name__, *x, rank) for x in given.items())
+        axes = zip(input.shape[-rank:], *windows, strict=True)
+        sizes = output_size or [(n - 1) * step + size - 2 * side for n, size, step, side in axes]
+        blank = input.new_zeros(*input.shape[:-rank], math.prod(sizes[-rank:]))
+        filled = blank.scatter(-1, indices.flatten(-rank), input.flatten(-rank))
+        return filled.unflatten(-1, sizes[-rank:])
+
+    unpool.__name__ = unpool.__qualname__ = f"max_unpool{rank}d"
+    return follows_autocast(unpool)
+
+
+max_unpool1d, max_unpool2d, max_unpool3d = map(_unpooling, (1, 2, 3))
 
 
 def embedding_bag(

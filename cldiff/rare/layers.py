@@ -216,13 +216,27 @@ class LocalResponseNorm(FunctionLayer):
         super().__init__(size=size, alpha=alpha, beta=beta, k=k)
 
 
-class MaxUnpool2d(FunctionLayer):
+class _MaxUnpool(FunctionLayer):
+    def __init__(self, kernel_size: Any, stride: Any = None, padding: Any = 0) -> None:
+        super().__init__(kernel_size=kernel_size, stride=stride, padding=padding)
+
+
+class MaxUnpool1d(_MaxUnpool):
+    """Puts each maximum back where `MaxPool1d` found it, among zeros."""
+
+    _function = staticmethod(functional.max_unpool1d)
+
+
+class MaxUnpool2d(_MaxUnpool):
     """Puts each maximum back where `MaxPool2d` found it, among zeros."""
 
     _function = staticmethod(functional.max_unpool2d)
 
-    def __init__(self, kernel_size: Any, stride: Any = None, padding: Any = 0) -> None:
-        super().__init__(kernel_size=kernel_size, stride=stride, padding=padding)
+
+class MaxUnpool3d(_MaxUnpool):
+    """Puts each maximum back where `MaxPool3d` found it, among zeros."""
+
+    _function = staticmethod(functional.max_unpool3d)
 
 
 class Softmax2d(nn.Module):

@@ -18,6 +18,13 @@ F.grid_sample(image, F.affine_grid(x[None, :2], (1, 1, 2, 4), False), align_corn
 F.grid_sample(image, 3 * x[None, None, :, :2], "bilinear", "reflection", True)
 F.local_response_norm(x[None], 2, 0.5) + F.bilinear(x, x, x[:, None] * x)
 F.max_unpool2d(*F.max_pool2d(image, 2, 1, return_indices=True), 2, 1).detach()
+T.nn.MaxUnpool1d(2)(*F.max_pool1d(x[None], 2, return_indices=True), output_size=(1, 3, 3))
+T.nn.MaxUnpool3d((1, 2, 2))(*F.max_pool3d(image, (1, 2, 2), return_indices=True))
+T.vander(x[0].detach(), 4) + T.constant_pad_nd(T.abs_(T.threshold(x, 0.1, -3) * 2), (1, 0), 2.0)
+T.cat([T.hann_window(5, dtype=x.dtype), T.hamming_window(4, False, dtype=x.dtype)])
+T.pca_lowrank(x.detach(), 2)[1] + T.poisson(0 * x[0, :2].detach()) + T.hann_window(1)
+T.cat(T.nn.utils.rnn.unpack_sequence(T.nn.utils.rnn.pack_sequence([x[:1], 2 * x], False)))
+T.quasirandom.SobolEngine(3).fast_forward(2).draw(9)
 F.embedding_bag(T.tensor([2, 0, 1, 2]), x, T.tensor([0, 1, 1]), padding_idx=1)
 T.nn.GaussianNLLLoss(full=True)(x, x.T, x[0].abs()) + T.nn.MultiLabelSoftMarginLoss()(x, x * x)
 """
