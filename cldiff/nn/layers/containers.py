@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, ClassVar, TypeVar
 
+from cldiff.nn.layers.perceptrons import through_perceptron
 from cldiff.nn.module import Module
 from cldiff.nn.parameter import Parameter
 from cldiff.ops.tensor import Tensor
@@ -122,6 +123,8 @@ class Sequential(_List):
 
     def forward(self, input: Any) -> Any:
         """Pass the input through each module."""
+        if (result := through_perceptron(self._modules.values(), input)) is not None:
+            return result
         for module in self._modules.values():
             input = module(input)
         return input
