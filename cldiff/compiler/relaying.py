@@ -21,7 +21,7 @@ _LONGEST_GPU_STAGES = {15e-6: 60e-6, 45e-6: 6e-6}
 # More groups than this are quicker in a kernel of their own, which needs fewer registers.
 _MOST_GROUPS_FOR_A_UNIT = 8
 # One program is built on one core.
-_MOST_CHARACTERS, _MOST_GPU_CHARACTERS = 120_000, 900_000
+_MOST_CHARACTERS, _MOST_GPU_CHARACTERS = 400_000, 900_000
 _POINTER_BYTES = 8
 
 
