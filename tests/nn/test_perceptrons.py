@@ -1,4 +1,4 @@
-"""A tiny `Sequential` of stock layers is one node, unless anything could tell."""
+"""A tiny `Sequential` of stock layers is one node under `no_grad`, unless anything could tell."""
 
 import numpy as np
 import pytest
@@ -20,22 +20,13 @@ def layer_by_layer(layers, x):
     return x
 
 
-def test_it_is_one_node_with_the_same_results_and_second_derivatives():
-    layers, x = model(), cldiff.randn(2, 5, 3).requires_grad_()
+@cldiff.no_grad()
+def test_it_is_one_node_with_the_same_results():
+    layers, x = model(), cldiff.randn(2, 5, 3)
     cldiff.synchronize()
-    with cldiff.no_grad():
-        held = layers(x)
+    held = layers(x)
     assert sum(bool(node.inputs) for node in walk(held_values())[0]) == 1
-
-    def derivatives(y):
-        (slope,) = cldiff.autograd.grad(y.sum(), x, create_graph=True)
-        found = cldiff.autograd.grad(slope.square().sum(), [*layers.parameters()])
-        return [z.detach().numpy() for z in (y, slope, *found)]
-
-    expected = derivatives(layer_by_layer(layers, x))
-    for ours, theirs in zip(derivatives(layers(x)), expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-7)
-    np.testing.assert_allclose(held.numpy(), expected[0], rtol=1e-6)
+    np.testing.assert_array_equal(held.numpy(), layer_by_layer(layers, x).numpy())
 
 
 CHANGES = {
@@ -50,6 +41,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
+@cldiff.no_grad()
 def test_what_a_user_changes_takes_effect(change, monkeypatch):
     layers, x = model(), cldiff.randn(5, 3)
     before = layers(x).tolist()
@@ -57,6 +49,7 @@ def test_what_a_user_changes_takes_effect(change, monkeypatch):
     assert before != layers(x).tolist() == layer_by_layer(layers, x).tolist()
 
 
+@cldiff.no_grad()
 def test_a_first_activation_still_writes_into_its_input():
     x = cldiff.tensor([-1.0, 2.0])
     nn.Sequential(nn.ReLU(True), nn.Linear(2, 2))(x)

@@ -172,7 +172,7 @@ class _BatchNorm(_ChannelNorm):
             momentum = 0 if count is None else 1 / (count + 1).to(input.dtype)
         result = self._normalize(F.batch_norm, input, momentum)
         if count is not None:
-            count.add_(1)
+            count += 1
         return result
 
 

@@ -1,9 +1,12 @@
-"""A tiny stack of linear layers and activations as one node, since Python is most of its time."""
+"""A tiny stack of linear layers and activations as one node, since Python is most of its time.
+
+That is only for inference: a gradient would have to compute the inner results again.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from cldiff.nn import functional as F
@@ -14,8 +17,7 @@ from cldiff.ops.tensor import Tensor
 from cldiff.tape.value import mode
 from cldiff.tensors.fusing import tensors_as_one_node
 
-# After a read, a gradient computes the inner results again, which must cost next to nothing.
-_MOST_PRODUCTS = 1 << 17
+_MOST_LAYERS, _MOST_PRODUCTS = 16, 1 << 17
 # For each class: its `forward`, unless a user has replaced that, and what it calls.
 _STOCK: dict[type, tuple[Any, Any]] = {
     Linear: (Linear.forward, linear),
@@ -23,9 +25,11 @@ _STOCK: dict[type, tuple[Any, Any]] = {
 }
 
 
-def through_perceptron(layers: Iterable[Any], input: Any) -> Tensor | None:
-    """Apply the layers, if they are few weights and nothing could tell that none was called."""
-    if type(input) is not Tensor or mode.autocast or F.linear is not linear:
+def through_perceptron(layers: Collection[Any], input: Any) -> Tensor | None:
+    """Apply the layers, if they are little work and nothing could tell that none was called."""
+    if mode.recording or mode.autocast or type(input) is not Tensor or F.linear is not linear:
+        return None
+    if not 0 < len(layers) <= _MOST_LAYERS:
         return None
     functions: list[Any] = []
     parameters: list[Tensor] = []
@@ -44,7 +48,7 @@ def through_perceptron(layers: Iterable[Any], input: Any) -> Tensor | None:
         if allowance < 0 or not parameters:  # A first activation may write into the input.
             return None
         functions.append(stock[1])
-    return _applied(input, *parameters, functions=tuple(functions)) if functions else None
+    return _applied(input, *parameters, functions=tuple(functions))
 
 
 @tensors_as_one_node
