@@ -80,7 +80,7 @@ class _Relay:
         self.table += assembly.sizes
         self.starts.append(f"    first = ticket < {self.total} ? first : {self.total};")
         self.total += pieces
-        return f"do_{assembly.source.name}({', '.join(passed)});"
+        return f"pass_{assembly.source.name}({', '.join(passed)});"
 
     def assembly(
         self, body: str, groups: int, attributes: str = "", needs: Sequence[str] = ()
@@ -137,7 +137,8 @@ def relay_on_gpu(
 
 def _defined(source: KernelSource, uses: int) -> str:
     """Return a stage's function, which several relays of one program may share."""
-    text = source.outlined
+    # That program may also hold the kernel itself, whose function has the first name.
+    text = source.outlined.replace(f"do_{source.name}", f"pass_{source.name}")
     if text.startswith("void"):
         text = f"static __attribute__(({'noinline' if uses > 1 else 'always_inline'})) {text}"
     return f"#ifndef has_{source.name}\n#define has_{source.name}\n{text}\n#endif"

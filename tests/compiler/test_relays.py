@@ -4,10 +4,14 @@ import pytest
 from relays import assert_one_launch_gives_the_same_bits
 
 import cldiff
+from benchmarks.kernels import given, request_of
 from cldiff import nn
 from cldiff.builder import relay
+from cldiff.compiler.planning import make_plan
+from cldiff.compiler.relaying import relayed
 from cldiff.compiler.target import target_for
 from cldiff.execution.submission import interpreting
+from cldiff.runtime.kernels import program_text
 
 pytestmark = pytest.mark.skipif(
     not target_for(cldiff.get_default_device()).outlines, reason="this relay is for PoCL on a CPU"
@@ -26,3 +30,12 @@ def test_a_relay_gives_the_bits_of_its_stages(patience, monkeypatch):
     monkeypatch.setattr(relay, "_WAITING", relay._WAITING.replace("20000", str(patience)))
     with interpreting("never"):
         assert_one_launch_gives_the_same_bits(softened, side=400, calls=100)
+
+
+def test_one_program_may_hold_a_kernel_both_alone_and_as_a_stage():
+    device = cldiff.get_default_device()
+    request = request_of(lambda: [softened(given(40, 40))])
+    plan = make_plan(request, target_for(device)).specialised()
+    sources = [x.steps[0].assembly.source for x in (plan, relayed(plan))]
+    assert sources[0].name in sources[1].definition
+    assert device.queue.programs.binary(program_text(sources))
