@@ -79,8 +79,9 @@ def tensors_as_one_node(function: Callable[..., Any]) -> Callable[..., Any]:
     """Like `one_node`, for a function that is written on tensors, where all are of a wide type."""
 
     @one_node
-    def traced(*values: Value, **settings: Any) -> Value:
-        return unwrap(function(*map(wrap, values), **settings))
+    def traced(*values: Value, **settings: Any) -> Any:
+        result = function(*map(wrap, values), **settings)
+        return tuple(map(unwrap, result)) if isinstance(result, tuple) else unwrap(result)
 
     @functools.wraps(function)
     def call(*operands: Any, **settings: Any) -> Any:

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from cldiff import dtypes
-from cldiff.dtypes import DType
+from cldiff.dtypes import DType, Shape
 from cldiff.nn import functional as F
 from cldiff.nn import init
 from cldiff.nn.layers.linear import Linear
@@ -15,6 +15,7 @@ from cldiff.nn.parameter import blank
 from cldiff.ops.arguments import integers
 from cldiff.ops.shaping.joining import cat
 from cldiff.ops.tensor import Tensor
+from cldiff.tensors.fusing import tensors_as_one_node
 
 
 class MultiheadAttention(Module):
@@ -94,9 +95,8 @@ class MultiheadAttention(Module):
         if is_causal and attn_mask is None:
             raise RuntimeError("MultiheadAttention: is_causal is a hint, and needs attn_mask too")
         batched = query.ndim == 3
-        queries, keys, values = (
-            self._heads(x, self.batch_first) for x in self._projected(query, key, value)
-        )
+        layout = {"heads": self.num_heads, "batch_first": bool(self.batch_first)}
+        queries, keys, values = _split(*self._projected(query, key, value), **layout)
         if len(queries) != len(keys):
             raise RuntimeError(
                 f"MultiheadAttention: {len(queries)} query sequences cannot attend to {len(keys)}"
@@ -119,31 +119,44 @@ class MultiheadAttention(Module):
             mixed = F.scaled_dot_product_attention(
                 queries, keys, values, None if causal else mask, dropout, causal
             )
-        mixed = mixed.permute(0, 2, 1, 3) if self.batch_first else mixed.permute(2, 0, 1, 3)
-        return self.out_proj(mixed.reshape(query.shape)), weights
+        mixed = _merged(mixed, shape=query._shape, batch_first=bool(self.batch_first))
+        return self.out_proj(mixed), weights
 
     def _projected(self, query: Tensor, key: Tensor, value: Tensor) -> Any:
         weight, bias = self.in_proj_weight, self.in_proj_bias
         if weight is not None and query is key is value:
-            return F.linear(query, weight, bias).chunk(3, -1)
+            return [F.linear(query, weight, bias)]
         separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
         weights = separate if weight is None else weight.chunk(3)
         return map(
             F.linear, (query, key, value), weights, [None] * 3 if bias is None else bias.chunk(3)
         )
 
-    def _heads(self, x: Tensor, batch_first: bool) -> Tensor:
-        """Return a projection in the shape (batch, heads, length, head_dim)."""
-        x = x.unflatten(-1, (self.num_heads, self.head_dim))
-        if x.ndim == 3:
-            return x.transpose(0, 1).unsqueeze(0)
-        return x.transpose(1, 2) if batch_first else x.permute(1, 2, 0, 3)
-
     def _extended(self, x: Tensor, learned: Tensor | None) -> Tensor:
         """Add the learned and the zero position, where they are asked for."""
         if learned is not None:
-            x = cat([x, self._heads(learned, True).expand(len(x), -1, -1, -1)], 2)
+            x = cat([x, _in_heads(learned, self.num_heads, True).expand(len(x), -1, -1, -1)], 2)
         return F.pad(x, (0, 0, 0, 1)) if self.add_zero_attn else x
+
+
+def _in_heads(x: Tensor, heads: int, batch_first: bool) -> Tensor:
+    """Return a projection in the shape (batch, heads, length, head_dim)."""
+    x = x.unflatten(-1, (heads, x.shape[-1] // heads))
+    if x.ndim == 3:
+        return x.transpose(0, 1).unsqueeze(0)
+    return x.transpose(1, 2) if batch_first else x.permute(1, 2, 0, 3)
+
+
+@tensors_as_one_node
+def _split(*projections: Tensor, heads: int, batch_first: bool) -> tuple[Tensor, ...]:
+    """Return the queries, keys and values in heads, from three projections or one of them all."""
+    parts = projections if len(projections) == 3 else projections[0].chunk(3, -1)
+    return tuple([_in_heads(x, heads, batch_first) for x in parts])
+
+
+@tensors_as_one_node
+def _merged(x: Tensor, *, shape: Shape, batch_first: bool) -> Tensor:
+    return (x.permute(0, 2, 1, 3) if batch_first else x.permute(2, 0, 1, 3)).reshape(shape)
 
 
 def _combined(
