@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import starmap
 from operator import is_
 from typing import Any
 
@@ -22,9 +23,9 @@ class Checklist:
         self._lines.append(f"if not ({template.format(*map(self._name, objects))}): return False")
 
     def add_elements(self, view: Iterable[Any], elements: Sequence[Any]) -> None:
-        """Require a view to give these very objects. Its length must have been tested."""
+        """Require a view to give these very objects. If it has another length, that raises."""
         if len(elements) > _MOST_UNPACKED:
-            return self.add("all(map({}, {}, {}))", is_, view, elements)
+            return self.add("all({}({}, zip({}, {}, strict=True)))", starmap, is_, view, elements)
         variables = [f"element{at}" for at in range(len(elements))]
         self._lines.append(f"[{', '.join(variables)}] = {self._name(view)}")
         self.add(" and ".join(f"{variable} is {{}}" for variable in variables), *elements)

@@ -6,6 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from itertools import chain
+from keyword import iskeyword
 from operator import attrgetter
 from types import CellType, FrameType, MappingProxyType, MethodType
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from cldiff.tensors.core import TensorCore
 ABSENT: Any = object()
 MOST_VALUES = 100_000
 
+_PLAIN_KINDS = (dict, list, set)
 _LEAF = attrgetter("_storage", "_steps", "_leaf.hooks")
 _PLAIN = attrgetter("_storage", "_leaf", "_cached")  # Without a cached value, it has no steps.
 # How the commonest facts are spelled out, which spares a call.
@@ -72,6 +74,8 @@ class Guards:
         self._facts: dict[Any, tuple[list[Any], list[Any], list[Source]]] = {}
         # What can be iterated over, and the elements expected.
         self._views: list[tuple[Iterable[Any], list[Any], Source]] = []
+        # The identities of the containers behind those, whose lengths they test too.
+        self._listed: set[int] = set()
         self.tensors: dict[int, TensorCore] = {}
 
     def item(self, mapping: Any, key: Hashable) -> Any:
@@ -97,6 +101,9 @@ class Guards:
         if self._is_new((id(container), len(views)), len(found)):
             self.fact(len, container, name)
             self._views += [(*pair, Source(name, self.place)) for pair in contents if found]
+            self._listed.update(
+                [id(container)] if found and type(container) in _PLAIN_KINDS else ()
+            )
         return found
 
     def tensor(self, tensor: TensorCore, name: str) -> None:
@@ -127,8 +134,8 @@ class Guards:
         tests = Checklist()
         for get, (owners, keys, values, _) in self._slots.items():
             for owner, key, value in zip(owners, keys, values, strict=True):
-                if type(owner) is CellType:
-                    tests.add("{}.cell_contents is {}", owner, value)
+                if get is getattr and value is not ABSENT and _is_spelled_plainly(key):
+                    tests.add(f"{{}}.{key} is {{}}", owner, value)
                 elif get is getattr or type(owner) not in (dict, MappingProxyType):
                     tests.add("{}({}, {}, {}) is {}", get, owner, key, ABSENT, value)
                 elif value is ABSENT:
@@ -139,9 +146,9 @@ class Guards:
             for subject, result in zip(subjects, results, strict=True):
                 if read in _SPELLINGS:
                     tests.add(_SPELLINGS[read], subject, *result)
-                elif read is len and not result and type(subject) in (dict, list, set):
+                elif read is len and not result and type(subject) in _PLAIN_KINDS:
                     tests.add("not {}", subject)
-                else:
+                elif read is not len or id(subject) not in self._listed:
                     tests.add("{}({}) == {}", read, subject, result)
         for view, elements, _ in self._views:
             tests.add_elements(view, elements)
@@ -197,6 +204,10 @@ class Guards:
         if self._count > MOST_VALUES:
             raise Unvouched(f"it can read more than {MOST_VALUES:,} Python values")
         return True
+
+
+def _is_spelled_plainly(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and not iskeyword(name)
 
 
 def is_same(new: Any, old: Any) -> bool:
