@@ -15,6 +15,8 @@ from cldiff.tape.value import Value, mode
 from cldiff.transforms.tracing import Trace, observed_whole
 
 _SERIAL = attrgetter("serial")
+# Enough for a loop's first step and the rest, but bounded, as the code around a module may vary.
+_PLANS_PROMOTED = 3
 
 
 def tape_behind(values: Sequence[Value], ends: Collection[Value]) -> dict[Value, None]:
@@ -50,6 +52,7 @@ class Traced:
         self.constants = data_behind(results, ends, set(inputs))
         self.inputs, self.results, self.ends = [*inputs, *self.constants], results, ends
         self._trace = Trace(*copy_graph(self.inputs, results))
+        self._trace.promote(_PLANS_PROMOTED)
         self._groups = [_Group(self, numbers) for numbers in _partition(results, ends)]
 
     def __call__(self, values: Sequence[Value], sources: Any) -> list[Value]:

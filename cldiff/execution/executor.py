@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cldiff.builder.assembly import Assembly
+from cldiff.builder.ops import Op
 from cldiff.compiler.plan import Argument, HostStep, Launch, Plan
 from cldiff.compiler.planning import Request, make_plan
 from cldiff.compiler.target import Target, avoid_tensor_cores, avoid_work_groups, target_for
@@ -58,7 +59,7 @@ class Executor:
     def __init__(self, request: Request, device: Device, trial: Target | None = None) -> None:
         self._request, self._queue = request, device.queue
         self._runs = 0
-        is_replayed = request.replacing is not None
+        is_replayed = request.replacing is not None or _takes_promotion(request)
         expect = partial(self._queue.programs.expect, len(request.order) * _BUILD_SECONDS_A_NODE)
         plan = make_plan(request, trial or target_for(device), expect)
         if trial is not None:
@@ -265,6 +266,15 @@ class Executor:
         if key not in tables:
             tables[key] = self._queue.table(np.array(assembly.sizes, assembly.size_dtype.numpy))
         return tables[key]
+
+
+def _takes_promotion(request: Request) -> bool:
+    """Whether a graph calls a compiled module that is still owed a replay's kernels."""
+    calls = (arg for op, _, _, arg in request.structure.entries if op is Op.SUBGRAPH)
+    owed = {function for function in calls if function.promotions}
+    for function in owed:
+        function.promotions -= 1
+    return bool(owed)
 
 
 def _runs_worth_a_build(launches: Sequence[Launch], target: Target) -> int:

@@ -87,6 +87,9 @@ class Subgraph:
     `numbers` has the scalars that the function made. Whole ones are `int`s, and count as sizes.
     """
 
+    # How many more of the plans that call it get a replay's kernels from their first run.
+    promotions = 0
+
     def __init__(self, arguments: Sequence[Node], results: Sequence[Node]) -> None:
         nodes, links = walk(results)
         positions = {node: position for position, node in enumerate(nodes)}

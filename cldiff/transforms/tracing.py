@@ -76,6 +76,10 @@ class Trace:
         self._gradients: dict[Hashable, Trace] = {}
         self.weight = len(self.subgraph.order) + 4 * len(reached)
 
+    def promote(self, plans: int) -> None:
+        """Have the first few plans that call this built at once for their own sizes."""
+        self._called.promotions = plans
+
     def __call__(self, values: Sequence[Value]) -> list[Any]:
         """Return the results for these values."""
         kinds = self.kinds

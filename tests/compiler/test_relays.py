@@ -39,3 +39,14 @@ def test_one_program_may_hold_a_kernel_both_alone_and_as_a_stage():
     sources = [x.steps[0].assembly.source for x in (plan, relayed(plan))]
     assert sources[0].name in sources[1].definition
     assert device.queue.programs.binary(program_text(sources))
+
+
+def test_only_the_first_few_plans_around_a_compiled_module_are_relayed_at_once():
+    model = cldiff.compile(nn.Sequential(nn.Linear(400, 400), nn.Tanh(), nn.Linear(400, 8)))
+    x, counts = cldiff.randn(400, 400), []
+    cldiff.synchronize()
+    for ending in (cldiff.sum, cldiff.mean, cldiff.amax, cldiff.amin):
+        with interpreting("never"), cldiff.profile() as profile:
+            ending(model(x)).item()
+        counts.append(profile.launches)
+    assert max(counts[:3]) < counts[3]
