@@ -101,9 +101,8 @@ class Guards:
         if self._is_new((id(container), len(views)), len(found)):
             self.fact(len, container, name)
             self._views += [(*pair, Source(name, self.place)) for pair in contents if found]
-            self._listed.update(
-                [id(container)] if found and type(container) in _PLAIN_KINDS else ()
-            )
+            if found and type(container) in _PLAIN_KINDS:
+                self._listed.add(id(container))
         return found
 
     def tensor(self, tensor: TensorCore, name: str) -> None:

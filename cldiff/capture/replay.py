@@ -131,11 +131,11 @@ class Launched(Replay):
     def _compute(self, storages: list[Storage], arguments: Arguments) -> list[Value]:
         program, pool = self._program, self._program.pool
         given = [data_of(arguments[at]) for at in self.matcher.positions]
-        moving = program.ready([*given, *[storages[at].value for at in self._moving]])
+        inputs = program.ready([*given, *[storages[at].value for at in self._moving]])
         settled, self._settled = self._settled, None
         if settled and (overwritten := settled.overwritten(storages, arguments)) is not None:
             with Uninterrupted():
-                repeated = settled.repeat(moving)
+                repeated = settled.repeat(inputs)
                 for storage in overwritten:
                     storage.version += 1
                 if self._staying_count < len(self._stored):

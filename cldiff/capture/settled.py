@@ -53,7 +53,7 @@ class Settled:
         return written if is_settled and self._program.executor.can_repeat() else None
 
     def repeat(self, given: Sequence[Value]) -> dict[int, Buffer]:
-        """Run again on these arguments, and return the buffers that differ."""
+        """Run again on these arguments and moving state, and return the buffers that differ."""
         inputs = {place: given[at].data for place, at in self._given}
         numbers = self._program.numbers()
         return self._program.executor.repeat(self._commands, inputs, self._fresh, numbers)

@@ -93,10 +93,8 @@ class Bundle:
             routine.scalar(routine.index_dtype) for _ in range(4)
         )
         if target.is_gpu:
-            self._number, self._member = (
-                routine.thread() / self._team,
-                routine.thread() % self._team,
-            )
+            self._number = routine.thread() / self._team
+            self._member = routine.thread() % self._team
         if team:
             scratch = routine.local(dtype, _GPU_GROUP // team * _footprint(team))
             scratch = routine.offset(scratch, self._number * _footprint(team))
