@@ -63,7 +63,12 @@ def merge(formula: Formula, loops: Sequence[Variable]) -> Loops:
 def vector_cost(formula: Formula, variable: Variable, lanes: int) -> float:
     """Estimate the relative time of a formula whose vectors lie along `variable`."""
     draft, addresses = formula.draft, [p for p in formula.positions if p.node is not None]
-    scattered = [p.node for p in addresses if p.index.stride_along(variable) not in (0, 1)]
+    scattered = [
+        p.node
+        for p in addresses
+        if p.index.stride_along(variable) not in (0, 1)
+        or (not draft.target.is_gpu and formula.jumps_along(p.index, variable))
+    ]
     cost = 2 + len(addresses) + (_SCATTERED_COST - 1) * len(scattered)
     if draft.target.outlines:
         # Loads may come from patches, but stores go one by one.
