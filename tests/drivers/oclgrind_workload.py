@@ -47,6 +47,12 @@ def pool_wide_images():
     assert np.isfinite((images.grad.sum() + weight.grad.sum()).item())
 
 
+def convolve_to_few_channels():
+    for padding in (0, 1):
+        lines = F.conv2d(cldiff.randn(2, 2, 4, 21), cldiff.randn(3, 2, 3, 3), padding=padding)
+        assert np.isfinite(lines.numpy()).all()
+
+
 def recur():
     layer, steps = nn.GRU(2, 19), cldiff.randn(3, 5, 2)
     (grad,) = cldiff.autograd.grad(layer(steps)[0].sum(), layer.weight_hh_l0)
@@ -85,6 +91,7 @@ if __name__ == "__main__":
     with limits.zeroed():
         train()
         pool_wide_images()
+        convolve_to_few_channels()
         recur()
         convert()
         index_out_of_bounds()

@@ -105,6 +105,19 @@ def test_transposes_by_taps(images, filters, settings):
     check(images, filters, *settings)
 
 
+@pytest.mark.parametrize(
+    ("images", "filters", "settings"),
+    [
+        pytest.param((3, 3, 9, 32), (6, 3, 5, 5), (1, 0), id="a-vector-overhangs"),
+        pytest.param((2, 5, 7, 13), (3, 5, 3, 3), (1, 1), id="short-lines"),
+        pytest.param((3, 7, 5, 9), (2, 7, 1, 1), (1, 0), id="one-tap"),
+        pytest.param((5, 6, 25, 35), (12, 2, 3, 3), (1, 1, 3), id="groups"),
+    ],
+)
+def test_convolutions_to_few_channels(images, filters, settings):
+    check(images, filters, *settings)
+
+
 def test_a_transpose_to_a_larger_image_multiplies_no_padding():
     y, weight = cldiff.tensor(normal(8, 100, 1, 1)), cldiff.tensor(normal(100, 32, 4, 4))
     with cldiff.profile() as profile:

@@ -104,7 +104,8 @@ def _is_better_turned(left: Formula, rows: Loops, columns: Loops) -> bool:
         return False
     inner = rows[-1]
     is_contiguous = all(x.index.stride_along(inner) == 1 for x in left.positions if x.node)
-    return is_contiguous and inner.size >= 2 * lanes
+    # An image's lines may be short, since they are read in place.
+    return is_contiguous and inner.size >= (2 * lanes if len(rows) == 1 else 3 * lanes // 4)
 
 
 def _operand(formula: Formula, node: Node, point: views.Coordinates) -> Term:

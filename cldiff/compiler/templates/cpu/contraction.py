@@ -13,6 +13,7 @@ from cldiff.compiler.templates.contraction import Product
 from cldiff.compiler.templates.cpu import left as cpu_left
 from cldiff.compiler.templates.cpu import packing as cpu_packing
 from cldiff.compiler.templates.cpu.blocking import LANES, Reach, cpu_blocking, is_ragged
+from cldiff.compiler.templates.cpu.narrow import contract_narrow, is_narrow
 from cldiff.compiler.templates.cpu.packing import Block, Range
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.compiler.turning import keep_patches
@@ -30,7 +31,10 @@ _PIN = """#ifdef {feature}
 
 def contract_on_cpu(draft: Draft) -> int:
     """Write a contraction in which each work item computes one block of the result."""
-    return _Contraction(draft).write()
+    product = Product(draft)
+    if is_narrow(draft.target, product):
+        return contract_narrow(draft, product)
+    return _Contraction(draft, product).write()
 
 
 def multiply_step(
@@ -55,10 +59,10 @@ def _pin(draft: Draft, totals: Sequence[Term]) -> None:
 
 
 class _Contraction:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, product: Product) -> None:
         self.draft = draft
         self.routine = routine = draft.routine
-        self.product = product = Product(draft)
+        self.product = product
         reach = cpu_left.reach_of(product.left)
         scatters = product.result.scatters
         self.blocking = cpu_blocking(
