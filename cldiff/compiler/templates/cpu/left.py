@@ -27,6 +27,8 @@ from cldiff.dtypes import int64
 from cldiff.graph.index import Index
 from cldiff.graph.symbolic import smallest
 
+_CACHE_WAYS = 8
+
 
 def reach_of(left: Matrix) -> Reach:
     """Choose how to read the left operand."""
@@ -35,9 +37,19 @@ def reach_of(left: Matrix) -> Reach:
         # Down the columns of a wide matrix, every step would wait for another line of memory.
         is_turned = len(left.along) == 1 and sides[0].stride_along(left.across[-1]) == 1
         is_far = stride is None or (is_turned and stride >= CONFLICTING_STRIDE)
-        if stride and not is_far and stride % CONFLICTING_STRIDE:
+        if stride and not is_far and not _evicts_itself(sides[1], left.along):
             return Reach.IN_PLACE
     return Reach.ALONG if left.prefers_along(LANES) else Reach.ACROSS
+
+
+def _evicts_itself(index: Index, depth: loops.Loops) -> bool:
+    """Whether many steps in a row fall in the same few cache sets."""
+    steps = 1
+    for loop in reversed(depth):
+        if (index.stride_along(loop) or 0) % CONFLICTING_STRIDE:
+            return steps > _CACHE_WAYS
+        steps *= loop.size
+    return True
 
 
 def _separate(matrix: Matrix) -> tuple[Index, Index] | None:
