@@ -13,7 +13,7 @@ from cldiff.compiler.templates.contraction import Product
 from cldiff.compiler.templates.cpu import left as cpu_left
 from cldiff.compiler.templates.cpu import packing as cpu_packing
 from cldiff.compiler.templates.cpu.blocking import LANES, Reach, cpu_blocking, is_ragged
-from cldiff.compiler.templates.cpu.narrow import contract_narrow, is_narrow
+from cldiff.compiler.templates.cpu.few_rows import contract_few_rows, has_few_rows
 from cldiff.compiler.templates.cpu.packing import Block, Range
 from cldiff.compiler.templates.iteration import Bound, Space
 from cldiff.compiler.turning import keep_patches
@@ -32,8 +32,8 @@ _PIN = """#ifdef {feature}
 def contract_on_cpu(draft: Draft) -> int:
     """Write a contraction in which each work item computes one block of the result."""
     product = Product(draft)
-    if is_narrow(draft.target, product):
-        return contract_narrow(draft, product)
+    if has_few_rows(draft.target, product):
+        return contract_few_rows(draft, product)
     return _Contraction(draft, product).write()
 
 

@@ -23,7 +23,7 @@ from cldiff.compiler.templates.iteration import Bound, Share, Space
 _LEAST_COLUMNS_IN_A_BATCH = 4096
 
 
-def is_narrow(target: Target, product: Product) -> bool:
+def has_few_rows(target: Target, product: Product) -> bool:
     """Whether a contraction slides a few filters along the lines of an image."""
     right, (batch, rows, columns, depth) = product.right, product.extents
     if len(right.across) < 2 or product.parts > 1:
@@ -39,7 +39,7 @@ def is_narrow(target: Target, product: Product) -> bool:
     )
 
 
-def contract_narrow(draft: Draft, product: Product) -> int:
+def contract_few_rows(draft: Draft, product: Product) -> int:
     """Write a contraction in which each step computes all the rows for one vector of columns."""
     routine, right = draft.routine, product.right
     factors = _packed_left(draft, product)
