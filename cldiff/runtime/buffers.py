@@ -150,6 +150,10 @@ class Pool:
         size = rounded_size(array.nbytes)
         if not (blocks := self.idle.get(size)):
             return None
+        # Commands that have yet to run may keep the replaced ones alive.
+        self._released += size
+        if self._released > _IDLE_ALLOWANCE:
+            self.await_releases()
         contents = array.tobytes().ljust(size + _MARGIN, b"\0")
         handle = cl.Buffer(self.context, _FILLED, hostbuf=contents)
         blocks.pop().discard()

@@ -1,6 +1,7 @@
 """Memory stays flat over thousands of steps. Each loop runs in a process of its own."""
 
 import gc
+import itertools
 import operator
 import sys
 from pathlib import Path
@@ -61,6 +62,15 @@ def lazy_total():
         yield (total := total + batch().sum())
 
 
+def device_falls_behind():
+    totals, square = lazy_total(), cldiff.ones(2048, 2048)
+    for number in itertools.count():
+        if number % 2000 == 0:
+            for _ in range(8 if number else 1):
+                (square @ square).compute()
+        yield next(totals)
+
+
 def updates_by_hand():
     weight = cldiff.tensor(np.ones((256, 32), np.float32), requires_grad=True)
     while True:
@@ -78,7 +88,10 @@ def changing_shapes():
         yield (x * 2).sum(1).numpy()
 
 
-LOOPS = [never_read, replayed, total_with_history, lazy_total, updates_by_hand, changing_shapes]
+LOOPS = [
+    *(never_read, replayed, total_with_history, lazy_total),
+    *(device_falls_behind, updates_by_hand, changing_shapes),
+]
 
 
 def growth(loop):
