@@ -108,10 +108,11 @@ def _is_tiny(value: Value) -> bool:
 
 def _obtained(storages: Collection[Storage]) -> dict[Storage, Array] | None:
     """Compute what the host can of some storages, and read and keep those that are buffers."""
+    held = [x for x in storages if x.value.op is _BUFFER]
     lazy = [x for x in storages if x.value.op is not _BUFFER]
     if (computed := evaluate([x.value for x in lazy], limits.sample)) is None:
         return None
-    found, held = dict(zip(lazy, computed, strict=True)), [*{*storages}.difference(lazy)]
+    found = dict(zip(lazy, computed, strict=True))
     for storage, array in zip(held, read_all([x.value for x in held]), strict=True):
         found[storage], storage.mirror = array, (storage.version, array)
     return found

@@ -88,7 +88,7 @@ def zeros(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Op
     if is_plain and shape and 0 < math.prod(shape) <= limits.tiny:
         # So few, with no device, are often a sample's, about to be written on the host.
         return wrap_hosted(Value(_HOST, (), shape, dtype, None, None, np.zeros(shape, dtype.numpy)))
-    return create("zeros", _zeros, shape or [()], options)
+    return create("zeros", _zeros, shape, options)
 
 
 def ones(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:

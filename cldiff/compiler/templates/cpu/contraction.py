@@ -30,7 +30,7 @@ _PIN = """#ifdef {feature}
 
 
 def contract_on_cpu(draft: Draft) -> int:
-    """Write a contraction in which each work item computes one block of the result."""
+    """Write a contraction in which each work item computes its own part of the result."""
     product = Product(draft)
     if has_few_rows(draft.target, product):
         return contract_few_rows(draft, product)

@@ -18,6 +18,7 @@ from cldiff.compiler.target import Target
 from cldiff.compiler.templates.contraction import Product
 from cldiff.compiler.templates.cpu.blocking import LANES, MOST_DEPTH
 from cldiff.compiler.templates.iteration import Bound, Share, Space
+from cldiff.graph.index import Index, flatten
 
 # Each work item copies the left operands of the whole batch, which fewer columns would not repay.
 _LEAST_COLUMNS_IN_A_BATCH = 4096
@@ -56,7 +57,7 @@ def _packed_left(draft: Draft, product: Product) -> Array:
     block = routine.local(product.dtype, draft.target.local_bytes // product.dtype.itemsize)
     loops = [*left.batch, *left.along, *left.across]
     with _nested(routine, loops) as bound:
-        routine.store(block, _position(routine, loops, bound), Point(draft, bound).value(left.term))
+        routine.store(block, _position(draft, loops, bound), Point(draft, bound).value(left.term))
     return block
 
 
@@ -67,7 +68,7 @@ def _multiply(draft: Draft, product: Product, bound: Bound, factors: Array) -> A
     with _nested(routine, right.along) as steps:
         point = Point(draft, bound | steps, Lanes(right.across[-1], LANES))
         vector = routine.let(point.value(right.term).spread(LANES))
-        first = _position(routine, [*right.batch, *right.along], bound | steps) * rows
+        first = _position(draft, [*right.batch, *right.along], bound | steps) * rows
         for row, total in enumerate(totals):
             routine.assign(total, fma(factors.load(first + row), vector, total))
     sums = routine.private(product.dtype, rows * LANES)
@@ -81,10 +82,10 @@ def _finish(draft: Draft, product: Product, bound: Bound, sums: Array) -> None:
     routine, right, result = draft.routine, product.right, product.result
     line, place = right.across[-1], {product.part: routine.index(0)}
     for own, others in ((result.batch, right.batch), (result.along, right.across)):
-        place |= Space(routine, own).coordinates(_position(routine, others, bound))
+        place |= Space(routine, own).coordinates(_position(draft, others, bound))
     lanes = Lanes(result.along[-1], LANES, False, routine.size(line.size) - bound[line])
     with _nested(routine, result.across) as row:
-        known = {result.term: sums.load(_position(routine, result.across, row) * LANES, LANES)}
+        known = {result.term: sums.load(_position(draft, result.across, row) * LANES, LANES)}
         point = Point(draft, place | row, lanes, known)
         for output in result.formula.outputs:
             point.write(output)
@@ -96,9 +97,6 @@ def _nested(routine: Routine, loops: Loops) -> Iterator[Bound]:
         yield {x: stack.enter_context(routine.loop(0, routine.size(x.size))) for x in loops}
 
 
-def _position(routine: Routine, loops: Loops, bound: Bound) -> Term:
+def _position(draft: Draft, loops: Loops, bound: Bound) -> Term:
     """Return how many points of some loops come before the bound one."""
-    position = routine.index(0)
-    for variable in loops:
-        position = position * routine.size(variable.size) + bound[variable]
-    return position
+    return Point(draft, bound).address(flatten([*map(Index.of, loops)], [x.size for x in loops]))
