@@ -1,5 +1,8 @@
 """Tests of kernels and of running them use small data, which the host would compute by itself."""
 
+import gc
+import os
+
 import pytest
 
 from cldiff.capture import replay
@@ -16,6 +19,24 @@ KERNEL_FOLDERS = {
 
 def pytest_addoption(parser):
     parser.addoption("--on-host", action="store_true", help="let the host compute in every test")
+
+
+def pytest_configure():
+    # Hundreds of child processes import the package, and each would compile it again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def spare_the_collector():
+    """Each of its passes would visit all the plans and modules that earlier files left."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture
+def without_builds(monkeypatch):
+    """Interpret even compiled steps, here and in child processes, unless the run says otherwise."""
+    monkeypatch.setenv("CLDIFF_INTERPRET", os.environ.get("CLDIFF_INTERPRET", "always"))
 
 
 @pytest.fixture

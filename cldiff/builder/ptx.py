@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cldiff.builder.routine import Array, Function, Routine
+from cldiff.builder.statements import Action
 from cldiff.builder.terms import Term, Type, raw, vector
-from cldiff.dtypes import DType, bfloat16, float16, float32, int32, uint32, uint64
+from cldiff.dtypes import DType, bfloat16, float16, float32, int32, uint16, uint32, uint64
 from cldiff.runtime.ptx import HOPPER_ONLY, RESIDENT
 
 PREFIX = "ptx_"
@@ -31,6 +32,10 @@ class Instruction(NamedTuple):
     def __call__(self, routine: Routine, *arguments: Term | Array) -> None:
         """Issue the instruction."""
         routine.emit(f"{self._text(routine, arguments)};")
+
+    def hint(self, routine: Routine, *arguments: Term | Array) -> None:
+        """Issue an instruction that changes only the speed."""
+        routine.hint(f"{self._text(routine, arguments)};")
 
     def value(self, routine: Routine, *arguments: Term | Array) -> Term:
         """Issue the instruction, and return its result."""
@@ -59,7 +64,7 @@ def _ordered(text: str, outputs: str = "", inputs: str = "") -> str:
 
 def _pure(name: str, parameters: str, body: str, result: Type) -> Function:
     instruction = _define(name, parameters, body, result)
-    return Function(instruction.name, result, (instruction.definition,), b"")
+    return Function(instruction.name, result, (instruction.definition,), b"", name)
 
 
 def _registers(first: int, count: int) -> str:
@@ -248,6 +253,16 @@ SWAP = _define(
     'asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(r) : "f"(x), "r"(mask));',
     Type(float32),
 )
+
+
+def swapped(routine: Routine, value: Term, mask: Term) -> Term:
+    """Like `SWAP`, where the whole group takes part, so that the interpreter can do it too."""
+    other = routine.unset(value.type)
+    with routine.idiom(Action.SWAP, value.type, (other, value, mask)):
+        routine.assign(other, SWAP.value(routine, value, mask))
+    return other
+
+
 # Not zero if any item's number is. The compiler then knows that the whole warp agrees.
 ANY = _define(
     "any",
@@ -273,16 +288,17 @@ def pack(dtype: DType) -> Function:
     return _pure(f"pack_{kind}", "float x, float y", body, Type(uint32))
 
 
+WIDEN = _pure("widen", "ushort x", 'asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x));', Type(float32))
+
+
 def cast(value: Term, dtype: DType) -> Term:
     """Like `Term.cast`, but in one instruction for two numbers where they become halves."""
     if value.dtype is float16:
-        body = 'asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x));'
-        widen = _pure("widen", "ushort x", body, Type(float32))
-        return vector([widen(x) for x in value.each_lane()]).cast(dtype)
+        return vector([WIDEN(x) for x in value.each_lane()]).cast(dtype)
     if not dtype.is_half:
         return value.cast(dtype)
     lanes = value.cast(float32).each_lane()
     if len(lanes) == 1:
-        return raw("(ushort){0}", Type(dtype), pack(dtype)(*lanes, *lanes))
+        return pack(dtype)(*lanes, *lanes).cast(uint16).bitcast(dtype)
     pairs = [pack(dtype)(*lanes[at : at + 2]) for at in range(0, len(lanes), 2)]
     return vector([raw("as_ushort2({0})", Type(dtype, 2), pair) for pair in pairs])

@@ -36,7 +36,8 @@ def root(square: Term) -> Term:
 
 @functools.cache
 def _function(body: Callable[..., Term], *types: Type) -> Function:
-    return define("_".join(type.symbol for type in types) + body.__name__, types, body)
+    function = define("_".join(type.symbol for type in types) + body.__name__, types, body)
+    return function._replace(primitive=Op.SQRT if body is _root else Op.DIV)
 
 
 def _refined_reciprocal(divisor: Term) -> Term:

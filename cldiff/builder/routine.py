@@ -65,14 +65,14 @@ class Parameter(NamedTuple):
 class Function(NamedTuple):
     """A C function. Its definition is the last of `preamble`, after what it needs.
 
-    `primitive` is the operation that it stands for, if it is one of our own.
+    `primitive` is the operation, or else NVIDIA's instruction, that it stands for.
     """
 
     name: str
     result: Type
     preamble: tuple[str, ...]
     statements: bytes
-    primitive: Op | None = None
+    primitive: Op | str | None = None
 
     def __call__(self, *operands: Term) -> Term:
         """Return the term that calls this function."""
@@ -304,9 +304,10 @@ class Routine:
         self._write(f"__builtin_prefetch({array.name} + {position}, 0, 2);")
         self._record(Action.PREFETCH, "", None, (array.name, position), array.dtype.itemsize)
 
-    def barrier(self) -> None:
+    def barrier(self, *, also_global: bool = False) -> None:
         """Wait until the whole group is here and sees the same local memory."""
-        self.emit("barrier(CLK_LOCAL_MEM_FENCE);")
+        self._write(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * also_global});")
+        self._record(Action.BARRIER)
 
     def hint(self, code: str, *operands: Term) -> None:
         """Emit a statement that changes only the speed; {0}, {1}, ... stand for the operands."""

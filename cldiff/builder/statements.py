@@ -22,6 +22,7 @@ class Action(Enum):
     STORE = auto()  # Operands: an array, an index or a vector of them, and a value.
     RETURN = auto()
     PREFETCH = auto()  # Operands: an array and an index.
+    BARRIER = auto()
     TEXT = auto()  # OpenCL C that only a driver can understand.
 
     # Each of these opens a block, which END closes.
@@ -32,12 +33,15 @@ class Action(Enum):
     PRODUCT = auto()  # This and the next are the idioms of `tiles`.
     TRANSPOSE = auto()
     STORE_FIRST = auto()  # The idiom of `tails`.
+    SWAP = (
+        auto()
+    )  # Operands: a variable, a value, and the bits in which its owner's number differs.
 
     BREAK_UNLESS = auto()
     END = auto()
 
 
-IDIOMS = frozenset({Action.PRODUCT, Action.TRANSPOSE, Action.STORE_FIRST})
+IDIOMS = frozenset({Action.PRODUCT, Action.TRANSPOSE, Action.STORE_FIRST, Action.SWAP})
 OPENING = IDIOMS | {Action.LOOP, Action.FOREVER, Action.IF, Action.ELSE}
 
 # What it does, the name that it sets, its type, the names of its operands, and any detail.

@@ -156,7 +156,7 @@ class Point:
             distance = routine.size(smallest(pace * self._ahead[1], length))
             later = self.address(first) + distance
             if self.draft.target.takes_ptx:
-                ptx.PREFETCH(routine, routine.offset(array, later))
+                ptx.PREFETCH.hint(routine, routine.offset(array, later))
             else:
                 routine.prefetch(array, later)
         # In this order, since each test of a size narrows the range of sizes that a plan serves.

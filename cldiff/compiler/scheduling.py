@@ -12,6 +12,7 @@ from cldiff.compiler.fusion import Group, is_plain_copy
 from cldiff.compiler.loop_layout import launches_of
 from cldiff.compiler.target import Target
 from cldiff.graph.node import Node
+from cldiff.interpreter.gpu.instructions import MANY_BUFFERS
 
 _POINTER_BYTES = 8
 _CANDIDATES_TRIED = 256
@@ -99,7 +100,7 @@ def _fill(
         fits = (len(keys) + 1) * _POINTER_BYTES <= target.argument_bytes
         small = updating or traffic + task.work.bytes <= shared_bytes
         if target.small_work and target.spares_builds:
-            fits &= sum(map(len, texts)) <= _MOST_AWAITED_CHARACTERS
+            fits &= sum(map(len, texts)) <= _MOST_AWAITED_CHARACTERS and len(keys) < MANY_BUFFERS
         if not launch or (fits and small and len(texts) <= _MOST_ROUTINES):
             launch.append(group)
             arguments, routines, traffic = keys, texts, traffic + task.work.bytes

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import atexit
 import functools
-import itertools
 import os
 import threading
 from collections import defaultdict
@@ -17,12 +16,15 @@ from typing import Any
 
 import numpy as np
 
+from cldiff import errors
 from cldiff.builder.assembly import KernelSource
 from cldiff.caching import Cache
 from cldiff.compiler.plan import Launch
 from cldiff.compiler.target import Target
-from cldiff.interpreter.instructions import INSTRUCTIONS_PER_TALLY, interpreter_source
+from cldiff.interpreter.cpu.translation import CpuMachine
+from cldiff.interpreter.gpu.translation import GpuMachine
 from cldiff.interpreter.launching import StandIn, script_for
+from cldiff.interpreter.machine import Machine
 from cldiff.runtime import disk_cache, profiling
 from cldiff.runtime.building import build_seconds
 from cldiff.runtime.exclusion import lock
@@ -31,7 +33,6 @@ from cldiff.runtime.programs import KERNELS_KEPT, Programs
 from cldiff.runtime.queue import Queue
 
 _ROWS_IN_THE_TALLY = 8 * KERNELS_KEPT
-_SECONDS_AN_INSTRUCTION = 3e-9
 _SECONDS_A_LAUNCH = 2e-5
 _SHARE_OF_THE_PRICE_PAID_IN_RENT = 0.7
 _LEAST_RENT_FOR_AN_ORDER = 2e-3
@@ -51,8 +52,15 @@ forced = ""
 class Lease:
     """A kernel that is not built, and what interpreting it has cost in all its uses."""
 
-    def __init__(self, source: KernelSource, programs: Programs, row: int, counts: Any) -> None:
-        self.source, self._programs = source, programs
+    def __init__(
+        self,
+        source: KernelSource,
+        programs: Programs,
+        row: int,
+        counts: Any,
+        seconds_a_tally: float,
+    ) -> None:
+        self.source, self._programs, self._seconds_a_tally = source, programs, seconds_a_tally
         self.price = build_seconds(source.definition)
         # The interpreter adds up its instructions and its launches here.
         self.row, self._counts = row, counts
@@ -64,8 +72,7 @@ class Lease:
     def rent(self) -> float:
         """The seconds that it has taken so far, in this run and in earlier ones."""
         tallies, launches = self._counts.tolist()
-        seconds = tallies * INSTRUCTIONS_PER_TALLY * _SECONDS_AN_INSTRUCTION
-        return float(self._earlier + seconds + launches * _SECONDS_A_LAUNCH)
+        return float(self._earlier + tallies * self._seconds_a_tally + launches * _SECONDS_A_LAUNCH)
 
     def carry_over(self) -> None:
         """Note the rent on disk, or a script too short for its workers would pay for ever."""
@@ -87,15 +94,15 @@ class Lease:
 class Renting:
     """A device's two interpreters, and the kernels that they stand in for."""
 
-    def __init__(self, queue: Queue, attributes: str, local_bytes: int) -> None:
-        self._queue, self._programs = queue, queue.programs
-        self._source = functools.partial(interpreter_source, attributes, local_bytes)
+    def __init__(self, queue: Queue, machine: Machine) -> None:
+        self._queue, self._programs, self._machine = queue, queue.programs, machine
         self._leases: Cache[Lease] = Cache(KERNELS_KEPT)
         # Kernels write to this array, so it lasts for good. A row's reuse only blurs an account.
         self._counts = np.zeros((_ROWS_IN_THE_TALLY, 2), np.uint32)
-        self._tally, self._rows = queue.window(self._counts), itertools.count()
-        # By whether it is the complete one.
-        self._interpreters: dict[bool, Kernel] = {}
+        self._tally = (queue.table if queue.side else queue.window)(self._counts)
+        self._rows = 0
+        # By whether it is the complete one, and then by its number of buffers.
+        self._interpreters: dict[bool, dict[int, Kernel]] = {}
         self._regret = {False: 0.0, True: 0.0}
         atexit.register(self._carry_over)
         later = threading.Timer(_SECONDS_BEFORE_SPARE_WORK, self._order_interpreters)
@@ -106,8 +113,8 @@ class Renting:
         """Return a kernel's account."""
         if (known := self._leases.get(source.name)) is not None:
             return known
-        row = next(self._rows) % _ROWS_IN_THE_TALLY
-        lease = Lease(source, self._programs, row, self._counts[row])
+        row, self._rows = self._rows % _ROWS_IN_THE_TALLY, self._rows + 1
+        lease = Lease(source, self._programs, row, self._counts[row], self._machine.seconds_a_tally)
         return self._leases.add(source.name, lease, 1)
 
     def stand_ins(self, launches: Mapping[int, Launch]) -> dict[int, Kernel]:
@@ -115,35 +122,42 @@ class Renting:
         ahead: dict[Lease, float] = defaultdict(float)
         leases = {at: self.lease(launch.assembly.source) for at, launch in launches.items()}
         for at, launch in launches.items():
-            ahead[leases[at]] += estimated_rent(launch)
+            ahead[leases[at]] += self.estimate(launch)
         always = setting() == "always"
         rented = {lease for lease, seconds in ahead.items() if always or not lease.is_due(seconds)}
         scripts = {
             at: script
             for at, launch in launches.items()
             if leases[at] in rented
-            if (script := script_for(launch.parts, launch.assembly, leases[at].row))
+            if (script := script_for(self._machine, launch.parts, launch.assembly, leases[at].row))
         }
         for complete in {x.needs_complete for x in scripts.values()} - self._interpreters.keys():
             served = {leases[at] for at, x in scripts.items() if x.needs_complete is complete}
             self._regret[complete] += sum(lease.price for lease in served)
             self._obtain(complete, always)
         return {
-            at: StandIn(interpreter, launches[at].assembly, script, self._tally, self._queue)
-            for at, script in scripts.items()
-            if (interpreter := self._interpreters.get(script.needs_complete))
+            at: StandIn(kernel, launches[at].assembly, x, self._tally, self._queue)
+            for at, x in scripts.items()
+            if (kernel := self._interpreters.get(x.needs_complete, {}).get(x.buffers))
         }
+
+    def estimate(self, launch: Launch) -> float:
+        """Guess how many seconds longer a launch takes in the interpreter."""
+        return self._machine.seconds(launch.work, launch.assembly.groups) + _SECONDS_A_LAUNCH
 
     def review(self, leases: Collection[Lease]) -> bool:
         """Order the kernels that keep coming back, and say if any is built or must be now."""
         if setting() == "always":
             return False
+        if leases and self._queue.side:
+            self._queue.mirror(self._tally, self._counts[: self._rows])
         self._programs.order({x.source: x.rent / x.price for x in leases if x.is_hot()})
         return any(x.is_due() or self._programs.has_arrived(x.source) for x in leases)
 
     def warm(self) -> None:
         """Build both interpreters now."""
-        self._programs.kernels([self._source(complete=False), self._source(complete=True)])
+        for complete in (False, True):
+            self._obtain(complete, at_any_price=True)
 
     def _carry_over(self) -> None:
         for lease in self._leases.items():
@@ -151,34 +165,43 @@ class Renting:
                 lease.carry_over()
 
     def _obtain(self, complete: bool, at_any_price: bool) -> None:
-        programs, source = self._programs, self._source(complete=complete)
+        programs, sources = self._programs, self._machine.sources(complete=complete)
         is_due = at_any_price or self._regret[complete] > _REGRET_FOR_AN_INTERPRETER[complete]
-        with profiling.uncounted():
-            if found := programs.kernels([source]) if is_due else programs.at_hand([source]):
-                self._interpreters[complete] = found[source.name]
+        try:
+            with profiling.uncounted():
+                found = programs.kernels(sources) if is_due else programs.at_hand(sources)
+        except errors.BuildProgramFailure:
+            self._interpreters[complete] = {}  # Kernels of their own may still build.
+            return
+        if len(found) == len(sources):
+            kernels = zip(
+                self._machine.buffer_counts, (found[x.name] for x in sources), strict=True
+            )
+            group_size = self._machine.group_size
+            self._interpreters[complete] = {n: x for n, x in kernels if x.group_limit >= group_size}
 
     def _order_interpreters(self) -> None:
         """Some later script will want them."""
         with lock:
-            sources = (self._source(complete=x) for x in (False, True))
-            self._programs.order({x: 0.0 for x in sources if not self._programs.is_stored(x)})
+            for complete in (False, True):
+                sources = self._machine.sources(complete=complete)
+                self._programs.order({x: 0.0 for x in sources if not self._programs.is_stored(x)})
 
 
 def renting_for(queue: Queue, target: Target) -> Renting | None:
     """Return a device's interpreters, if it has any."""
-    if setting() == "never" or not (target.outlines and target.float64):
+    # These compilers are known to take the interpreter's text, and to give it a kernel's bits.
+    if setting() == "never" or not (target.float64 and (target.clang_builtins or target.takes_ptx)):
         return None
-    return _renting(queue, target.attributes, target.local_bytes)
+    if not target.is_gpu:
+        return _renting(queue, CpuMachine(target.attributes, target.local_bytes))
+    # A processor that imitates a GPU claims more compute units than it has.
+    units = target.compute_units if queue.side else 1
+    has_halves = target.tensor_cores is not None
+    return _renting(queue, GpuMachine(target.attributes, target.group_size, units, has_halves))
 
 
 _renting = functools.cache(Renting)
-
-
-def estimated_rent(launch: Launch) -> float:
-    """Guess how many seconds longer a launch takes in the interpreter."""
-    work = launch.work
-    instructions = work.flops / 1500 + max(work.bytes / 4, work.additions / 10)
-    return instructions * _SECONDS_AN_INSTRUCTION + _SECONDS_A_LAUNCH
 
 
 def setting() -> str:

@@ -7,7 +7,7 @@ import time
 from cldiff.builder.assembly import KernelSource
 from cldiff.compiler.plan import Plan
 from cldiff.compiler.relaying import relayed
-from cldiff.execution.renting import Lease, estimated_rent, renting_for, setting
+from cldiff.execution.renting import Lease, Renting, renting_for, setting
 from cldiff.runtime.kernels import Kernel
 from cldiff.runtime.queue import Queue
 
@@ -28,8 +28,7 @@ class Supply:
         self._renting, self._always = renting_for(queue, plan.target), setting() == "always"
         if is_replayed:
             plan = plan.specialised()
-            rent = sum(map(estimated_rent, plan.launches().values()))
-            if rent > _MOST_RENT_OF_A_REPLAY and not self._always:
+            if not (self._renting and (self._always or _is_tiny(plan, self._renting))):
                 self._renting, plan = None, relayed(plan)
         self.plan, self._launches = plan, plan.launches()
         self._leases: list[Lease] = []
@@ -83,6 +82,10 @@ class Supply:
         stand_ins = self._renting.stand_ins({at: self._launches[at] for at in unbuilt})
         self._leases = [*map(self._renting.lease, {sources[at] for at in stand_ins})]
         self._renting.review(self._leases)
-        rent = sum(estimated_rent(self._launches[at]) for at in stand_ins)
+        rent = sum(self._renting.estimate(self._launches[at]) for at in stand_ins)
         self._is_dear = rent > _SECONDS_BETWEEN_REVIEWS and not self._always
         return stand_ins
+
+
+def _is_tiny(plan: Plan, renting: Renting) -> bool:
+    return sum(map(renting.estimate, plan.launches().values())) <= _MOST_RENT_OF_A_REPLAY

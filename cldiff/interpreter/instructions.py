@@ -1,33 +1,25 @@
-"""The instructions, and the kernel that obeys them.
+"""What the instructions of processors and of GPUs have in common.
 
 An instruction is five integers: its number, and four fields that are mostly offsets of registers.
-A register has 16 lanes, through which a scalar or a shorter vector repeats, so one instruction
-serves every width. Booleans are masks, and small types are held as 32-bit integers.
+Booleans are masks, and small types are held as 32-bit integers. In their text, `R` is a register
+as some type, and `ALL` is a scalar's whole register.
 """
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
-from cldiff.builder import tails, tiles
-from cldiff.builder.assembly import KernelSource, kernel_text
 from cldiff.builder.expressions import expression_text
-from cldiff.builder.functions import is_own, own_function
 from cldiff.builder.ops import TRANSCENDENTAL, Op
-from cldiff.builder.routine import Array, Function, Routine
 from cldiff.builder.statements import Action
-from cldiff.builder.terms import Term, Type, apply, select
+from cldiff.builder.terms import Term, Type, apply
 from cldiff.dtypes import DType, bool_, float32, float64, int32, int64, uint32, uint64
 
-LANES = 16
 WORDS = 5
-REGISTER_BYTES = 256 << 10
-BUFFERS = 128
 SCALARS = 32
-PRODUCT_ROWS, PRODUCT_COLUMNS = 4, 2
-# The tally counts in these, so that 32 bits last for hours.
-INSTRUCTIONS_PER_TALLY = 256
+
+# An instruction's key, and its statements.
+Case = tuple[Hashable, str]
 
 # They act on one lane at a time: the driver's vector forms have other bits, or are far longer.
 LANE_BY_LANE = TRANSCENDENTAL | {Op.FMOD}
@@ -42,6 +34,11 @@ _FLOATING = (
     *(Op.LESS, Op.LESS_EQUAL, Op.EQUAL, Op.NOT_EQUAL),
     *(Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.COPYSIGN),
 )
+ARITHMETIC = (
+    *((op, dtype) for dtype in (int32, int64) for op in (*sorted(SIGNLESS), *_SIGNED, Op.ABS)),
+    *((op, dtype) for dtype in (uint32, uint64) for op in _SIGNED),
+    *((op, dtype) for dtype in (float32, float64) for op in _FLOATING),
+)
 _WITH_TWO_OPERANDS = frozenset(
     {*SIGNLESS, *_SIGNED, Op.POW, Op.ATAN2, Op.COPYSIGN} - {Op.NEG, Op.NOT}
 )
@@ -51,262 +48,72 @@ _CASTS = (
     *((int32, float64), (uint32, float64), (int64, float64), (float64, int32), (float64, int64)),
     *((float32, float64), (float64, float32)),
 )
-# Step by step, each of their instructions would wait for the one before.
-_WHOLE_FUNCTIONS = (Op.EXP, Op.TANH, Op.LOG)
-_UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
+UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 
-_CONTROL: dict[Hashable, str] = {
-    Action.RETURN: "goto done;",
+CONTROL: dict[Hashable, str] = {
     Action.END: "JUMP",
     Action.IF: "if (!R(int, 2)) JUMP",
     Action.ELSE: "if (R(int, 2)) JUMP",
-    Action.LOOP: "R(int16, 2) = R(int16, 4); if (R(int, 2) >= R(int, 3)) JUMP",
-    "next": "{ const int next = R(int, 2) + R(int, 4); R(int16, 2) = next;"
+    Action.LOOP: "ALL(int, 2) = ALL(int, 4); if (R(int, 2) >= R(int, 3)) JUMP",
+    "next": "{ const int next = R(int, 2) + R(int, 4); ALL(int, 2) = next;"
     " if (next < R(int, 3)) JUMP }",
-    "group": "R(int16, 1) = group;",
-    "turn": "R(int16, 1) = turn;",
-    "leading zeros": "R(uint16, 1) = clz(R(uint, 2));",
-    Op.SIZE: "R(int16, 1) = part[at[2]];",
+    "group": "ALL(int, 1) = group;",
+    "turn": "ALL(int, 1) = turn;",
+    "leading zeros": "ALL(uint, 1) = clz(R(uint, 2));",
+    Op.SIZE: "ALL(int, 1) = part[at[2]];",
     Op.BUFFER: "R(ulong, 1) = (ulong)buffers[part[at[2]]];",
-    Action.LOCAL: "R(ulong, 1) = (ulong)(scratch + at[2]);",
-    Action.PRIVATE: "R(ulong, 1) = (ulong)(registers + at[2]);",
     Action.OFFSET: "R(ulong, 1) = R(ulong, 2) + (long)R(int, 3) * at[4];",
-    Action.PREFETCH: "__builtin_prefetch((global uchar *)ADDRESS(at[1]), 0, 2);",
-    ("scalar", Op.FMA): "R(uint16, 1) = R(uint, 2) * R(uint, 3) + R(uint, 4);",
+    ("scalar", Op.FMA): "ALL(uint, 1) = R(uint, 2) * R(uint, 3) + R(uint, 4);",
     # Neither can fail, so they may be moved out of a loop that never runs.
-    ("scalar", Op.DIV): "R(int16, 1) = R(uint, 3) + 1 > 1 ? R(int, 2) / R(int, 3) : 0;",
-    ("scalar", Op.FMOD): "R(int16, 1) = R(uint, 3) + 1 > 1 ? R(int, 2) % R(int, 3) : 0;",
-    (Action.STORE_FIRST, tails.MASKED): "EACH_LANE(R(int, 3))"
-    " ((global any_float *)R(ulong, 1))[lane] = LANE(float, 2);",
-    Op.CLAIM: "R(int16, 1) ="
+    ("scalar", Op.DIV): "ALL(int, 1) = R(uint, 3) + 1 > 1 ? R(int, 2) / R(int, 3) : 0;",
+    ("scalar", Op.FMOD): "ALL(int, 1) = R(uint, 3) + 1 > 1 ? R(int, 2) % R(int, 3) : 0;",
+    Op.CLAIM: "ALL(int, 1) ="
     " atomic_cmpxchg((volatile global int *)R(ulong, 2), 0, R(int, 3)) ? 0 : -1;",
 }
-_OTHER_PARAMETERS = {
+# What an interpreter takes after its buffers.
+OTHER_PARAMETERS = {
     "scalars0": "ulong16 scalars0",
     "scalars1": "ulong16 scalars1",
     "program": "global const int *program",
     "tally": "volatile global int *tally",
 }
-_MACROS = """#define R(type, field) (*(any_##type *)(registers + at[field]))
-#define LANE(type, field) ((any_##type *)(registers + at[field]))[lane]
-#define JUMP { at += at[1]; continue; }
-#define ADDRESS(size) (R(ulong, 2) + (long)(int)(R(uint, 3) + R(uint, 4)) * size)
-#define EACH_LANE(count) _Pragma("nounroll") for (int lane = 0; lane < count; lane++)
-#define unaligned_float8 any_float8
-#define unaligned_double8 any_double8"""
-_BODY = """uchar registers[{register_bytes}] __attribute__((aligned(64)));
-tally += 2 * program[0];
-if (group == 0)
-    atomic_inc(tally + 1);
+PRAGMAS = ("#pragma OPENCL FP_CONTRACT OFF", "#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
+FIND_PART = """tally += 2 * program[0];
 global const int *part = program + 1;
 for (; group >= part[0]; part += part[1])
     group -= part[0];
-global const int *at = program + part[2];
-ulong count = 0;
-while (true) {{
-    count++;
-    switch (at[0]) {{
-{cases}
-    default: __builtin_unreachable();
-    }}
-    at += {words};
-}}
-done:
-atomic_add(tally, count / {per_tally} + 1);"""
-
-
-@functools.cache
-def numbers() -> dict[Hashable, int]:
-    """Return each instruction's number. The common ones come first."""
-    return {key: number for number, (key, _) in enumerate([*_common(), *_rare()])}
-
-
-@functools.cache
-def common_count() -> int:
-    """Return how many instructions the small interpreter, which is quick to build, has."""
-    return len([*_common()])
-
-
-@functools.cache
-def interpreter_source(attributes: str, local_bytes: int, *, complete: bool) -> KernelSource:
-    """Return the interpreter of the common instructions, or of all."""
-    cases = [*_common(), *_rare()] if complete else _common()
-    scalars = ["uchar", "ushort", "int", "uint", "long", "ulong", "float", "double"]
-    preamble = (
-        "#pragma OPENCL FP_CONTRACT OFF",
-        "#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
-        *(
-            f"typedef {x}{lanes} __attribute__((may_alias, aligned(1))) any_{x}{lanes};"
-            for x in scalars
-            for lanes in ("", 2, 4, 8, 16)
-        ),
-    )
-    buffers = [f"buffer{at}" for at in range(BUFFERS)]
-    parameters = {name: f"global uchar *{name}" for name in buffers} | _OTHER_PARAMETERS
-    given = {
-        "int group": "get_group_id(0)",
-        "int turn": "get_global_offset(0)",
-        "global uchar **buffers": "buffers",
-        "any_ulong *scalars": "(any_ulong *)scalars",
-    }
-    arrays = [
-        f"global uchar *buffers[] = {{{', '.join(buffers)}}};",
-        "ulong16 scalars[] = {scalars0, scalars1};",
-    ]
-    body = _BODY.format(
-        register_bytes=REGISTER_BYTES,
-        cases="\n".join(f"    case {at}: {x} break;" for at, (_, x) in enumerate(cases)),
-        words=WORDS,
-        per_tally=INSTRUCTIONS_PER_TALLY,
-    )
-    text = kernel_text(
-        attributes, parameters, given, local_bytes, [body], outline=True, opening=arrays
-    )
-    called = [x for dtype in (float32, float64) for _, x in _functions(dtype)]
-    definitions = dict.fromkeys(piece for function in called for piece in function.preamble)
-    return KernelSource.named("interpret", (*preamble, *definitions, _MACROS), text)
+global const int *at = program + part[2];"""
 
 
 def is_lane_by_lane(op: Op, dtype: DType) -> bool:
-    """Whether an instruction takes the number of lanes as its last field."""
+    """Whether a processor's instruction takes the number of lanes as its last field."""
     return op in LANE_BY_LANE or (op is Op.DIV and not dtype.is_floating_point)
 
 
-def _common() -> Iterator[tuple[Hashable, str]]:
-    """All but the driver's functions, which take as long again to build."""
-    yield from _CONTROL.items()
-    for size, symbol in _UNSIGNED.items():
-        yield from _moves(size, symbol)
-    for dtype in (int32, int64):
-        for op in (*sorted(SIGNLESS), *_SIGNED, Op.ABS):
-            yield _elementwise(op, dtype)
-    yield from (_elementwise(op, dtype) for dtype in (uint32, uint64) for op in _SIGNED)
-    yield from (_cast(*pair) for pair in _CASTS)
-    for dtype, widths in ((float32, (4, 8, 16)), (float64, (2, 4, 8))):
-        yield from (_elementwise(op, dtype) for op in _FLOATING)
-        yield from (_product(Type(dtype, lanes)) for lanes in widths)
-        yield _transpose(dtype)
-        yield from _calls(dtype)
+def aliasing_types(attribute: str, widths: Sequence[int]) -> Iterator[str]:
+    """Yield the definitions of the types through which registers and memory are reached."""
+    for scalar in ("uchar", "ushort", "int", "uint", "long", "ulong", "float", "double"):
+        for name in (scalar + (str(lanes) if lanes > 1 else "") for lanes in widths):
+            yield f"typedef {name} __attribute__(({attribute})) any_{name};"
 
 
-def _rare() -> Iterator[tuple[Hashable, str]]:
-    for dtype in (float32, float64):
-        yield from (_elementwise(op, dtype) for op in sorted(LANE_BY_LANE) if not is_own(op, dtype))
-
-
-def _functions(dtype: DType) -> Iterator[tuple[tuple[Type, ...], Function]]:
-    """Yield the functions that are one instruction each, with the types of their operands."""
-    vector = Type(dtype, LANES)
-    yield from (((vector,), own_function(op, vector)) for op in _WHOLE_FUNCTIONS)
-    if dtype is float32:
-        key_and_counter = Type(int64), Type(int32, LANES)
-        yield key_and_counter, own_function(Op.RANDOM, *key_and_counter)
-        yield (vector,), own_function(Op.ERF, vector)
-
-
-def _calls(dtype: DType) -> Iterator[tuple[Hashable, str]]:
-    for types, function in _functions(dtype):
-        operands = [Term(Op.NAME, type) for type in types]
-        yield (Op.CALL, function.primitive, *types), _assignment(function(*operands))
-
-
-def _moves(size: int, stored: str) -> Iterator[tuple[Hashable, str]]:
-    """Instructions that only carry elements of one size about."""
-    held = "uint" if size < 4 else stored
-    for lanes in (1, 2, 4, 8, 16):
-        suffix = lanes if lanes > 1 else ""
-        memory = f"*(global any_{stored}{suffix} *)ADDRESS({size})"
-        repeated = _repeating(lanes)
-        loaded = f"({memory}).s{repeated}" if lanes > 1 else f"({stored}16)({memory})"
-        value = f"R({held}{suffix}, 1)"
-        if size < 4:
-            loaded = f"__builtin_convertvector({loaded}, uint16)"
-            value = f"__builtin_convertvector({value}, {stored}{lanes})" if lanes > 1 else value
-        yield (Op.LOAD, size, lanes), f"R({held}16, 1) = {loaded};"
-        yield (Action.STORE, size, lanes), f"{memory} = {value};"
-        if size >= 4 and lanes < LANES:
-            part = f"R({held}{suffix}, 2){f'.s{repeated}' * (lanes > 1)}"
-            yield (Op.SWIZZLE, size, lanes), f"R({held}16, 1) = {part};"
-    element = f"((global any_{stored} *)R(ulong, 2))[LANE(int, 3)]"
-    yield (Op.GATHER, size), f"EACH_LANE({LANES}) LANE({held}, 1) = {element};"
-    yield (Op.SCATTER, size), f"EACH_LANE(at[4]) {element} = LANE({held}, 1);"
-    yield (Op.SCALAR, size), f"R({held}16, 1) = ({stored})scalars[part[at[2]]];"
-    if size >= 4:
-        dtype = int32 if size == 4 else int64
-        mask, first, second = _operands(bool_, dtype, dtype)
-        picked = ", ".join(f"R({held}, {WORDS + lane})" for lane in range(LANES))
-        yield (Op.CONSTANT, size), f"R({held}16, 1) = *(global const any_{held} *)(at + 2);"
-        yield (Action.ASSIGN, size), f"R({held}16, 1) = R({held}16, 2);"
-        yield (Op.VECTOR, size), f"R({held}16, 1) = ({held}16)({picked}); at += {LANES};"
-        yield (Op.SELECT, size), _assignment(select(mask, first, second))
-
-
-def _product(type: Type) -> tuple[Hashable, str]:
-    """Its fields are the steps, two strides and a table. The rows, columns and totals follow."""
-    rows, columns = range(PRODUCT_ROWS), range(PRODUCT_COLUMNS)
-    first_column, first_total = WORDS + len(rows), WORDS + len(rows) + len(columns)
-    totals = {
-        f"t{row}{column}": (first_total + row * len(columns) + column, row, column)
-        for row in rows
-        for column in columns
-    }
-    scalar, vector = type.dtype.symbol, type.symbol
-    repeated, pointer = _repeating(type.lanes), f"(global any_{scalar} *)R(ulong"
-    before = [
-        "const long steps = R(int, 1), stride = R(long, 2), pitch = R(long, 3);",
-        "global const int *const table = (global const int *)R(ulong, 4);",
-        *(f"global any_{scalar} *r{x} = {pointer}, {WORDS + x});" for x in rows),
-        *(f"global any_{scalar} *c{x} = {pointer}, {first_column + x});" for x in columns),
-        *(f"{vector} {name} = 0;" for name in totals),
-    ]
-    within = [
-        "const long along = table ? table[step] : step * stride;",
-        *(f"const {vector} v{x} = *(global any_{vector} *)(c{x} + step * pitch);" for x in columns),
-        *(f"{x} = fma(({vector})r{r}[along], v{c}, {x});" for x, (_, r, c) in totals.items()),
-    ]
-    after = (f"R({scalar}16, {field}) = {x}.s{repeated};" for x, (field, _, _) in totals.items())
-    loop = f'_Pragma("nounroll") for (long step = 0; step < steps; step++) {{ {" ".join(within)} }}'
-    # Only the time that a built kernel would save is counted.
-    ending = f"count += steps / 8; at += {first_total + len(totals) - WORDS};"
-    return (Action.PRODUCT, type), f"{{ {' '.join([*before, loop, *after, ending])} }}"
-
-
-def _transpose(dtype: DType) -> tuple[Hashable, str]:
-    """Its fields are the source, its pitch, the destination and its pitch."""
-    routine, pointer = Routine(whole_vectors=True), f"(global {dtype.symbol} *)R(ulong"
-    source, destination = (Array(f"({pointer}, {x}))", dtype, "global", True, True) for x in (1, 3))
-    pitch, new_pitch = (Term(Op.NAME, Type(int32), detail=f"R(int, {x})") for x in (2, 4))
-    arrays = [routine.offset(array, routine.index(0)) for array in (source, destination)]
-    tiles.transpose(routine, arrays[0], pitch, arrays[1], new_pitch)
-    return (Action.TRANSPOSE, Type(dtype, tiles.SQUARE)), f"{{ {' '.join(routine.lines)} }}"
-
-
-def _repeating(lanes: int) -> str:
-    """Return the swizzle that fills a register with a shorter vector."""
-    return "".join(f"{lane % lanes:x}" for lane in range(LANES))
-
-
-def _elementwise(op: Op, dtype: DType) -> tuple[Hashable, str]:
+def applied(op: Op, type: Type) -> Term:
+    """Return an operation on as many operands of one type as it takes."""
     count = 3 if op is Op.FMA else 1 + (op in _WITH_TWO_OPERANDS)
-    if not is_lane_by_lane(op, dtype):
-        return (op, dtype), _assignment(apply(op, *_operands(*[dtype] * count)))
-    scalars = [Term(Op.NAME, Type(dtype))] * count
-    lanes = [f"LANE({dtype.symbol}, {field})" for field in range(2, 2 + count)]
-    result, text = f"LANE({dtype.symbol}, 1)", expression_text(apply(op, *scalars), lanes)
-    loop = f"EACH_LANE(at[4]) {result} = {text};"
-    spread = f"R({dtype.symbol}16, 1) = R({dtype.symbol}, 1);"
-    return (op, dtype), f"{loop} if (at[4] == 1) {spread}"
+    return apply(op, *[Term(Op.NAME, type)] * count)
 
 
-def _cast(source: DType, result: DType) -> tuple[Hashable, str]:
-    return (Op.CAST, source, result), _assignment(_operands(source)[0].cast(result))
+def casts(lanes: int) -> Iterator[Case]:
+    """Yield the conversions between the types that registers hold."""
+    for source, result in _CASTS:
+        value = Term(Op.NAME, Type(source, lanes))
+        yield (Op.CAST, source, result), assignment(value.cast(result))
 
 
-def _operands(*dtypes: DType) -> list[Term]:
-    return [Term(Op.NAME, Type(dtype, LANES)) for dtype in dtypes]
-
-
-def _assignment(term: Term) -> str:
+def assignment(term: Term) -> str:
     """Compute a term from registers, in the very words that its own kernel would have."""
     operands = [f"R({x.type.symbol}, {field})" for field, x in enumerate(term.operands, 2)]
-    return f"R({term.type.symbol}, 1) = {expression_text(term, operands)};"
+    text = expression_text(term, operands)
+    if term.type == Type(bool_):
+        return f"R(int, 1) = -({text});"
+    return f"R({term.type.symbol}, 1) = {text};"

@@ -11,8 +11,9 @@ import numpy as np
 from cldiff.builder.assembly import Assembly, Part
 from cldiff.builder.routine import Code
 from cldiff.caching import Cache
-from cldiff.interpreter.instructions import BUFFERS, SCALARS
-from cldiff.interpreter.translation import RECORD_HEADER, Translation, translate
+from cldiff.interpreter.instructions import SCALARS
+from cldiff.interpreter.machine import Machine, Translation, UntranslatableError
+from cldiff.interpreter.translation import RECORD_HEADER
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.kernels import Kernel
 from cldiff.runtime.queue import Queue
@@ -32,21 +33,26 @@ class Script(NamedTuple):
     words: bytes
     slots: dict[int, int]
     needs_complete: bool
+    buffers: int
+    local_bytes: int
 
 
-def script_for(parts: Sequence[Part], assembly: Assembly, row: int) -> Script | None:
+def script_for(
+    machine: Machine, parts: Sequence[Part], assembly: Assembly, row: int
+) -> Script | None:
     """Return its row in the tally, each part's record and their instructions; None to build it."""
-    translations = {part.code: _translation(part.code) for part in parts}
+    translations = {part.code: _translation(machine, part.code) for part in parts}
     indices: dict[Hashable, int] = {key: at for at, key in enumerate(assembly.arguments)}
     slots: dict[int, int] = {}
     start = 1 + sum(RECORD_HEADER + len(part.arguments) + len(part.sizes) for part in parts)
-    starts, instructions, needs_complete = {}, b"", False
+    starts, instructions, needs_complete, local_bytes = {}, b"", False, 0
     for code, translation in translations.items():
         if translation is None:
             return None
         starts[code] = start + len(instructions) // 4
         instructions += translation.words
         needs_complete |= translation.needs_complete
+        local_bytes = max(local_bytes, translation.local_bytes)
     records = [row]
     for part in parts:
         entries = [
@@ -55,10 +61,11 @@ def script_for(parts: Sequence[Part], assembly: Assembly, row: int) -> Script | 
         ]
         length = RECORD_HEADER + len(entries) + len(part.sizes)
         records += part.groups, length, starts[part.code], *entries, *part.sizes
-    if len(indices) >= BUFFERS or len(slots) > SCALARS:
+    buffers = next((count for count in machine.buffer_counts if len(indices) < count), None)
+    if buffers is None or len(slots) > SCALARS:
         return None
     words = np.array(records, np.int64).astype(np.int32).tobytes() + instructions
-    return Script(words, slots, needs_complete)
+    return Script(words, slots, needs_complete, buffers, local_bytes)
 
 
 class StandIn(Kernel):
@@ -72,30 +79,35 @@ class StandIn(Kernel):
     ) -> None:
         self._take_after(interpreter)
         self.source = assembly.source
-        for index in range(BUFFERS):
+        for index in range(script.buffers):
             self.set_bytes(index, _NO_BUFFER)
-        self.set_bytes = _scalar_setter(self.set_bytes, script.slots)
+        self.set_bytes = _scalar_setter(self.set_bytes, script)
         self._own_buffers = queue.table(np.frombuffer(script.words, np.int32).copy()), tally
-        for index, buffer in enumerate(self._own_buffers, BUFFERS + _SCALAR_ARGUMENTS):
+        for index, buffer in enumerate(self._own_buffers, script.buffers + _SCALAR_ARGUMENTS):
             self.set_buffer(index, buffer.handle)
+        if script.local_bytes:
+            self.set_local(index + 1, script.local_bytes)
 
 
-def _scalar_setter(set_bytes: _Setter, slots: dict[int, int]) -> _Setter:
+def _scalar_setter(set_bytes: _Setter, script: Script) -> _Setter:
     """Return a function that puts a kernel's scalar in its slot among the interpreter's."""
     arguments = [bytearray(8 * _SCALARS_IN_AN_ARGUMENT) for _ in range(_SCALAR_ARGUMENTS)]
-    for at, argument in enumerate(arguments, BUFFERS):
+    for at, argument in enumerate(arguments, script.buffers):
         set_bytes(at, bytes(argument))
 
     def set_scalar(index: int, packed: bytes) -> None:
-        at, slot = divmod(slots[index], _SCALARS_IN_AN_ARGUMENT)
+        at, slot = divmod(script.slots[index], _SCALARS_IN_AN_ARGUMENT)
         arguments[at][8 * slot : 8 * slot + len(packed)] = packed
-        set_bytes(BUFFERS + at, bytes(arguments[at]))
+        set_bytes(script.buffers + at, bytes(arguments[at]))
 
     return set_scalar
 
 
-def _translation(code: Code) -> Translation | None:
-    if (known := _translations.get(code)) is None:
-        translation = translate(code)
-        known = _translations.add(code, (translation,), len(code.text) + len(code.statements))
+def _translation(machine: Machine, code: Code) -> Translation | None:
+    if (known := _translations.get(key := (machine, code))) is None:
+        try:
+            translation = machine.translate(code)
+        except UntranslatableError:
+            translation = None
+        known = _translations.add(key, (translation,), len(code.text) + len(code.statements))
     return known[0]

@@ -2,39 +2,37 @@
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Hashable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from cldiff.builder.terms import Type
-from cldiff.interpreter import instructions
-from cldiff.interpreter.instructions import LANES, REGISTER_BYTES, WORDS
-
-_LINE = 64
-
-
-class UntranslatableError(Exception):
-    """A routine has text of its own, or is beyond the interpreter's limits."""
+from cldiff.interpreter.instructions import WORDS
+from cldiff.interpreter.machine import UntranslatableError
 
 
 class Register(NamedTuple):
-    """Where a value lies, and the depth of the block that sets it; None if it is a variable."""
+    """Where a value lies, and the depth of the block that sets it; None if it is a variable.
+
+    An array's register also says which memory it points to.
+    """
 
     offset: int
     type: Type
     depth: int | None
+    space: str = "global"
 
 
-class Writer:
-    """A routine's open blocks. Registers form a stack, but moved ones lie above it for good."""
+class Writer(ABC):
+    """A routine's open blocks. What they reserve forms a stack, in units of `line` bytes."""
 
-    def __init__(self) -> None:
-        self._numbers = instructions.numbers()
+    def __init__(self, numbers: Mapping[Hashable, int], common_count: int, line: int) -> None:
+        self._numbers, self._common_count, self._line = numbers, common_count, line
+        self._needs_complete = False
         self._blocks: list[list[int]] = [[]]
         self._loops = [0]  # The depth of each loop's body, innermost last.
-        self._ceiling, self._top, self._highest = REGISTER_BYTES, 0, 0
-        self._largest_number = 0
+        self._top = self._highest = 0
         # The newest instruction's result, and where its offset is written.
         self._newest: tuple[Register, int] | None = None
 
@@ -46,14 +44,6 @@ class Writer:
     def knows(self, key: Hashable) -> bool:
         """Whether there is such an instruction."""
         return key in self._numbers
-
-    def finish(self) -> tuple[bytes, bool]:
-        """Return the instructions, and whether they need the complete interpreter."""
-        if self._highest > self._ceiling:
-            raise UntranslatableError
-        (words,) = self._blocks
-        needs_complete = self._largest_number >= instructions.common_count()
-        return struct.pack(f"{len(words)}i", *words), needs_complete
 
     @contextmanager
     def block(self, *, repeats: bool) -> Iterator[list[int]]:
@@ -79,16 +69,16 @@ class Writer:
         self._blocks[-1] += words
         self._newest = None
 
-    def emit(self, key: Hashable, *fields: int) -> None:
+    def emit(self, key: Hashable, *fields: int, lanes: int = 1) -> None:
         """Append an instruction."""
-        self.extend(self._instruction(key, *fields))
+        self.extend(self._instruction(key, lanes, *fields))
 
     def compute(
         self, key: Hashable, type: Type, *fields: int, more: Sequence[int] = ()
     ) -> Register:
         """Append an instruction that sets a new register, and any `more` words of it."""
         result, at = self.register(type), self.length + 1
-        self.extend([*self._instruction(key, result.offset, *fields), *more])
+        self.extend([*self._instruction(key, type.lanes, result.offset, *fields), *more])
         self._newest = result, at
         return result
 
@@ -106,10 +96,10 @@ class Writer:
             depth = max(depth, len(self._blocks) if operand.depth is None else operand.depth)
         if depth >= self._loops[-1] and operands:
             return self.compute(key, type, *fields, more=more)
-        self._ceiling -= _size(type)
-        self._blocks[depth] += *self._instruction(key, self._ceiling, *fields), *more
+        offset = self._offset(type, is_moved=True)
+        self._blocks[depth] += *self._instruction(key, type.lanes, offset, *fields), *more
         self._newest = None
-        return Register(self._ceiling, type, depth)
+        return Register(offset, type, depth)
 
     def redirect(self, value: Register, variable: Register) -> bool:
         """Have the newest instruction set a variable in place of `value`, if that is its result."""
@@ -122,28 +112,29 @@ class Writer:
 
     def register(self, type: Type) -> Register:
         """Take a register."""
-        return Register(self.reserve(_size(type)), type, len(self._blocks) - 1)
+        return Register(self._offset(type, is_moved=False), type, len(self._blocks) - 1)
 
     def reserve(self, size: int) -> int:
         """Take some bytes, and return their offset."""
         start = self._top
-        self._top += -(-size // _LINE) * _LINE
+        self._top += -(-size // self._line) * self._line
         self._highest = max(self._highest, self._top)
         return start
 
-    def _instruction(self, key: Hashable, *fields: int) -> list[int]:
+    def _instruction(self, key: Hashable, lanes: int, *fields: int) -> list[int]:
         if (number := self._numbers.get(key)) is None:
             raise UntranslatableError
-        self._largest_number = max(self._largest_number, number)
-        return [number, *fields, 0, 0, 0, 0][:WORDS]
+        self._needs_complete |= number >= self._common_count
+        return [self._first_word(number, lanes), *fields, 0, 0, 0, 0][:WORDS]
+
+    @abstractmethod
+    def _first_word(self, number: int, lanes: int) -> int: ...
+
+    @abstractmethod
+    def _offset(self, type: Type, *, is_moved: bool) -> int:
+        """Find room for a value. A moved one outlasts the block in which it is asked for."""
 
 
 def width(type: Type) -> int:
     """Return the bytes in each lane of a register."""
     return max(type.dtype.itemsize, 4)
-
-
-def _size(type: Type) -> int:
-    if LANES % type.lanes:
-        raise UntranslatableError
-    return LANES * width(type)

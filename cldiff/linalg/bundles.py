@@ -125,7 +125,7 @@ class Bundle:
     def meet(self) -> None:
         """Wait until the whole team sees what each member has written."""
         if self._is_gpu:
-            self.routine.emit("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);")
+            self.routine.barrier(also_global=True)
 
     def row_number(self, cells: Cells, position: Term, lane: Term) -> Term:
         """Return a number of one matrix as an index."""

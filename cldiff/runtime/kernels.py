@@ -69,6 +69,10 @@ class Kernel:
         # `set_arg` accepts bytes too, but only after 20 microseconds of trying other types.
         self.set_bytes = getattr(self.handle, "_set_arg_buf", self.set_buffer)
 
+    def set_local(self, index: int, byte_count: int) -> None:
+        """Give the size of an argument in local memory."""
+        self.set_buffer(index, cl.LocalMemory(byte_count))
+
     def copy(self) -> Kernel:
         """Return the same code with arguments of its own."""
         other = object.__new__(Kernel)

@@ -209,6 +209,11 @@ class Queue:
         with translating():
             return Buffer(cl.Buffer(self.context, flags, hostbuf=array), self.pool)
 
+    def mirror(self, buffer: Buffer, array: Array) -> None:
+        """Start copying a buffer's first bytes into an array, and do not wait."""
+        with translating():
+            self._start_reading(self.handle, buffer, array)
+
     def read(self, buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """Wait for the commands so far, and return a copy of a buffer's contents."""
         if self._shortcut:

@@ -61,7 +61,7 @@ def test_launches_of_the_mlp():
         pytest.param("gpt", 76, marks=pytest.mark.slow),
     ],
 )
-def test_launches_with_the_gpu_templates(name, most, monkeypatch):
+def test_launches_with_the_gpu_templates(name, most, monkeypatch, without_builds):
     monkeypatch.setenv("CLDIFF_TARGET", "gpu")
     assert launches_of_a_step(name) <= most
 

@@ -66,6 +66,7 @@ def test_local_memory_refused_with_the_kernel_falls_back_to_single_items(monkeyp
     device = cldiff.get_default_device()
     x = cldiff.tensor([2.0] * 4321).compute()
     monkeypatch.setenv("CLDIFF_TARGET", "gpu")
+    monkeypatch.setenv("CLDIFF_INTERPRET", "never")
     monkeypatch.setattr(target, "_single_item_devices", set())
     monkeypatch.setattr(kernels, "bare_kernel", refusing)
     monkeypatch.setattr(device.queue.programs, "_kernels", type(device.queue.programs._kernels)())

@@ -10,6 +10,8 @@ from child_processes import ROOT, output_of, start
 import cldiff
 from cldiff import errors, selfcheck
 from cldiff.compiler import target
+from cldiff.execution import renting
+from cldiff.execution.submission import interpreting
 from cldiff.runtime import discovery, driver
 
 
@@ -58,7 +60,8 @@ def test_a_missing_linker_is_named_before_it_can_end_the_process(monkeypatch):
         discovery.working_handles()
 
 
-def test_a_kernel_that_cannot_have_a_whole_group_falls_back_to_single_items(monkeypatch):
+@pytest.mark.parametrize("when", ["never", "always"])
+def test_a_kernel_that_cannot_have_a_whole_group_falls_back_to_single_items(when, monkeypatch):
     programs = cldiff.get_default_device().queue.programs
     built = programs.kernels
 
@@ -71,7 +74,9 @@ def test_a_kernel_that_cannot_have_a_whole_group_falls_back_to_single_items(monk
     monkeypatch.setenv("CLDIFF_TARGET", "gpu")
     monkeypatch.setattr(target, "_single_item_devices", set())
     monkeypatch.setattr(programs, "kernels", limited)
-    assert cldiff.tensor([2.0] * 1234).sum().item() == 2468
+    monkeypatch.setattr(renting, "_renting", renting.Renting)
+    with interpreting(when):
+        assert cldiff.tensor([2.0] * 1234).sum().item() == 2468
     assert not target.target_for(cldiff.get_default_device()).is_gpu
 
 

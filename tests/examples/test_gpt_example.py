@@ -18,7 +18,7 @@ def run(script, folder, *arguments):
     return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
 
 
-def test_learns_a_text_and_writes_on_past_its_context(tmp_path):
+def test_learns_a_text_and_writes_on_past_its_context(tmp_path, without_builds):
     (tmp_path / "text").write_bytes(b"\xef\xbb\xbf" + b"one two three\r\n" * 50)
     training = run("train.py", tmp_path, "text", *TINY, "--steps", "200", "--lr", "0.01")
     assert "text: 700 tokens, 9 different" in training.stdout, training.stderr

@@ -76,20 +76,23 @@ def test_rent_is_carried_over_to_the_next_run(programs, monkeypatch):
     counts, source = np.zeros(2, np.uint32), source_of("kernel void short_lived() {}")
     monkeypatch.setattr(renting, "_SECONDS_A_LAUNCH", 0.002)
     for run in range(2):
-        lease = renting.Lease(source, programs, 0, counts)
+        lease = renting.Lease(source, programs, 0, counts, 0.0)
         assert not lease.is_due()
         counts[1] = 4
         assert lease.rent == pytest.approx(0.008 * (run + 1))
         lease.carry_over()
-    assert renting.Lease(source, programs, 0, counts).is_due()
+    assert renting.Lease(source, programs, 0, counts, 0.0).is_due()
 
 
 def test_much_work_is_built_at_once():
+    if cldiff.get_default_device().device_type == "gpu":
+        pytest.skip("a card interprets all that fits its memory sooner than it builds")
     assert not interpreted(new_function(), cldiff.zeros(1 << 24).compute())[0]
 
 
 def test_much_arithmetic_on_little_data_is_built_at_once():
-    function, x = new_function(), cldiff.randn(9000).compute()
+    length = 300_000 if cldiff.get_default_device().device_type == "gpu" else 9000
+    function, x = new_function(), cldiff.randn(length).compute()
     assert not interpreted(lambda x: function(x[:, None] - x).sum(1), x)[0]
 
 
@@ -97,6 +100,16 @@ def test_a_kernel_with_text_of_its_own_is_built():
     cube = kernel.build([], [kernel.float32.code("3.0f * 9.0f")], shape=(2,))
     was_interpreted, result = interpreted(lambda _: cube()[0], None)
     assert not was_interpreted and result.tolist() == [27, 27]
+
+
+def test_kernels_are_built_where_the_interpreter_does_not_build(monkeypatch):
+    monkeypatch.setattr(renting, "_renting", renting.Renting)
+    for machine in (renting.CpuMachine, renting.GpuMachine):
+        broken = [source_of("kernel void broken() { misspelt; }")] * len(machine.buffer_counts)
+        monkeypatch.setattr(machine, "sources", lambda self, complete, broken=broken: broken)
+    with interpreting("always"):
+        was_interpreted, result = interpreted(abs, cldiff.full((999,), -3.0))
+    assert not was_interpreted and set(result) == {3}
 
 
 def test_the_profile_says_what_was_interpreted():

@@ -15,6 +15,7 @@ KINDS = {"wgmma": ("wgmma", 227 << 10), "mma": ("mma", 163 << 10)}
 def use_cores(monkeypatch, plan_for):
     """Return a function that gives even the smallest products to tensor cores, real or imitated."""
     monkeypatch.setenv("CLDIFF_TARGET", "gpu")
+    monkeypatch.setenv("CLDIFF_INTERPRET", "never")
     plain = target.target_for(cldiff.get_default_device())
     if plain.tensor_cores is None:
         build = building.from_source

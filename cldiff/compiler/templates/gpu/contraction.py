@@ -111,7 +111,7 @@ class _Contraction:
         self.tile = gpu_tiling(draft.target, product.extents, product.dtype)[0]
         if draft.target.takes_ptx:
             # Told how many groups must fit, the compiler uses all the registers that this leaves.
-            ptx.begin(RESIDENT)(routine)
+            ptx.begin(RESIDENT).hint(routine)
         self.thread = routine.thread()
         self.sums = Sums(routine, self.tile, product.dtype, self.thread)
         self.grid = Grid(draft, product, self.tile.rows, self.tile.columns, self.tile.depth)

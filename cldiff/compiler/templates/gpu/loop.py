@@ -17,7 +17,6 @@ from cldiff.compiler.templates.loop import Loop, Moment
 _LANES = 4
 _LINE = GPU_GROUP_SIZE * _LANES
 _SHORTEST_SLICE = 16
-_STATES_WRITTEN = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
 
 
 def loop_on_gpu(draft: Draft) -> int:
@@ -33,7 +32,7 @@ class _GpuLoop(Loop):
         self.slices = min(_LINE // (sizes.product * panel), sizes.depth // _SHORTEST_SLICE)
         with routine.when(self.is_first_launch), self._elements(*self.columns) as (row, column):
             self.start(row, column, 1)
-        routine.emit(_STATES_WRITTEN)
+        routine.barrier(also_global=True)
         with self.steps() as moment:
             with routine.loop(*self.columns, self.panel, unroll=1) as edge:
                 end = routine.let(minimum(edge + self.panel, self.columns[1]))
@@ -42,7 +41,7 @@ class _GpuLoop(Loop):
                 with self._elements(edge, end) as (row, column):
                     first = (row - self.rows[0]) * _LINE + (column - edge)
                     self.advance(moment, row, column, self._product_at(first))
-                routine.emit(_STATES_WRITTEN)
+                routine.barrier(also_global=True)
         return self.groups
 
     @contextmanager

@@ -40,7 +40,7 @@ class Team:
 
     def _by_swaps(self, op: Op, value: Term) -> Term:
         for mask in (1 << bit for bit in range(self.size.bit_length() - 1)):
-            other = ptx.SWAP.value(self._routine, value, literal(mask, int32))
+            other = ptx.swapped(self._routine, value, literal(mask, int32))
             # In one order for both, since a maximum of two zeros takes the sign of one.
             is_first = literal(True, bool_) if op is Op.ADD else (self.member & mask).equals(0)
             pair = select(is_first, value, other), select(is_first, other, value)

@@ -1,0 +1,1 @@
+"""The interpreter of a processor, whose registers are whole vectors."""

@@ -1,0 +1,1 @@
+"""The interpreter of a GPU, where each work item follows the instructions by itself."""
