@@ -54,7 +54,7 @@ GPU = Target(
     inline_assembly=False,
     trusted_functions=True,
     takes_ptx=True,
-    global_fence="mem_fence(CLK_GLOBAL_MEM_FENCE);",
+    orders_groups=True,
     small_work=SMALL_WORK_FOR_A_UNIT * 132,
 )
 TARGETS = {

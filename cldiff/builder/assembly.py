@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cldiff import dtypes
+from cldiff.builder import arena
 from cldiff.builder.expressions import literal_text
 from cldiff.builder.routine import LOCAL_ALIGNMENT, Code, Parameter
 from cldiff.dtypes import DType
@@ -53,13 +54,17 @@ class Part(NamedTuple):
 
 
 class Assembly(NamedTuple):
-    """A kernel and how to call it: `arguments`, then a buffer with `sizes` if there are any."""
+    """A kernel and how to call it: `arguments`, then a buffer with `sizes` if there are any.
+
+    One that runs `over_arena` takes that and its arguments' starts last.
+    """
 
     source: KernelSource
     arguments: list[Hashable]
     sizes: tuple[int, ...]
     size_dtype: DType
     groups: int
+    over_arena: bool = False
 
 
 class _Frame(NamedTuple):
@@ -92,9 +97,15 @@ def as_stage(parts: Sequence[Part]) -> Assembly:
     return _Assembler(parts, specialise=True).assemble("stage", _Frame("", True, is_stage=True))
 
 
+def over_arena(label: str, parts: Sequence[Part], attributes: str) -> Assembly:
+    """Like `assemble`, with sizes built in, for several parts whose buffers may be in the arena."""
+    assembler = _Assembler(parts, specialise=True, over_arena=True)
+    return assembler.assemble(label, _Frame(attributes, False))
+
+
 class _Assembler:
-    def __init__(self, parts: Sequence[Part], specialise: bool) -> None:
-        self.specialise = specialise
+    def __init__(self, parts: Sequence[Part], specialise: bool, over_arena: bool = False) -> None:
+        self.specialise, self.over_arena = specialise, over_arena
         self.table: list[int] = []
         wide = any(part.code.index_dtype is dtypes.int64 for part in parts)
         self.size_dtype = dtypes.int64 if wide else dtypes.int32
@@ -111,6 +122,10 @@ class _Assembler:
                 name = parameter.name if len(parts) == 1 else f"argument{len(self.parameters)}"
                 known = self.parameters.setdefault(key, parameter._replace(name=name))
                 self.parameters[key] = known._replace(writable=known.writable or parameter.writable)
+        self.values = {
+            key: arena.pointer(x.name, at) if over_arena and x.is_pointer else x.name
+            for at, (key, x) in enumerate(self.parameters.items())
+        }
 
     def assemble(self, label: str, frame: _Frame) -> Assembly:
         body = tuple(self._body())
@@ -122,10 +137,13 @@ class _Assembler:
         # Fusing a multiply with an add would make a value's bits depend on its neighbours.
         pieces = (piece for part in self.parts for piece in part.code.preamble)
         preamble = tuple(dict.fromkeys(["#pragma OPENCL FP_CONTRACT OFF", *pieces]))
+        if self.over_arena:
+            declared += arena.parameters(len(self.parameters)).items()
         needs = self.size_dtype, self._local_bytes, self._alignment
         source = _source(label, preamble, tuple(declared), body, frame, needs)
         groups = sum(part.groups for part in self.parts)
-        return Assembly(source, list(self.parameters), tuple(self.table), self.size_dtype, groups)
+        arguments, sizes = list(self.parameters), tuple(self.table)
+        return Assembly(source, arguments, sizes, self.size_dtype, groups, self.over_arena)
 
     def _body(self) -> Iterator[str]:
         first = 0
@@ -146,7 +164,7 @@ class _Assembler:
         symbol = code.index_dtype.symbol
         choices: list[dict[str, str]] = [{} for _ in family]
         for position, parameter in enumerate(code.parameters):
-            names = [self.parameters[part.arguments[position]].name for part in family]
+            names = [self.values[part.arguments[position]] for part in family]
             if names[0] != parameter.name:
                 yield from _bind(_declare(parameter, False), parameter.name, names, choices)
         if self.specialise:

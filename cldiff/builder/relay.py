@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from cldiff.builder import arena
 from cldiff.builder.assembly import Assembly, KernelSource, kernel_text
 from cldiff.dtypes import DType, int32
 
@@ -45,28 +46,47 @@ _TURN = """volatile global int *next = sizes, *done = sizes + 32;
 if (get_local_id(0) == 0) {{
     int ticket = taken = atomic_inc(next), first = 0;
 {starts}
-    while (*done < first) {{}}
-    {fence}
+    await_pieces(done, first);
 }}
 barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
 const int ticket = taken;
 {stages}
 barrier(CLK_GLOBAL_MEM_FENCE);
 if (get_local_id(0) == 0) {{
-    {fence}
-    if (atomic_inc(done) == {total} - 1)
+    if (ticket < {last_stage})
+        finish_piece(done);
+    else if (atomic_inc(done) == {total} - 1)
         *next = *done = 0;
 }}"""
+_ORDERING = """static void await_pieces(volatile global int *done, int count) {{
+    int seen = 0;
+    while (seen < count)
+        {acquire}
+}}
+static void finish_piece(volatile global int *done) {{ {release} }}"""
+# OpenCL 1.2 orders no memory among work groups. The second serves a processor that imitates a GPU.
+_IN_PTX = _ORDERING.format(
+    acquire='asm volatile("ld.acquire.gpu.global.s32 %0, [%1];"'
+    ' : "=r"(seen) : "l"(done) : "memory");',
+    release='asm volatile("red.release.gpu.global.add.s32 [%0], 1;" :: "l"(done) : "memory");',
+)
+_IN_ORDER = _ORDERING.format(acquire="seen = *done;", release="atomic_inc(done);")
 
 # A kernel, keys for its arguments, and its bytes of local memory.
 Stage = tuple[Assembly, Sequence[Hashable], int]
 
 
 class _Relay:
-    def __init__(self, stages: Sequence[Stage], scalars: Mapping[Any, DType]) -> None:
-        self.stages, self.scalars = stages, scalars
+    def __init__(
+        self, stages: Sequence[Stage], scalars: Mapping[Any, DType], over_arena: bool = False
+    ) -> None:
+        self.stages, self.scalars, self.over_arena = stages, scalars, over_arena
         keys = dict.fromkeys(key for _, arguments, _ in stages for key in arguments)
         self.names = {key: f"argument{at}" for at, key in enumerate(keys)}
+        self.values = {
+            key: arena.pointer(name, at) if over_arena and key not in scalars else name
+            for at, (key, name) in enumerate(self.names.items())
+        }
         self.table = [0] * _COUNTERS
         self.starts: list[str] = []
         self.total = 0
@@ -74,7 +94,7 @@ class _Relay:
     def add(self, stage: Stage, pieces: int, group: str, scratch: str) -> str:
         """Give a stage its tickets, and return the call that runs one of its groups."""
         assembly, arguments, local_bytes = stage
-        passed = [self.names[key] for key in arguments]
+        passed = [self.values[key] for key in arguments]
         passed += [f"sizes + {len(self.table)}"] * bool(assembly.sizes)
         passed += [group, *[scratch] * bool(local_bytes)]
         self.table += assembly.sizes
@@ -92,13 +112,15 @@ class _Relay:
             for x, name in self.names.items()
         }
         parameters["sizes"] = "global int *sizes"
+        if self.over_arena:
+            parameters |= arena.parameters(len(self.names))
         most_local = max(local_bytes for _, _, local_bytes in self.stages)
         text = kernel_text(attributes, parameters, {}, most_local, [body], outline=False)
         sources = [assembly.source for assembly, _, _ in self.stages]
         preamble = dict.fromkeys(piece for source in sources for piece in source.preamble)
         functions = [_defined(source, uses) for source, uses in Counter(sources).items()]
         source = KernelSource.named("relay", (*preamble, *needs), "\n\n".join([*functions, text]))
-        return Assembly(source, [*self.names], tuple(self.table), int32, groups)
+        return Assembly(source, [*self.names], tuple(self.table), int32, groups, self.over_arena)
 
 
 def relay_on_cpu(stages: Sequence[Stage], scalars: Mapping[Any, DType], cores: int) -> Assembly:
@@ -123,16 +145,23 @@ def relay_on_cpu(stages: Sequence[Stage], scalars: Mapping[Any, DType], cores: i
 
 
 def relay_on_gpu(
-    stages: Sequence[Stage], scalars: Mapping[Any, DType], attributes: str, fence: str
+    stages: Sequence[Stage],
+    scalars: Mapping[Any, DType],
+    attributes: str,
+    *,
+    takes_ptx: bool,
+    over_arena: bool,
 ) -> Assembly:
-    """Join the functions that `as_stage` made. `fence` orders memory among all work groups."""
-    relay, branches = _Relay(stages, scalars), []
+    """Join the functions that `as_stage` made."""
+    relay, branches = _Relay(stages, scalars, over_arena), []
     for stage in stages:
-        call = relay.add(stage, stage[0].groups, f"ticket - {relay.total}", "scratch")
+        first = relay.total
+        call = relay.add(stage, stage[0].groups, f"ticket - {first}", "scratch")
         branches.append(f"if (ticket < {relay.total})\n    {call}\n")
     starts, calls = "\n".join(relay.starts), "else ".join(branches).rstrip()
-    turn = _TURN.format(total=relay.total, starts=starts, stages=calls, fence=fence)
-    return relay.assembly(f"local int taken;\n{turn}", relay.total, attributes)
+    turn = _TURN.format(total=relay.total, starts=starts, stages=calls, last_stage=first)
+    ordering = _IN_PTX if takes_ptx else _IN_ORDER
+    return relay.assembly(f"local int taken;\n{turn}", relay.total, attributes, [ordering])
 
 
 def _defined(source: KernelSource, uses: int) -> str:

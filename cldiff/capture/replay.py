@@ -198,7 +198,8 @@ class Launched(Replay):
                 value = grad._storage.value
                 if value.op is buffer and value.data.pool is pool and value.data.size == size:
                     kept[place] = grad._storage
-        return kept
+        would_move = self._program.executor.would_move
+        return {place: x for place, x in kept.items() if not would_move(x.value.data)}
 
 
 class Deferred(Replay):

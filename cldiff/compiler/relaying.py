@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from cldiff.builder.assembly import as_stage
+from cldiff.builder import arena, assembly
 from cldiff.builder.relay import relay_on_cpu, relay_on_gpu
 from cldiff.compiler.plan import Argument, HostStep, Launch, Plan
 from cldiff.compiler.target import Target
@@ -15,34 +15,52 @@ from cldiff.runtime.profiling import Work
 
 # Beyond these, a launch's own cost is nothing, and a core that drops out would be missed.
 _LONGEST_STAGE_SECONDS, _LONGEST_RELAY_SECONDS = 1e-3, 4e-3
-# A GPU's relay is a little slower than its stages, so it pays only while the host holds a plan up.
-# For plans whose launches average less than each time: the longest stage.
-_LONGEST_GPU_STAGES = {15e-6: 60e-6, 45e-6: 6e-6}
+# A GPU's relay is slower than its stages, so it takes only so many that the host keeps ahead.
+_LONGEST_GPU_STAGES = (0.0, 6e-6, 60e-6)
+# Measured beside an H100: the host's time for a replay, for a launch, and for the plain code
+# behind a launch; and the card's time for a launch that does next to nothing.
+_REPLAY_SECONDS, _LAUNCH_SECONDS, _PLAIN_SECONDS, _LEAST_GPU_SECONDS = 45e-6, 8.5e-6, 40e-6, 2.8e-6
 # More groups than this are quicker in a kernel of their own, which needs fewer registers.
 _MOST_GROUPS_FOR_A_UNIT = 8
 # One program is built on one core.
 _MOST_CHARACTERS, _MOST_GPU_CHARACTERS = 400_000, 900_000
-_POINTER_BYTES = 8
+_ARGUMENT_BYTES = 8 + arena.START_BYTES
+_SPARE_ARGUMENTS = 8  # For the arena, and the alignment of its vectors.
+# The arena itself costs a launch as much as nine buffers.
+_FEWEST_ARGUMENTS_FOR_THE_ARENA = 24
 
 
-def relayed(plan: Plan) -> Plan:
-    """Return a plan whose runs of short launches are one launch each. The bits stay the same."""
+def relayed(plan: Plan, *, is_settled: bool = False) -> Plan:
+    """Return a plan whose runs of short launches are one launch each. The bits stay the same.
+
+    If its buffers will stay the same from run to run, a GPU reaches many of them through the arena.
+    """
     target = plan.target
-    if not (longest := _longest_stage(plan)):
+    if not (target.orders_groups or target.outlines):
         return plan
-    steps: list[Launch | HostStep] = []
-    for is_stage, alike in groupby(plan.steps, lambda x: _can_be_a_stage(x, target, longest)):
+    longest = _longest_gpu_stage(plan, is_settled) if target.is_gpu else _LONGEST_STAGE_SECONDS
+    has_arena = is_settled and target.is_gpu
+    runs = _grouped(plan, longest)
+    return plan._replace(steps=[(_joined if x[1:] else _alone)(x, target, has_arena) for x in runs])
+
+
+def _longest_gpu_stage(plan: Plan, is_settled: bool) -> float:
+    launches = plan.launches().values()
+    device = sum(launch.seconds(plan.target) + _LEAST_GPU_SECONDS for launch in launches)
+    python = _REPLAY_SECONDS if is_settled else _PLAIN_SECONDS * len(launches)
+    enough = (
+        x for x in _LONGEST_GPU_STAGES if python + len(_grouped(plan, x)) * _LAUNCH_SECONDS < device
+    )
+    return next(enough, _LONGEST_GPU_STAGES[-1])
+
+
+def _grouped(plan: Plan, longest: float) -> list[list[Any]]:
+    """Return the steps, with those that are to be one launch in one list."""
+    runs: list[list[Any]] = []
+    for is_stage, alike in groupby(plan.steps, lambda x: _can_be_a_stage(x, plan.target, longest)):
         same: list[Any] = [*alike]
-        steps += [_joined(run, target) for run in _runs(same, target)] if is_stage else same
-    return plan._replace(steps=steps)
-
-
-def _longest_stage(plan: Plan) -> float:
-    if not plan.target.global_fence:
-        return _LONGEST_STAGE_SECONDS * plan.target.outlines
-    seconds = [launch.seconds(plan.target) for launch in plan.launches().values()]
-    limits = (x for mean, x in _LONGEST_GPU_STAGES.items() if sum(seconds) < len(seconds) * mean)
-    return next(limits, 0)
+        runs += _runs(same, plan.target) if is_stage else [[step] for step in same]
+    return runs
 
 
 def _runs(launches: Sequence[Launch], target: Target) -> list[list[Launch]]:
@@ -65,13 +83,17 @@ def _can_be_a_stage(step: Launch | HostStep, target: Target, longest: float) -> 
 
 
 def _fits(run: Sequence[Launch], target: Target) -> bool:
-    arguments = {key for launch in run for key in _keys(launch)}
     characters = sum(len(source.definition) for source in {x.assembly.source for x in run})
     return (
-        (len(arguments) + 1) * _POINTER_BYTES <= target.argument_bytes
+        _has_room(len({key for launch in run for key in _keys(launch)}), target)
         and characters <= (_MOST_GPU_CHARACTERS if target.is_gpu else _MOST_CHARACTERS)
         and sum(launch.seconds(target) for launch in run) < _LONGEST_RELAY_SECONDS
     )
+
+
+def _has_room(arguments: int, target: Target) -> bool:
+    each = _ARGUMENT_BYTES if target.is_gpu else _ARGUMENT_BYTES - arena.START_BYTES
+    return (arguments + 1 + _SPARE_ARGUMENTS * target.is_gpu) * each <= target.argument_bytes
 
 
 def _keys(launch: Launch) -> list[Argument]:
@@ -80,12 +102,20 @@ def _keys(launch: Launch) -> list[Argument]:
     return [Argument(x.place, x.dtype, x.place) for x in arguments]
 
 
-def _joined(run: Sequence[Launch], target: Target) -> Launch:
-    if len(run) == 1:
-        return run[0]
+def _alone(run: Sequence[Any], target: Target, has_arena: bool) -> Launch | HostStep:
+    (step,) = run
+    if has_arena and isinstance(step, Launch) and len(step.parts) > 1:
+        count = len(step.assembly.arguments)
+        if count >= _FEWEST_ARGUMENTS_FOR_THE_ARENA and _has_room(count, target):
+            kernel = assembly.over_arena(step.label, step.parts, target.attributes)
+            return step._replace(assembly=kernel)
+    return step
+
+
+def _joined(run: Sequence[Any], target: Target, has_arena: bool) -> Launch | HostStep:
     stages = [
         (
-            as_stage(launch.parts) if target.is_gpu else launch.assembly,
+            assembly.as_stage(launch.parts) if target.is_gpu else launch.assembly,
             _keys(launch),
             max(part.code.local_bytes for part in launch.parts),
         )
@@ -93,7 +123,12 @@ def _joined(run: Sequence[Launch], target: Target) -> Launch:
     ]
     scalars = {key: key.dtype for launch in run for key in _keys(launch) if key.dtype}
     if target.is_gpu:
-        assembly = relay_on_gpu(stages, scalars, target.attributes, target.global_fence)
+        has_arena &= (
+            len({x for _, keys, _ in stages for x in keys}) >= _FEWEST_ARGUMENTS_FOR_THE_ARENA
+        )
+        kernel = relay_on_gpu(
+            stages, scalars, target.attributes, takes_ptx=target.takes_ptx, over_arena=has_arena
+        )
     else:
-        assembly = relay_on_cpu(stages, scalars, target.compute_units)
-    return Launch("relay", [], Work.total(x.work for x in run), None, False, [], assembly)
+        kernel = relay_on_cpu(stages, scalars, target.compute_units)
+    return Launch("relay", [], Work.total(x.work for x in run), None, False, [], kernel)

@@ -22,7 +22,6 @@ _MOST_ARGUMENT_BYTES = 4096
 # With CLDIFF_TARGET=gpu a processor plans like a large card, so that it tests the same kernels.
 _IMITATED_COMPUTE_UNITS = 132
 SMALL_WORK_FOR_A_UNIT = 4096
-_NVIDIA_FENCE = 'asm volatile("fence.acq_rel.gpu;" ::: "memory");'
 _PRECISIONS = ("highest", "high", "medium")
 
 _precision = "highest"
@@ -85,8 +84,10 @@ class Target:
     takes_ptx: bool = False
     # PoCL 3's compiler crashes on some kernels that have barriers in several branches.
     fragile_barriers: bool = False
-    # A statement that orders memory among all of a GPU's work groups. OpenCL 1.2 has none.
-    global_fence: str = ""
+    # Whether one of a GPU's work groups can wait for another, and then see what it wrote.
+    orders_groups: bool = False
+    # Whether the compiler is known to build the interpreter, and to give it a kernel's bits.
+    interprets: bool = False
     # Work on so few elements is over before the next launch. It is summed alike at all sizes.
     small_work: int = 0
     # Whether such work also gives up speed for kernels that suit all sizes. The bits are the same.
@@ -172,6 +173,7 @@ def _target(
         attributes=_attribute_text(attributes),
         clang_builtins=bool(attributes),
         inline_assembly=bool(attributes) and (pocl == 3 or pocl >= 7),
+        interprets=bool(attributes) and device.supports_float64,
         reads_past_ends=not has_foreign_buffers,
         rounds_loosely=not rounds_correctly(handle),
         folds_zeros=device.platform in ("rusticl", "Clover", "OpenCLOn12"),
@@ -198,7 +200,9 @@ def _target(
         local_bytes=local_bytes,
         attributes=_attribute_text(attributes),
         tensor_cores=_tensor_cores(device, allow_tf32, refusals) if is_nvidia else None,
-        global_fence=_NVIDIA_FENCE if is_nvidia and handle.compute_capability_major_nv >= 7 else "",
+        orders_groups=is_nvidia and handle.compute_capability_major_nv >= 7,
+        # PoCL's other method of compiling barriers gets it wrong.
+        interprets=(is_nvidia or (common.interprets and pocl <= 3)) and device.supports_float64,
         trusted_functions=is_nvidia,
         takes_ptx=is_nvidia,
         small_work=0 if device.device_type == "cpu" else SMALL_WORK_FOR_A_UNIT * units,

@@ -49,6 +49,9 @@ def reduction_parts(target: Target, shape: Shape, axes: Sequence[int]) -> int:
     if target.is_gpu:
         groups = results if along_rows else -(-results // 32)
         shortest_part = 4096 if along_rows else 256
+        if not along_rows and 6 * shortest_part <= length <= 8 * shortest_part and groups <= 32:
+            # Such sums, a bias's gradient among them, would hold up the launch that they share.
+            return length // 128
         if length <= 8 * shortest_part or groups >= 2 * target.compute_units:
             return 1
         return min(

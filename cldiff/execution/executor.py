@@ -79,10 +79,12 @@ class Executor:
 
     def _accepts(self, plan: Plan, device: Device, is_replayed: bool) -> bool:
         """Take a plan's kernels. If the device refuses them, ask less of it from now on."""
-        has_tiles = plan.uses_tensor_cores
+        has_tiles, is_settled = plan.uses_tensor_cores, self._request.replacing is not None
         if not has_tiles or proving.is_proved(device, target_for(device), Executor):
             with contextlib.suppress(*[GroupTooLargeError] * plan.target.is_gpu):
-                self._equip(Supply(self._queue, plan, is_replayed=is_replayed))
+                self._equip(
+                    Supply(self._queue, plan, is_replayed=is_replayed, is_settled=is_settled)
+                )
                 return True
         (avoid_tensor_cores if has_tiles else avoid_work_groups)(device)
         return False
@@ -129,11 +131,11 @@ class Executor:
         """
         queue = self._queue
         pool, buffers = queue.pool, [*inputs, *self._blank]
-        temporaries = pool.temporaries(self._token, self._temporary_sizes)
+        temporaries = pool.temporaries(self._token, self._temporary_sizes, self._take)
         for place, buffer in zip(self._temporary_places, temporaries, strict=True):
             buffers[place] = buffer
         for place, size in self.sizes.items():
-            buffers[place] = spare[place] if place in spare else pool.take(size)
+            buffers[place] = spare[place] if place in spare else self._take(size)
         ready: list[Any] = buffers
         identities = list(map(_IDENTITY, ready))
         changed = compress(count(), map(is_not, identities, self._bound[0]))
@@ -143,6 +145,10 @@ class Executor:
                 queue.copy(ready[source], ready[destination])
         self._launch(self._commands or self._needed_commands(ready), temporaries)
         return ready
+
+    def would_move(self, buffer: Buffer) -> bool:
+        """Whether a result is better written to the arena than over this buffer."""
+        return self._has_arena and self._queue.pool.would_move(buffer)
 
     def repeatable_commands(self, buffers: Sequence[Buffer]) -> list[Command] | None:
         """Return the launches of a run on these buffers, if it consisted of nothing else."""
@@ -165,7 +171,7 @@ class Executor:
     ) -> dict[int, Buffer]:
         """Like `run`, where all but some inputs and `fresh` places keep the last run's buffers."""
         pool = self._queue.pool
-        temporaries = pool.temporaries(self._token, self._temporary_sizes)
+        temporaries = pool.temporaries(self._token, self._temporary_sizes, self._take)
         buffers = {place: pool.take(self.sizes[place]) for place in fresh}
         buffers.update(inputs)
         identities, changed = self._bound[0].copy(), []
@@ -225,7 +231,7 @@ class Executor:
     def _equip(self, supply: Supply) -> None:
         """Take a kernel object for each launch, and note who takes which argument."""
         plan, kernels = supply.plan, supply.kernels()
-        size = plan.target.group_size
+        size, pool = plan.target.group_size, self._queue.pool
         buffer_users: list[_Users] = [[] for _ in range(len(plan.inputs) + len(plan.slots) + 1)]
         scalar_users: dict[tuple[int, DType], _Users] = defaultdict(list)
         tables: dict[tuple[DType, tuple[int, ...]], Buffer] = {}
@@ -235,10 +241,13 @@ class Executor:
                 steps.append(step)
             elif at in kernels:
                 kernel, assembly = kernels[at], step.assembly
+                set_buffer = kernel.set_buffer
+                if assembly.over_arena:
+                    set_buffer = pool.arena.setter(kernel, len(assembly.arguments))
                 for index, key in enumerate(assembly.arguments):
                     assert isinstance(key, Argument)
                     if key.dtype is None:
-                        buffer_users[key.place].append((kernel.set_buffer, index))
+                        buffer_users[key.place].append((set_buffer, index))
                     else:
                         scalar_users[key.place, key.dtype].append((kernel.set_bytes, index))
                 if assembly.sizes and not kernel.is_interpreted:
@@ -251,6 +260,8 @@ class Executor:
         scalars = sorted(scalar_users, key=lambda key: key[0])
         seconds = sum(launch.seconds(plan.target) for launch in plan.launches().values())
         with Uninterrupted():
+            self._has_arena = any(x.assembly.over_arena for x in plan.launches().values())
+            self._take = pool.take_from_arena if self._has_arena else pool.take
             self._pace = Pace(seconds * plan.target.compute_units)
             self.scalars = [position for position, _ in scalars]
             self._packers = [dtype.pack for _, dtype in scalars]
@@ -278,6 +289,6 @@ def _takes_promotion(request: Request) -> bool:
 
 
 def _runs_worth_a_build(launches: Sequence[Launch], target: Target) -> int:
-    spared = _SECONDS_A_RELAY_SPARES_A_LAUNCH * bool(target.outlines or target.global_fence)
+    spared = _SECONDS_A_RELAY_SPARES_A_LAUNCH * bool(target.outlines or target.orders_groups)
     seconds = max(sum(launch.seconds(target) + spared for launch in launches), 1e-12)
     return int(len(launches) * _SECONDS_WORTH_A_BUILD / seconds) + 100

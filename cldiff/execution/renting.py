@@ -190,8 +190,7 @@ class Renting:
 
 def renting_for(queue: Queue, target: Target) -> Renting | None:
     """Return a device's interpreters, if it has any."""
-    # These compilers are known to take the interpreter's text, and to give it a kernel's bits.
-    if setting() == "never" or not (target.float64 and (target.clang_builtins or target.takes_ptx)):
+    if setting() == "never" or not target.interprets:
         return None
     if not target.is_gpu:
         return _renting(queue, CpuMachine(target.attributes, target.local_bytes))

@@ -23,13 +23,15 @@ class GroupTooLargeError(Exception):
 class Supply:
     """Where one plan's kernels come from: the cache, the interpreter, a worker or a build."""
 
-    def __init__(self, queue: Queue, plan: Plan, *, is_replayed: bool = False) -> None:
+    def __init__(
+        self, queue: Queue, plan: Plan, *, is_replayed: bool = False, is_settled: bool = False
+    ) -> None:
         self._queue, self._programs = queue, queue.programs
         self._renting, self._always = renting_for(queue, plan.target), setting() == "always"
         if is_replayed:
             plan = plan.specialised()
             if not (self._renting and (self._always or _is_tiny(plan, self._renting))):
-                self._renting, plan = None, relayed(plan)
+                self._renting, plan = None, relayed(plan, is_settled=is_settled)
         self.plan, self._launches = plan, plan.launches()
         self._leases: list[Lease] = []
         self._awaited: list[KernelSource] = []

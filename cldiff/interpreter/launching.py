@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
@@ -14,12 +13,12 @@ from cldiff.caching import Cache
 from cldiff.interpreter.instructions import SCALARS
 from cldiff.interpreter.machine import Machine, Translation, UntranslatableError
 from cldiff.interpreter.translation import RECORD_HEADER
+from cldiff.runtime.arena import NO_BUFFER
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.kernels import Kernel
 from cldiff.runtime.queue import Queue
 
 _TRANSLATED_BYTES_KEPT = 16 << 20
-_NO_BUFFER = struct.pack("P", 0)
 _SCALARS_IN_AN_ARGUMENT = 16
 _SCALAR_ARGUMENTS = SCALARS // _SCALARS_IN_AN_ARGUMENT
 _Setter = Callable[[int, bytes], None]
@@ -80,7 +79,7 @@ class StandIn(Kernel):
         self._take_after(interpreter)
         self.source = assembly.source
         for index in range(script.buffers):
-            self.set_bytes(index, _NO_BUFFER)
+            self.set_bytes(index, NO_BUFFER)
         self.set_bytes = _scalar_setter(self.set_bytes, script)
         self._own_buffers = queue.table(np.frombuffer(script.words, np.int32).copy()), tally
         for index, buffer in enumerate(self._own_buffers, script.buffers + _SCALAR_ARGUMENTS):

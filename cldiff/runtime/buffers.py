@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import gc
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
 from cldiff import errors
+from cldiff.runtime.arena import Arena
 from cldiff.runtime.driver import DriverError, cl, translate
 from cldiff.runtime.exclusion import lock
 
@@ -37,10 +39,10 @@ class Identity:
 class _Block(Identity):
     """A pool's handle, which many buffers have in turn. The last asked for `lent` bytes of it."""
 
-    __slots__ = ("give_back", "handle", "lent", "size")
+    __slots__ = ("give_back", "handle", "lent", "shelf", "size")
 
-    def __init__(self, handle: Any, size: int, pool: Pool) -> None:
-        self.handle, self.size, self.lent = handle, size, 0
+    def __init__(self, handle: Any, size: int, pool: Pool, shelf: list[_Block]) -> None:
+        self.handle, self.size, self.lent, self.shelf = handle, size, 0, shelf
         self.give_back = partial(pool.returned.append, self)
 
     def discard(self) -> None:
@@ -111,6 +113,8 @@ class Pool:
         self._released = 0
         self.returned: list[_Block] = []
         self._idle: dict[int, list[_Block]] = {}
+        self.arena = Arena(context, device)
+        self._idle_parts: dict[int, list[_Block]] = defaultdict(list)
         self._parked: dict[object, tuple[list[Buffer], int]] = {}
         self._lent = 0
         self.peak = 0
@@ -142,6 +146,18 @@ class Pool:
         blocks = self._idle.get(size)
         return self._lend(blocks.pop() if blocks else self._find(size), size)
 
+    def take_from_arena(self, size: int) -> Buffer:
+        """Like `take`, but a part of the arena if there is one."""
+        self._collect()
+        if not (parts := self._idle_parts[size]) and self.arena.has_room(size + _MARGIN):
+            parts.append(_Block(self.arena.new_part(size + _MARGIN), size, self, parts))
+        return self._lend(parts.pop(), size) if parts else self.take(size)
+
+    def would_move(self, buffer: Buffer) -> bool:
+        """Whether a buffer is outside the arena, and that has a part of its size to give."""
+        has_part = self._idle_parts[buffer.size] or self.arena.has_room(buffer.size + _MARGIN)
+        return bool(has_part) and not self.arena.holds(buffer.handle)
+
     def filled(self, array: Any) -> Buffer | None:
         """Return a buffer made with an array in it, if there is an idle one for it to replace.
 
@@ -157,7 +173,7 @@ class Pool:
         contents = array.tobytes().ljust(size + _MARGIN, b"\0")
         handle = cl.Buffer(self.context, _FILLED, hostbuf=contents)
         blocks.pop().discard()
-        return self._lend(_Block(handle, size, self), size)
+        return self._lend(_Block(handle, size, self, blocks), size)
 
     def _lend(self, block: _Block, size: int) -> Buffer:
         block.lent = size
@@ -168,10 +184,12 @@ class Pool:
             self.peak = self._lent
         return buffer
 
-    def temporaries(self, owner: object, sizes: Sequence[int]) -> list[Buffer]:
+    def temporaries(
+        self, owner: object, sizes: Sequence[int], take: Callable[[int], Buffer]
+    ) -> list[Buffer]:
         """Return the buffers that `owner` parked, if they are still there, or else new ones."""
         if owner not in self._parked:
-            turnover, buffers = self.turnover, [self.take(size) for size in sizes]
+            turnover, buffers = self.turnover, [*map(take, sizes)]
             self.turnover = turnover
             return buffers
         buffers, total = self._parked.pop(owner)
@@ -196,7 +214,7 @@ class Pool:
             buffer.__del__ = partial(list[None]().append, None)
             buffer.identity.discard()
             self._lent -= buffer.size
-            self._reserved -= buffer.identity.size
+            self._reserved -= 0 if self.arena.holds(buffer.handle) else buffer.identity.size
         # With a new identity, a replay that used to overwrite it looks at it again.
         buffer.size, buffer.identity = 0, Identity()
 
@@ -220,7 +238,7 @@ class Pool:
             while self.returned:
                 block = self.returned.pop()
                 self._lent -= block.lent
-                self._idle[block.size].append(block)
+                block.shelf.append(block)
 
     def _clear_parked(self) -> None:
         if self._parked:
@@ -239,7 +257,7 @@ class Pool:
                     return blocks.pop()
                 larger = rounded_size(larger + 1)
             self.trim(limit)
-        return _Block(self._create(size), size, self)
+        return _Block(self._create(size), size, self, self._idle.setdefault(size, []))
 
     def _create(self, size: int) -> Any:
         if self._released > self.peak // 2 + _IDLE_ALLOWANCE:
@@ -252,7 +270,6 @@ class Pool:
             self.await_releases()
             handle = self._ask_driver(size)
         self._reserved += size
-        self._idle.setdefault(size, [])
         return handle
 
     def await_releases(self) -> None:

@@ -10,6 +10,7 @@ import cldiff
 from cldiff import nn
 from cldiff.compiler import target
 from cldiff.nn import functional as F
+from cldiff.ops.neural import convolution, whole_vectors
 
 random = np.random.default_rng(0)
 
@@ -93,13 +94,33 @@ def test_a_convolution_whose_filters_are_copied_and_whose_gradient_comes_flat(pl
         np.testing.assert_array_equal(result, exact)
 
 
+@pytest.mark.parametrize(("channels", "stride"), [(3, 1), (7, 2)])
+def test_a_convolution_whose_channels_are_filled_out(channels, stride, monkeypatch):
+    x, weight = whole_numbers(2, channels, 9, 8), whole_numbers(5, channels, 3, 3)
+    x[1, -1, 4, 4] = np.inf
+
+    def passes():
+        given = [cldiff.tensor(array, requires_grad=True) for array in (x, weight)]
+        geometry = convolution._geometry("", 2, x.shape, weight.shape, stride, 1, 1, 1, None)
+        assert whole_vectors.saves_work(geometry) == (whole_vectors._FEWEST_PRODUCTS == 0)
+        result = F.conv2d(*given, stride=stride, padding=1)
+        grads = cldiff.autograd.grad(result, given, cldiff.full(result.shape, 2.0))
+        return [tensor.detach().numpy() for tensor in (result, *grads)]
+
+    expected = passes()
+    monkeypatch.setattr(whole_vectors, "_FEWEST_PRODUCTS", 0)
+    # A pass is traced once for each geometry.
+    monkeypatch.setattr(convolution, "_quickest", convolution._quickest.__wrapped__)
+    for found, exact in zip(passes(), expected, strict=True):
+        np.testing.assert_array_equal(found, exact)
+
+
 def test_a_relay_gives_the_bits_of_its_stages(plan_for, gpu_templates):
     plain = gpu_templates
     if plain.fragile_barriers:
         pytest.skip("PoCL 3 crashes on barriers in several branches")
     # A processor keeps the order of its stores.
-    fence = plain.global_fence or "mem_fence(CLK_GLOBAL_MEM_FENCE);"
-    chosen = dataclasses.replace(plain, global_fence=fence)
+    chosen = dataclasses.replace(plain, orders_groups=True)
     plan_for(chosen)
 
     def softened(x):

@@ -28,7 +28,7 @@ def portable(monkeypatch, plan_for):
         tensor_cores=None,
         trusted_functions=False,
         takes_ptx=False,
-        global_fence="",
+        orders_groups=False,
     )
     plan_for(least)
 

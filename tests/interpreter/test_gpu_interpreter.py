@@ -18,6 +18,8 @@ def interpreted(monkeypatch, plan_for):
     """Return a function that runs the routines for NVIDIA's cards, and builds none of them."""
     monkeypatch.setenv("CLDIFF_TARGET", "gpu")
     plain = target_for(cldiff.get_default_device())
+    if not plain.interprets:
+        pytest.skip("this driver builds every kernel of a GPU")
     plan_for(dataclasses.replace(plain, takes_ptx=True, trusted_functions=True))
 
     def run(compute):

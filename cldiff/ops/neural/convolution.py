@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cldiff.dtypes import Shape
 from cldiff.ops.arguments import require_tensor
 from cldiff.ops.casting import with_casts
-from cldiff.ops.neural import sparse_gradients, winograd
+from cldiff.ops.neural import sparse_gradients, whole_vectors, winograd
 from cldiff.ops.neural.geometry import Geometry
 from cldiff.ops.neural.network import SelectedGradient
 from cldiff.ops.neural.spreading import spread_back
@@ -51,29 +51,41 @@ def _over_positions(x: Value, y: Value, *, g: Geometry) -> Value:
     return p.reshape(total, (g.groups * g.outputs, g.inputs, *g.kernel))
 
 
+class _Forms(NamedTuple):
+    """The ways to compute one pass: on any device, on a processor, and on a GPU."""
+
+    plain: _Pass
+    by_winograd: _Pass
+    filled_out: _Pass | None = None
+
+
+_FORWARD = _Forms(_over_channels, winograd.over_channels, whole_vectors.over_channels)
+_TOWARD_WEIGHT = _Forms(_over_positions, winograd.over_positions, whole_vectors.over_positions)
+_TOWARD_INPUT = _Forms(spread_back, winograd.spread_back)
+
+
 @one_node
-def _by_device(left: Value, right: Value, *, on_cpu: _Pass, on_gpu: _Pass, g: Geometry) -> Value:
-    return p.by_device(on_cpu(left, right, g=g), on_gpu(left, right, g=g))
-
-
-def _quickest(plain: _Pass, by_winograd: _Pass, g: Geometry, left: Value, right: Value) -> Value:
+def _quickest(left: Value, right: Value, *, forms: _Forms, g: Geometry) -> Value:
+    on_cpu = on_gpu = forms.plain(left, right, g=g)
     if left.dtype.is_floating_point and winograd.saves_work(g):
-        return _by_device(left, right, on_cpu=by_winograd, on_gpu=plain, g=g)
-    return plain(left, right, g=g)
+        on_cpu = forms.by_winograd(left, right, g=g)
+    if forms.filled_out and whole_vectors.saves_work(g):
+        on_gpu = forms.filled_out(forms.plain, left, right, g=g)
+    return on_cpu if on_cpu is on_gpu else p.by_device(on_cpu, on_gpu)
 
 
 def _convolve(x: Value, weight: Value, g: Geometry) -> Value:
-    result = _quickest(_over_channels, winograd.over_channels, g, x, weight)
+    result = _quickest(x, weight, forms=_FORWARD, g=g)
     return with_rule(result, _convolve_rule, x, weight, arg=g)
 
 
 def _toward_weight(x: Value, y: Value, g: Geometry) -> Value:
-    result = _quickest(_over_positions, winograd.over_positions, g, x, y)
+    result = _quickest(x, y, forms=_TOWARD_WEIGHT, g=g)
     return with_rule(result, _toward_weight_rule, x, y, arg=g)
 
 
 def _toward_input(y: Value, weight: Value, g: Geometry) -> Value:
-    result = _quickest(spread_back, winograd.spread_back, g, y, weight)
+    result = _quickest(y, weight, forms=_TOWARD_INPUT, g=g)
     return with_rule(result, _toward_input_rule, y, weight, arg=g)
 
 

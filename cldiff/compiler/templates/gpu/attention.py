@@ -15,7 +15,7 @@ from cldiff.compiler.formula import Draft
 from cldiff.compiler.target import GPU_GROUP_SIZE
 from cldiff.compiler.templates import attention
 from cldiff.compiler.templates.attention import Attention, Matrices
-from cldiff.compiler.templates.gpu.sums import LANES
+from cldiff.compiler.templates.gpu.sums import LANES, in_squares
 from cldiff.compiler.templates.gpu.tiling import ATTENTION_BLOCK as BLOCK
 from cldiff.compiler.templates.gpu.tiling import attention_tile
 from cldiff.graph.attention import AttentionPart
@@ -44,7 +44,8 @@ class _Pass(Attention):
         self.operands = routine.local(self.dtype, self.tile.operand_elements)
         self.weights = routine.local(self.dtype, BLOCK * BLOCK)
         thread = routine.thread()
-        self.lane, self.share = routine.let(thread % _SHARES * LANES), routine.let(thread / _SHARES)
+        item = in_squares(thread, _SHARES)
+        self.lane, self.share = routine.let(item % _SHARES * LANES), routine.let(item / _SHARES)
         # Pairs of neighbours fetch from one row, so a warp's stores spread over all the banks.
         self.fetched_row = routine.let(thread / 2 % BLOCK)
         self.fetched_column = routine.let((thread % 2 + thread / (2 * BLOCK) * 2) * LANES)

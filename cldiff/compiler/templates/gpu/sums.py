@@ -16,6 +16,14 @@ from cldiff.dtypes import DType
 LANES = 4
 
 
+def in_squares(thread: Term, width: int) -> Term:
+    """Renumber work items so that each four, in rows of `width`, form a square.
+
+    NVIDIA's cards serve two reads of one vector of local memory at once only within such a four.
+    """
+    return thread & 1 | (thread & 2) * (width // 2) | thread >> 1 & width - 2 | thread & -2 * width
+
+
 class Lines(NamedTuple):
     """An operand's tile in local memory: a line for each step along the depth."""
 
@@ -33,6 +41,7 @@ class Sums:
         across, down = self.width // LANES, self.height // LANES
         # Neighbours form a patch 8 wide, so that they share most of what they read.
         patch = min(across, 8)
+        thread = in_squares(thread, patch)
         place = thread % patch + thread / (patch * down) % (across // patch) * patch
         self.column = routine.let(place * LANES)
         self.row = routine.let(thread / patch % down * LANES)

@@ -41,14 +41,20 @@ class Tile(NamedTuple):
     @property
     def staging_gap(self) -> int:
         """Spare elements after each line of staged sums, which spread a warp over the banks."""
-        return 4 if self.columns < 32 else 0
+        return 4 if self.columns < 32 or self._staging(4) <= self._operands else 0
 
     @property
     def footprint(self) -> int:
         """The elements of local memory for two steps of both operands, or for staging the sums."""
+        return max(self._operands, self._staging(self.staging_gap))
+
+    @property
+    def _operands(self) -> int:
+        return 2 * self.depth * (self.rows + self.columns + 8)
+
+    def _staging(self, gap: int) -> int:
         columns = self.columns * 4 // self.item_columns
-        staging = self.slices * (self.rows * 4 // self.item_rows) * (columns + self.staging_gap)
-        return max(2 * self.depth * (self.rows + self.columns + 8), staging)
+        return self.slices * (self.rows * 4 // self.item_rows) * (columns + gap)
 
 
 class _Costs(NamedTuple):
