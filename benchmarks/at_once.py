@@ -56,7 +56,7 @@ def _start(chosen: list[Case], plan: Plan) -> dict[Case, Connection]:
         is_slow = case.contestant.compiled and isinstance(case.workload, Training)
         precision = getattr(case.workload, "precision", "float32")  # It is a process's setting.
         shares[case.contestant, precision, case.workload.name * is_slow].append(case)
-    os.environ.update(PEER_ENVIRONMENT | os.environ)
+    os.environ.update(PEER_ENVIRONMENT | {"CLDIFF_INTERPRET": "never"} | os.environ)
     context, pipes = multiprocessing.get_context("spawn"), {}
     for share in shares.values():
         ours, theirs = context.Pipe()

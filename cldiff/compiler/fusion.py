@@ -65,9 +65,9 @@ def fuse(roots: dict[Node, Expression], target: Target) -> list[Group]:
                 passes[_pass_of(root, target)] = home
         _join(home, root, expression, producers)
         homes[root] = home
-        for read, access in expression.reads.items():
-            if not access.repeats and home not in readers[read][-1:]:
-                readers[read].append(home)
+        for shared in _shared_with_siblings(expression):
+            if home not in readers[shared][-1:]:
+                readers[shared].append(home)
     return groups
 
 
@@ -76,14 +76,19 @@ def _pass_of(node: Node, target: Target) -> Hashable:
     return node.inputs, node.arg.is_causal, target.is_gpu and node.arg.part.follows_keys
 
 
+def _shared_with_siblings(expression: Expression) -> list[Node]:
+    """Return the arrays that a node reads whole, or else the products that it computes."""
+    whole = [read for read, access in expression.reads.items() if not access.repeats]
+    return whole or [step for step in expression.steps if step.op is Op.FMA][:1]
+
+
 def _candidates(
     expression: Expression, producers: list[Group], readers: dict[Node, list[Group]]
 ) -> Iterator[Group]:
     yield from sorted(producers, key=lambda group: -group.level)
-    for read, access in expression.reads.items():
-        if not access.repeats:
-            siblings = reversed(readers[read][-_SIBLINGS_TRIED:])
-            yield from (g for g in siblings if g.anchor is None or g.anchor.op is Op.REDUCE)
+    for shared in _shared_with_siblings(expression):
+        siblings = reversed(readers[shared][-_SIBLINGS_TRIED:])
+        yield from (g for g in siblings if g.anchor is None or g.anchor.op is Op.REDUCE)
     # Long sums that began in one loop nest end in one.
     for producer in producers:
         for member in producer.members:

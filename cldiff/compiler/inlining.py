@@ -89,6 +89,7 @@ class _Use(NamedTuple):
     chain: Chain
     # Whether a product would evaluate it many times over.
     is_factor: bool
+    operand: Node
 
 
 class _Source(NamedTuple):
@@ -114,7 +115,7 @@ def find_roots(
                 stored |= node.op in IN_ROW_ORDER
                 stored |= node.op in PRODUCTS and operand.dtype.is_half  # To be copied whole.
                 is_factor = node.op in PRODUCTS and not _is_packed_once(node, position, target)
-                uses[base].append(_Use(access, node, barred or stored, chain, is_factor))
+                uses[base].append(_Use(access, node, barred or stored, chain, is_factor, operand))
     pinned = set(outputs)
     roots: dict[Node, Expression] = {}
     inlined: dict[Node, Expression] = {}
@@ -202,7 +203,7 @@ def _is_inlined(node: Node, expression: Expression, uses: dict[Node, list[_Use]]
         final = [x for use in own for x in (uses[use.user] if _widens(use.user) else [use])]
         if len({x.user for x in final}) > 1 or any(x.user.op in PRODUCTS for x in final):
             return False
-    return _inlines(expression, own)
+    return _inlines(expression, own, node.size)
 
 
 def _widens(node: Node) -> bool:
@@ -213,7 +214,7 @@ def _reads_only_leaves(expression: Expression) -> bool:
     return all(array.op is Op.BUFFER for array in expression.reads)
 
 
-def _inlines(expression: Expression, uses: Sequence[_Use]) -> bool:
+def _inlines(expression: Expression, uses: Sequence[_Use], size: int) -> bool:
     """Whether recomputing a node for each use beats keeping it."""
     cost, reads = expression.cost, expression.reads
     if cost > _MOST_INLINED_COST or len(reads) + len(expression.scalars) > _MOST_INLINED_READS:
@@ -242,5 +243,8 @@ def _inlines(expression: Expression, uses: Sequence[_Use]) -> bool:
         return True
     if all(use.access.pattern == () for use in uses):
         return len(whole_reads) <= 1 and cost <= _RECOMPUTED_COST
+    # Each element is made once, where it is read: the places of pooling's windows, for instance.
+    if not whole_reads and sum(x.size for x in {use.operand for use in uses}) <= size:
+        return True
     limit = _TRIVIAL_COST if len(uses) > 2 else _COST_WORTH_TWICE
     return whole_reads in ([], [SAME_ORDER]) and cost <= limit

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -267,7 +268,11 @@ class Rewriter:
             product = self.add(Op.MUL, (left, right), full, left.dtype)
             return self.add(Op.REDUCE, (product,), shape, left.dtype, reduction)
         if len(axes.depth) == 1 and tuning.is_large_and_thin(self.target, sizes, left.dtype):
-            return self._term_by_term(left, right, shape, axes.depth[0])
+            return self._term_by_term(left, right, shape, axes.depth)
+        if len(axes.depth) > 1 and tuning.is_thin_convolution(self.target, sizes, left.dtype):
+            order = tuple(sorted(range(len(full)), key=axes.columns.__contains__))
+            image, filters = (right, left) if axes.swapped else (left, right)
+            return self._term_by_term(image, self.in_order(filters, order), shape, axes.depth)
         if not self.target.is_gpu:
             reduction = reduction._replace(parts=cpu_parts(self.target, sizes, left.dtype))
             return self._in_parts(Op.CONTRACT, (left, right), shape, reduction)
@@ -280,16 +285,18 @@ class Rewriter:
             return self.intern(Op.BARRIER, (result,), shape, result.dtype)
         return result
 
-    def _term_by_term(self, left: Node, right: Node, shape: Shape, axis: int) -> Node:
+    def _term_by_term(self, left: Node, right: Node, shape: Shape, axes: Sequence[int]) -> Node:
         """Return a contraction as elementwise work, which takes the layout of what it meets."""
 
-        def factor(x: Node, step: int) -> Node:
-            steps = Steps(axis, step if x.shape[axis] > 1 else 0, 1)
-            return self.add(Op.SLICE, (x,), resized(x.shape, axis, 1), x.dtype, steps)
+        def factor(x: Node, place: Sequence[int]) -> Node:
+            for axis, step in zip(axes, place, strict=True):
+                steps = Steps(axis, step if x.shape[axis] > 1 else 0, 1)
+                x = self.add(Op.SLICE, (x,), resized(x.shape, axis, 1), x.dtype, steps)
+            return x
 
         total = self.constant(0, shape, left.dtype)
-        for step in range(max(left.shape[axis], right.shape[axis])):
-            terms = factor(left, step), factor(right, step), total
+        for place in itertools.product(*(range(max(left.shape[x], right.shape[x])) for x in axes)):
+            terms = factor(left, place), factor(right, place), total
             total = self.add(Op.FMA, terms, shape, left.dtype)
         return total
 

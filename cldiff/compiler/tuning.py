@@ -126,6 +126,14 @@ def is_large_and_thin(target: Target, sizes: Extents, dtype: DType) -> bool:
     return is_thin and not target.is_gpu and math.prod(sizes[:3]) >= 1 << 19
 
 
+@one_step
+def is_thin_convolution(target: Target, sizes: Extents, dtype: DType) -> bool:
+    """Whether filters have so few taps that a result had better be made where it is pooled."""
+    batch, rows, columns, depth = sizes
+    is_thin = depth <= 9 and batch == 1 and dtype.is_floating_point
+    return is_thin and columns % target.lanes == 0 and rows * columns >= 1 << 19
+
+
 def is_large_outer_product(target: Target, sizes: Extents) -> bool:
     """Whether a processor reads both operands so often that they had better lie in order."""
     repeats = smallest(sizes.rows, sizes.columns)

@@ -44,6 +44,7 @@ _REGRET_FOR_AN_INTERPRETER = {False: 0.2, True: 1.4}
 _SECONDS_BEFORE_SPARE_WORK = 10.0
 # A script that is run again will be run yet again.
 _WEIGHT_OF_EARLIER_RENT = 3
+_SHARE_KNOWN_TO_A_RERUN = 0.75
 
 # Takes the place of CLDIFF_INTERPRET.
 forced = ""
@@ -66,28 +67,28 @@ class Lease:
         self.row, self._counts = row, counts
         counts[:] = 0
         self._key = f"the rent of {source.name}"
-        self._earlier = float(disk_cache.load(self._key) or 0)
+        self.earlier = float(disk_cache.load(self._key) or 0)
 
     @property
     def rent(self) -> float:
         """The seconds that it has taken so far, in this run and in earlier ones."""
         tallies, launches = self._counts.tolist()
-        return float(self._earlier + tallies * self._seconds_a_tally + launches * _SECONDS_A_LAUNCH)
+        return float(self.earlier + tallies * self._seconds_a_tally + launches * _SECONDS_A_LAUNCH)
 
     def carry_over(self) -> None:
         """Note the rent on disk, or a script too short for its workers would pay for ever."""
-        if self.rent > self._earlier and (self.is_hot() or self.rent > _LEAST_RENT_OF_ONE_USE):
+        if self.rent > self.earlier and (self.is_hot() or self.rent > _LEAST_RENT_OF_ONE_USE):
             disk_cache.store(self._key, repr(self.rent).encode())
 
     def is_hot(self) -> bool:
         """Whether it is worth an idle core."""
-        has_come_back = self._earlier > 0 or self._counts[1] >= _LEAST_LAUNCHES_FOR_AN_ORDER
+        has_come_back = self.earlier > 0 or self._counts[1] >= _LEAST_LAUNCHES_FOR_AN_ORDER
         return has_come_back and self.rent > _LEAST_RENT_FOR_AN_ORDER
 
     def is_due(self, ahead: float = 0.0) -> bool:
         """Whether to wait for a build, rather than pay `ahead` seconds more."""
-        counted = self.rent + self._earlier * (_WEIGHT_OF_EARLIER_RENT - 1)
-        price = self.price + (0.0 if self._earlier else self._programs.first_build_seconds)
+        counted = self.rent + self.earlier * (_WEIGHT_OF_EARLIER_RENT - 1)
+        price = self.price + (0.0 if self.earlier else self._programs.first_build_seconds)
         return counted + ahead > price * _SHARE_OF_THE_PRICE_PAID_IN_RENT
 
 
@@ -124,6 +125,8 @@ class Renting:
         for at, launch in launches.items():
             ahead[leases[at]] += self.estimate(launch)
         always = setting() == "always"
+        if self._is_run_again(ahead) and not always:
+            return {}
         rented = {lease for lease, seconds in ahead.items() if always or not lease.is_due(seconds)}
         scripts = {
             at: script
@@ -158,6 +161,16 @@ class Renting:
         """Build both interpreters now."""
         for complete in (False, True):
             self._obtain(complete, at_any_price=True)
+
+    def _is_run_again(self, ahead: Mapping[Lease, float]) -> bool:
+        """Whether an earlier run on a GPU ended before the workers had built most of these.
+
+        There they are many times slower until built, and are built side by side.
+        """
+        known = sum(seconds for lease, seconds in ahead.items() if lease.earlier)
+        return self._queue.side is not None and known > _SHARE_KNOWN_TO_A_RERUN * sum(
+            ahead.values()
+        )
 
     def _carry_over(self) -> None:
         for lease in self._leases.items():

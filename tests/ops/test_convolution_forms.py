@@ -61,6 +61,22 @@ def winograd_for_any_size(monkeypatch):
     monkeypatch.setattr(winograd, "_FEWEST_TILES", 1)
 
 
+@pytest.mark.parametrize(("stride", "padding"), [(1, 0), (2, 1)])
+def test_filters_of_few_taps_are_applied_one_tap_at_a_time(stride, padding):
+    side = 30 * stride + 2 - 2 * padding
+    flops = check((20, 1, side, side), (32, 1, 3, 3), stride, padding)
+    assert flops < 3 * 2 * (20 * 30 * 30) * (32 * 9)
+
+
+def test_their_result_is_pooled_without_being_stored():
+    x, weight = normal(20, 1, 32, 32), normal(32, 1, 3, 3)
+    with cldiff.profile() as profile:
+        found = F.max_pool2d(F.conv2d(cldiff.tensor(x), cldiff.tensor(weight)).relu(), 2).numpy()
+    whole = by_definition(x, weight, normal, 1, 0, 1)[0].clip(0)
+    np.testing.assert_allclose(found, whole.reshape(20, 32, 15, 2, 15, 2).max((3, 5)), atol=1e-5)
+    assert sum(kernel.bytes for kernel in profile.kernels) < 4 * whole.size
+
+
 def test_wide_filters_take_fewer_products_on_a_processor():
     plain = 3 * 2 * (8 * 8 * 8) * (176 * 160 * 9)
     flops = check((8, 160, 8, 8), (176, 160, 3, 3), padding=1)
