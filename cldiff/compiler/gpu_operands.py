@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from cldiff.builder.ops import Op
 from cldiff.compiler import loops
 from cldiff.compiler.extents import Axes
-from cldiff.compiler.formula import Layout
+from cldiff.compiler.formula import Layout, row_major
 from cldiff.compiler.inlining import INLINABLE
 from cldiff.compiler.templates.tensor_cores.tiling import attention_tiling, suits_tensor_cores
 from cldiff.dtypes import TENSOR_DTYPES, DType, Shape
@@ -60,7 +60,10 @@ def is_filter_gradient(axes: Axes, shape: Shape) -> bool:
 
 
 def wished_layouts(nodes: Sequence[Node]) -> dict[Node, Layout]:
-    """Ask that images which contractions read through windows have their channels innermost."""
+    """Ask that images which contractions read through windows have their channels innermost.
+
+    Those that they read flattened should lie in that order.
+    """
     # A flat copy has only one layout, but known early it shapes the loops that write it.
     copies = (node for node in nodes if node.op is Op.IDENTITY and len(node.shape) == 1)
     wishes: dict[Node, Layout] = dict.fromkeys(copies, (0,))
@@ -77,7 +80,15 @@ def wished_layouts(nodes: Sequence[Node]) -> dict[Node, Layout]:
                     order = tuple(sorted(range(len(steps)), key=steps.__getitem__))
                     # For a filter's gradient, the longest summed axis may be the batch.
                     wishes.update({base: order} if order[-1] else {})
+            elif base.op in INLINABLE and _is_flattened(chain, product.arg.axes):
+                wishes.setdefault(base, row_major(base))
     return wishes
+
+
+def _is_flattened(chain: Sequence[Node], summed: Sequence[int]) -> bool:
+    """Whether a product sums over an axis that is several of an image's, as a classifier does."""
+    is_reshaped = bool(chain) and all(view.op is Op.RESHAPE for view in chain)
+    return is_reshaped and len(summed) == 1 and _steps(chain, summed[0])[-1:] == [-1]
 
 
 def tensor_attention(rewriter: Rewriter, node: Node) -> Node | None:

@@ -23,7 +23,7 @@ _COST_WORTH_TWICE = 8
 _RECOMPUTED_COST = 24
 _MOST_INLINED_COST = 96
 _MOST_INLINED_READS = 20
-_MOST_ROWS_IN_A_BLOCK = 512
+_MOST_ROWS_IN_A_BLOCK, _MOST_ROWS_IN_A_GPU_BLOCK = 512, 16
 
 INLINABLE = ELEMENTWISE | {Op.GATHER}
 TRANSPARENT = VIEWS | {Op.BARRIER}
@@ -131,13 +131,14 @@ def find_roots(
 
 
 def _is_packed_once(product: Node, position: int, target: Target) -> bool:
-    """Whether an operand is a processor's right one, in a product whose rows make one block."""
-    if target.is_gpu or product.op is not Op.CONTRACT:
+    """Whether an operand is the right one, in a product whose rows make one block."""
+    if product.op is not Op.CONTRACT:
         return False
     left, right = (x.shape for x in product.inputs)
     axes = classify_axes(left, right, product.arg.axes)
     rows = axes.extents(tuple(map(max, left, right))).rows
-    return position != axes.swapped and product.arg.parts > 1 and rows <= _MOST_ROWS_IN_A_BLOCK
+    most = _MOST_ROWS_IN_A_GPU_BLOCK if target.is_gpu else _MOST_ROWS_IN_A_BLOCK
+    return position != axes.swapped and product.arg.parts > 1 and rows <= most
 
 
 def _sources(nodes: Sequence[Node]) -> dict[Node, _Source]:

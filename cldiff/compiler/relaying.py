@@ -10,6 +10,7 @@ from cldiff.builder import arena, assembly
 from cldiff.builder.relay import relay_on_cpu, relay_on_gpu
 from cldiff.compiler.plan import Argument, HostStep, Launch, Plan
 from cldiff.compiler.target import Target
+from cldiff.compiler.templates.gpu.tiling import RESIDENT
 from cldiff.dtypes import int32
 from cldiff.runtime.profiling import Work
 
@@ -79,6 +80,9 @@ def _can_be_a_stage(step: Launch | HostStep, target: Target, longest: float) -> 
     if target.is_gpu and step.assembly.groups > _MOST_GROUPS_FOR_A_UNIT * target.compute_units:
         return False
     is_plain = step.assembly.size_dtype is int32 and not step.uses_tensor_cores
+    # Groups that all run at once lose little in a relay, however long they take.
+    if target.is_gpu and longest and step.assembly.groups <= RESIDENT * target.compute_units:
+        longest = _LONGEST_GPU_STAGES[-1]
     return is_plain and step.seconds(target) < longest
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from cldiff.builder.ops import Op
 from cldiff.compiler.emission import Task
@@ -13,6 +13,7 @@ from cldiff.compiler.loop_layout import launches_of
 from cldiff.compiler.target import Target
 from cldiff.graph.node import Node
 from cldiff.interpreter.gpu.instructions import MANY_BUFFERS
+from cldiff.interpreter.instructions import SCALARS
 
 _POINTER_BYTES = 8
 _CANDIDATES_TRIED = 256
@@ -100,11 +101,15 @@ def _fill(
         fits = (len(keys) + 1) * _POINTER_BYTES <= target.argument_bytes
         small = updating or traffic + task.work.bytes <= shared_bytes
         if target.small_work and target.spares_builds:
-            fits &= sum(map(len, texts)) <= _MOST_AWAITED_CHARACTERS and len(keys) < MANY_BUFFERS
+            fits &= sum(map(len, texts)) <= _MOST_AWAITED_CHARACTERS and _can_be_interpreted(keys)
         if not launch or (fits and small and len(texts) <= _MOST_ROUTINES):
             launch.append(group)
             arguments, routines, traffic = keys, texts, traffic + task.work.bytes
     return launch
+
+
+def _can_be_interpreted(keys: Collection[Hashable]) -> bool:
+    return len(keys) < MANY_BUFFERS and sum(not isinstance(x, Node) for x in keys) <= SCALARS
 
 
 def _can_share(task: Task, target: Target) -> bool:

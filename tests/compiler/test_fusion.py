@@ -29,7 +29,7 @@ def launches_of_a_step(name):
     ("name", "on_cpu", "on_gpu"),
     [
         ("mlp", 16, [8, 8]),
-        ("cnn", 29, [15, 15]),
+        ("cnn", 29, [14, 14]),
         ("gpt", 127, [73, 77]),
         ("mixer", 90, [43, 43]),
         ("encoder", 82, [46, 46]),

@@ -20,11 +20,13 @@ def interpreted(monkeypatch, plan_for):
     plain = target_for(cldiff.get_default_device())
     if not plain.interprets:
         pytest.skip("this driver builds every kernel of a GPU")
-    plan_for(dataclasses.replace(plain, takes_ptx=True, trusted_functions=True))
+    plan_for(dataclasses.replace(plain, takes_ptx=True, trusted_functions=True, small_work=1 << 19))
 
     def run(compute):
         with interpreting("always"), cldiff.profile() as profile:
-            results = [x.detach().numpy() for x in compute()]
+            tensors = compute()
+            cldiff.synchronize()
+            results = [x.detach().numpy() for x in tensors]
         assert {kernel.is_interpreted for kernel in profile.kernels} == {True}
         return results
 
@@ -60,6 +62,11 @@ def test_quotients_and_roots_are_correctly_rounded(interpreted):
     a, b = cldiff.tensor(x), cldiff.tensor(y)
     results = interpreted(lambda: [a / b, a.reciprocal(), a.sqrt()])
     np.testing.assert_array_equal(results, [x / y, 1 / x, np.sqrt(x)])
+
+
+def test_many_parameters_are_drawn_in_launches_of_few_scalars(interpreted):
+    drawn = interpreted(lambda: [cldiff.rand(5000 + at) * at for at in range(1, 41)])
+    assert [round(x.max()) for x in drawn] == [*range(1, 41)]
 
 
 def test_an_update_of_many_parameters_is_one_launch_of_many_buffers(interpreted):

@@ -39,7 +39,8 @@ class Matrices:
     def read(self, row: Term, column: Term, lanes: int = 1, *, down: bool = False) -> Term:
         """Return elements from here on, with zeros past the end."""
         point = self.at(row, column, lanes, down=down)
-        point.prefetch(self.rows, lanes)
+        if not self._draft.target.is_gpu:
+            point.prefetch(self.rows, lanes)
         value = point.load(self._position) if self._position else point.value(self.term)
         return select(point.valid, value.spread(lanes), 0)
 
@@ -85,14 +86,15 @@ class Attention:
         """Say which matrix of the batch this work group takes."""
         self.batch = Space(self.routine, self.batch_loops).coordinates(number)
 
-    def own_block(self, rows: int, of_keys: bool) -> tuple[int, Term]:
+    def own_block(self, rows: int, of_keys: bool, *, is_paired: bool = False) -> tuple[int, Term]:
         """Give a GPU's group a block of a matrix. Return the count of groups, and its first row."""
         routine, batch = self.routine, self.sizes.batch
         blocks = -(-(self.sizes.keys if of_keys else self.sizes.queries) // rows)
         number, matrix = routine.divide(routine.group, routine.size(batch))
         self.choose_matrix(matrix)
-        # The longest walks start first.
-        number = number if of_keys else routine.size(blocks - 1) - number
+        # The longest walks start first, unless each would then share a unit with another.
+        is_paired = is_paired and blocks * batch <= self.draft.target.compute_units
+        number = number if of_keys or is_paired else routine.size(blocks - 1) - number
         return blocks * batch, routine.let(number * rows)
 
     def keys_seen_by(self, queries: Term) -> Term:

@@ -49,7 +49,9 @@ class _Pass(Attention):
         # Pairs of neighbours fetch from one row, so a warp's stores spread over all the banks.
         self.fetched_row = routine.let(thread / 2 % BLOCK)
         self.fetched_column = routine.let((thread % 2 + thread / (2 * BLOCK) * 2) * LANES)
-        self.groups, self.top = self.own_block(BLOCK, draft.members[0].arg.part.follows_keys)
+        part = draft.members[0].arg.part
+        is_paired = part.is_gradient and not draft.target.spares_builds
+        self.groups, self.top = self.own_block(BLOCK, part.follows_keys, is_paired=is_paired)
         self.owned = routine.let(self.top + self.lane + ramp(LANES, routine.index_dtype))
 
     def others(self, start: Term) -> list[Term]:
