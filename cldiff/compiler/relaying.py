@@ -80,8 +80,12 @@ def _can_be_a_stage(step: Launch | HostStep, target: Target, longest: float) -> 
     if target.is_gpu and step.assembly.groups > _MOST_GROUPS_FOR_A_UNIT * target.compute_units:
         return False
     is_plain = step.assembly.size_dtype is int32 and not step.uses_tensor_cores
-    # Groups that all run at once lose little in a relay, however long they take.
-    if target.is_gpu and longest and step.assembly.groups <= RESIDENT * target.compute_units:
+    # A relay's groups land on the units unevenly, which matters little if they fill all at once.
+    if (
+        target.is_gpu
+        and longest
+        and 0.75 < step.assembly.groups / (RESIDENT * target.compute_units) <= 1
+    ):
         longest = _LONGEST_GPU_STAGES[-1]
     return is_plain and step.seconds(target) < longest
 
