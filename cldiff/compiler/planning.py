@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import gc
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +23,7 @@ from cldiff.compiler.target import Target
 from cldiff.graph.node import Node, buffer_under
 from cldiff.graph.structure import Structure, walk
 from cldiff.graph.symbolic import active_tape
+from cldiff.runtime.exclusion import Uncollected
 from cldiff.runtime.profiling import Work
 from cldiff.tape.primitives import IN_ROW_ORDER
 
@@ -55,14 +55,8 @@ def make_plan(
     if request.replacing is not None and target.small_work:
         # A replay shares its launches, so each kernel's time counts, and its sizes stay.
         target = dataclasses.replace(target, spares_builds=False)
-    # Planning makes many objects and little garbage, so collecting would only rescan them.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with Uncollected():
         return recipes.reusing(compiled, request.structure, target, *request[1:])
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _compile(structure: Structure, target: Target, *rest: Any) -> Plan:

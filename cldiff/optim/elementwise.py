@@ -17,7 +17,7 @@ from cldiff.ops.tensor import Tensor
 from cldiff.optim.counting import LiveSettings, Step
 from cldiff.optim.optimizer import Group, Optimizer, Parameters, check_settings
 from cldiff.runtime.buffers import OUT_OF_MEMORY
-from cldiff.runtime.exclusion import Uninterrupted
+from cldiff.runtime.exclusion import Uncollected, Uninterrupted
 from cldiff.tape.primitives import barrier
 from cldiff.tape.regime import regime
 from cldiff.tape.value import Value, constant, recording, select
@@ -97,7 +97,8 @@ class ElementwiseOptimizer(Optimizer, replayable=True):
         if closure:
             with recording(True):
                 loss = closure()
-        self._step_unless(None)
+        with Uncollected():
+            self._step_unless(None)
         return loss
 
     def _step_unless(self, skip: Value | None) -> None:

@@ -1,8 +1,9 @@
-"""Keeping other threads, and Ctrl-C, out of the moments when tensors change hands."""
+"""Keeping other threads, Ctrl-C and the collector out of the moments when tensors change hands."""
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # The public wrappers cost 10 microseconds.
+import gc
 import os
 import signal
 import threading
@@ -17,6 +18,20 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 _SIGINT = int(signal.SIGINT)
+
+
+class Uncollected:
+    """A block that makes many objects and little garbage, so collecting would only rescan them."""
+
+    __slots__ = ("_was_collecting",)
+
+    def __enter__(self) -> None:
+        self._was_collecting = gc.isenabled()
+        gc.disable()
+
+    def __exit__(self, *exception: object) -> None:
+        if self._was_collecting:
+            gc.enable()
 
 
 class Uninterrupted:
