@@ -230,8 +230,8 @@ class Executor:
 
     def _equip(self, supply: Supply) -> None:
         """Take a kernel object for each launch, and note who takes which argument."""
-        plan, kernels = supply.plan, supply.kernels()
-        size, pool = plan.target.group_size, self._queue.pool
+        plan, pool = supply.plan, self._queue.pool
+        kernels = supply.kernels(size := plan.target.group_size)
         buffer_users: list[_Users] = [[] for _ in range(len(plan.inputs) + len(plan.slots) + 1)]
         scalar_users: dict[tuple[int, DType], _Users] = defaultdict(list)
         tables: dict[tuple[DType, tuple[int, ...]], Buffer] = {}

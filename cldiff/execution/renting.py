@@ -210,7 +210,9 @@ def renting_for(queue: Queue, target: Target) -> Renting | None:
     # A processor that imitates a GPU claims more compute units than it has.
     units = target.compute_units if queue.side else 1
     has_halves = target.tensor_cores is not None
-    return _renting(queue, GpuMachine(target.attributes, target.group_size, units, has_halves))
+    # A card's attributes fix the size of a group, and `linalg` has smaller ones.
+    attributes = "" if queue.side else target.attributes
+    return _renting(queue, GpuMachine(attributes, target.group_size, units, has_halves))
 
 
 _renting = functools.cache(Renting)

@@ -52,12 +52,12 @@ class Supply:
         """Whether any of the last kernels was a stand-in."""
         return bool(self._leases)
 
-    def kernels(self) -> dict[int, Kernel]:
+    def kernels(self, group_size: int) -> dict[int, Kernel]:
         """Return a kernel object of its own for each step that needs one."""
         sources = {at: launch.assembly.source for at, launch in self._launches.items()}
         stand_ins = self._stand_ins(sources)
         built = self._programs.kernels(x for at, x in sources.items() if at not in stand_ins)
-        if any(kernel.group_limit < self.plan.target.group_size for kernel in built.values()):
+        if any(kernel.group_limit < group_size for kernel in built.values()):
             raise GroupTooLargeError
         self._next_review, self._has_better = time.monotonic() + _SECONDS_BETWEEN_REVIEWS, False
         return {at: stand_ins.get(at) or built[x.name].copy() for at, x in sources.items()}

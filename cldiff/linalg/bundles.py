@@ -11,15 +11,17 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from cldiff.builder.assembly import Assembly, Part, assemble
 from cldiff.builder.ops import Op
 from cldiff.builder.routine import Array, Routine
 from cldiff.builder.terms import Term, literal, minimum
+from cldiff.compiler.plan import Launch, Plan
 from cldiff.compiler.target import Target, target_for
 from cldiff.dtypes import DType, bool_, int32, int64
 from cldiff.execution import pending, submission
+from cldiff.execution.supply import Supply
 from cldiff.graph.index import NARROW_LIMIT
 from cldiff.linalg.checks import common_device
 from cldiff.ops.tensor import Tensor
@@ -35,6 +37,7 @@ _GPU_GROUP = 32
 # A GPU's matrix lies in local memory if one of these teams has a member for each row.
 _TEAMS = (16, _GPU_GROUP)
 _GROUPS_PER_CORE = 4
+_STEPS_FOR_A_PRODUCT = 16
 # Beside the matrix: a column of the right side, the order of the rows, the pivots, and `info`.
 _SIDE_ROWS = 4
 # One more leaves room for a gap after each line.
@@ -190,7 +193,7 @@ def _assembly(
     settings: tuple[bool, ...],
     team: int,
     index_dtype: DType,
-) -> Assembly:
+) -> tuple[Part, Assembly]:
     routine = Routine(index_dtype, whole_vectors=target.clang_builtins)
     arrays = [routine.pointer(dtype) for dtype in inputs]
     arrays += [routine.pointer(dtype, writable=True) for dtype in outputs]
@@ -200,14 +203,32 @@ def _assembly(
     part = Part(routine.finish(), (), 1, range(len(routine.parameters)))
     # A GPU's attributes fix the size of a group, which is smaller here.
     attributes = "" if target.is_gpu else target.attributes
-    return assemble(write.__name__, [part], attributes, specialise=True)
+    return part, assemble(write.__name__, [part], attributes, specialise=True)
 
 
-class _Launch(NamedTuple):
-    """A command that lacks only its buffers: the operands', and new ones of these sizes."""
+class _Launch:
+    """A command that lacks only its buffers: the operands', and new ones of these `sizes`."""
 
-    command: Command
-    sizes: list[int]
+    def __init__(self, supply: Supply, items: int, scalars: list[bytes], sizes: list[int]) -> None:
+        self._supply, self._items, self._scalars, self.sizes = supply, items, scalars, sizes
+        self._command = self._best_command()
+
+    def command(self) -> Command:
+        """Return the command, with the best kernel that there is by now."""
+        if self._supply.may_improve and self._supply.has_better():
+            self._command = self._best_command()
+        return self._command
+
+    def _best_command(self) -> Command:
+        (step,), (kernel,) = (
+            self._supply.plan.launches().values(),
+            self._supply.kernels(self._items).values(),
+        )
+        for index, packed in enumerate(
+            self._scalars, len(step.assembly.arguments) - len(self._scalars)
+        ):
+            kernel.set_bytes(index, packed)
+        return Command(kernel, step.assembly.groups * self._items, self._items, step.work)
 
 
 @functools.lru_cache(maxsize=64)
@@ -233,15 +254,14 @@ def _prepared(
     largest = count * order * max(order + _SPARE_ROWS, columns)
     index_dtype = int32 if target.is_gpu and largest < NARROW_LIMIT else int64
     kinds = (tuple([kind for _, kind in side]) for side in (operands, results))
-    source = _assembly(write, target, *kinds, settings, team, index_dtype).source
-    kernel = device.queue.programs.kernels([source])[source.name].copy()
-    buffers = len(operands) + len(results) + 1
-    for index, number in enumerate((count, share, order, columns), buffers):
-        kernel.set_bytes(index, index_dtype.pack(number))
+    part, kernel = _assembly(write, target, *kinds, settings, team, index_dtype)
     read = sum(math.prod(shape) * kind.itemsize for shape, kind in operands)
     written = [count * math.prod(shape) * kind.itemsize for shape, kind in results]
-    work = Work((write.__name__,), 0, read + sum(written))
-    return _Launch(Command(kernel, groups * items, items, work), [*written, scratch])
+    work = Work((write.__name__,), 0, read + sum(written), _STEPS_FOR_A_PRODUCT * count * order**3)
+    parts, kernel = [part._replace(groups=groups)], kernel._replace(groups=groups)
+    plan = Plan(target, [], [], [Launch(write.__name__, parts, work, None, False, [], kernel)], [])
+    scalars = [index_dtype.pack(number) for number in (count, share, order, columns)]
+    return _Launch(Supply(device.queue, plan), items, scalars, [*written, scratch])
 
 
 def launch(
@@ -261,8 +281,8 @@ def launch(
                 pending.compute(value)
             submission.bring_to(device, value)
         kinds, queue = tuple(map(_KIND, values)), device.queue
-        command, sizes = _prepared(write, device, target_for(device), kinds, results, settings)
-        made = [*map(queue.pool.allocate, sizes)]
+        prepared = _prepared(write, device, target_for(device), kinds, results, settings)
+        command, made = prepared.command(), [*map(queue.pool.allocate, prepared.sizes)]
         for index, buffer in enumerate([*map(_DATA, values), *made]):
             command.kernel.set_buffer(index, buffer.handle)
         queue.launch([command])

@@ -1,5 +1,6 @@
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -15,9 +16,27 @@ import cldiff
 SCRIPT = Path(__file__).parents[2] / "examples" / "mnist" / "train.py"
 
 
-def train(folder, *arguments):
+def train(folder, *arguments, **environment):
     command = [sys.executable, "-Werror:cldiff.compile runs", SCRIPT, "--offline", *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+    return subprocess.run(
+        command, cwd=folder, env=os.environ | environment, capture_output=True, encoding="utf-8"
+    )
+
+
+@pytest.fixture
+def refusal(monkeypatch, capsys):
+    """Return a function that runs the script in this process, and gives its parting words."""
+
+    def refused(folder, *arguments):
+        monkeypatch.chdir(folder)
+        monkeypatch.setattr(sys, "argv", [str(x) for x in (SCRIPT, "--offline", *arguments)])
+        with pytest.raises(SystemExit) as ending:
+            runpy.run_path(str(SCRIPT), run_name="__main__")
+        status = ending.value.code
+        assert status
+        return status if isinstance(status, str) else capsys.readouterr().err.splitlines()[-1]
+
+    return refused
 
 
 def accuracies(run):
@@ -61,11 +80,11 @@ def short_run(sample):
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory, short_run):
     folder = tmp_path_factory.mktemp("unbroken")
-    assert len(accuracies(train(folder, *short_run))) == 2
+    assert len(accuracies(train(folder, *short_run, CLDIFF_INTERPRET="always"))) == 2
     return folder / "run"
 
 
-def test_a_resumed_run_ends_with_the_same_bits(tmp_path, short_run, unbroken):
+def test_a_resumed_run_ends_with_the_same_bits(tmp_path, short_run, unbroken, without_builds):
     stopping = (
         "import os, runpy, sys, cldiff\n"
         "save = cldiff.save\n"
@@ -81,11 +100,13 @@ def test_a_resumed_run_ends_with_the_same_bits(tmp_path, short_run, unbroken):
         assert resumed["model"][name].numpy().tobytes() == weight.numpy().tobytes()
 
 
-def test_a_checkpoint_is_neither_overwritten_nor_resumed_with_other_settings(short_run, unbroken):
+def test_a_checkpoint_is_neither_overwritten_nor_resumed_with_other_settings(
+    short_run, unbroken, refusal
+):
     before = unbroken.read_bytes()
-    assert "add --resume" in train(unbroken.parent, *short_run).stderr
-    changed = train(unbroken.parent, *short_run, "--resume", "--lr", "0.1")
-    assert "a run with --lr 0.003" in changed.stderr
+    assert "add --resume" in refusal(unbroken.parent, *short_run)
+    changed = refusal(unbroken.parent, *short_run, "--resume", "--lr", "0.1")
+    assert "a run with --lr 0.003" in changed
     assert unbroken.read_bytes() == before
 
 
@@ -106,11 +127,8 @@ def test_two_processes_follow_the_losses_of_one(tmp_path, short_run, unbroken):
         (["--picture", "nowhere/run.png"], "there is no folder nowhere"),
     ],
 )
-def test_bad_input_ends_with_its_cause(tmp_path, arguments, cause):
-    run = train(tmp_path, *arguments)
-    assert run.returncode != 0
-    assert cause in run.stderr.splitlines()[-1]
-    assert "Traceback" not in run.stderr
+def test_bad_input_ends_with_its_cause(tmp_path, arguments, cause, refusal):
+    assert cause in refusal(tmp_path, *arguments)
 
 
 @pytest.mark.slow
