@@ -24,6 +24,9 @@ def pytest_addoption(parser):
 def pytest_configure():
     # Hundreds of child processes import the package, and each would compile it again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Every core has a worker, from which the idle threads of NumPy's BLAS would take time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(5000)  # As `python -m cldiff run` has it.
 
 
 @pytest.fixture(autouse=True, scope="module")
