@@ -25,8 +25,8 @@ _REPLAY_SECONDS, _LAUNCH_SECONDS, _PLAIN_SECONDS, _LEAST_GPU_SECONDS = 45e-6, 8.
 _MOST_GROUPS_FOR_A_UNIT = 8
 # One program is built on one core.
 _MOST_CHARACTERS, _MOST_GPU_CHARACTERS = 400_000, 900_000
-_ARGUMENT_BYTES = 8 + arena.START_BYTES
-_SPARE_ARGUMENTS = 8  # For the arena, and the alignment of its vectors.
+_POINTER_BYTES = 8
+_SPARE_ARGUMENTS = 9  # For the sizes, the arena, and the alignment of its vectors.
 # The arena itself costs a launch as much as nine buffers.
 _FEWEST_ARGUMENTS_FOR_THE_ARENA = 24
 
@@ -77,31 +77,36 @@ def _runs(launches: Sequence[Launch], target: Target) -> list[list[Launch]]:
 def _can_be_a_stage(step: Launch | HostStep, target: Target, longest: float) -> bool:
     if isinstance(step, HostStep) or step.repeats > 1 or step.copied:
         return False
-    if target.is_gpu and step.assembly.groups > _MOST_GROUPS_FOR_A_UNIT * target.compute_units:
-        return False
+    if target.is_gpu:
+        for_a_unit = step.assembly.groups / target.compute_units
+        if for_a_unit > _MOST_GROUPS_FOR_A_UNIT:
+            return False
+        # A relay's groups land on the units unevenly, which matters little if they fill them all.
+        if longest and RESIDENT - 0.5 < for_a_unit <= RESIDENT:
+            longest = _LONGEST_GPU_STAGES[-1]
     is_plain = step.assembly.size_dtype is int32 and not step.uses_tensor_cores
-    # A relay's groups land on the units unevenly, which matters little if they fill all at once.
-    if (
-        target.is_gpu
-        and longest
-        and 0.75 < step.assembly.groups / (RESIDENT * target.compute_units) <= 1
-    ):
-        longest = _LONGEST_GPU_STAGES[-1]
     return is_plain and step.seconds(target) < longest
 
 
 def _fits(run: Sequence[Launch], target: Target) -> bool:
     characters = sum(len(source.definition) for source in {x.assembly.source for x in run})
     return (
-        _has_room(len({key for launch in run for key in _keys(launch)}), target)
+        _has_room(_argument_count(run), target)
         and characters <= (_MOST_GPU_CHARACTERS if target.is_gpu else _MOST_CHARACTERS)
         and sum(launch.seconds(target) for launch in run) < _LONGEST_RELAY_SECONDS
     )
 
 
 def _has_room(arguments: int, target: Target) -> bool:
-    each = _ARGUMENT_BYTES if target.is_gpu else _ARGUMENT_BYTES - arena.START_BYTES
-    return (arguments + 1 + _SPARE_ARGUMENTS * target.is_gpu) * each <= target.argument_bytes
+    if target.is_gpu:
+        return (arguments + _SPARE_ARGUMENTS) * (
+            _POINTER_BYTES + arena.START_BYTES
+        ) <= target.argument_bytes
+    return (arguments + 1) * _POINTER_BYTES <= target.argument_bytes
+
+
+def _argument_count(run: Sequence[Launch]) -> int:
+    return len({key for launch in run for key in _keys(launch)})
 
 
 def _keys(launch: Launch) -> list[Argument]:
@@ -131,9 +136,7 @@ def _joined(run: Sequence[Any], target: Target, has_arena: bool) -> Launch | Hos
     ]
     scalars = {key: key.dtype for launch in run for key in _keys(launch) if key.dtype}
     if target.is_gpu:
-        has_arena &= (
-            len({x for _, keys, _ in stages for x in keys}) >= _FEWEST_ARGUMENTS_FOR_THE_ARENA
-        )
+        has_arena &= _argument_count(run) >= _FEWEST_ARGUMENTS_FOR_THE_ARENA
         kernel = relay_on_gpu(
             stages, scalars, target.attributes, takes_ptx=target.takes_ptx, over_arena=has_arena
         )

@@ -19,7 +19,7 @@ from cldiff.compiler.planning import Request, make_plan
 from cldiff.compiler.target import Target, avoid_tensor_cores, avoid_work_groups, target_for
 from cldiff.dtypes import DType, Number
 from cldiff.execution import proving
-from cldiff.execution.supply import GroupTooLargeError, Supply
+from cldiff.execution.supply import GroupTooLargeError, Supply, Use
 from cldiff.runtime.buffers import Buffer
 from cldiff.runtime.devices import Device
 from cldiff.runtime.driver import DriverError, translate
@@ -31,6 +31,8 @@ from cldiff.runtime.shortcut import Pace
 _SECONDS_WORTH_A_BUILD = 0.4
 _SECONDS_A_RELAY_SPARES_A_LAUNCH = 1e-5
 _BUILD_SECONDS_A_NODE = 0.02
+# Later, state that lies outside the arena is likely to be replaced at every step.
+_RUNS_THAT_MOVE_STATE = 2
 _IDENTITY = attrgetter("identity")
 
 # Buffers by their places.
@@ -59,13 +61,13 @@ class Executor:
     def __init__(self, request: Request, device: Device, trial: Target | None = None) -> None:
         self._request, self._queue = request, device.queue
         self._runs = 0
-        is_replayed = request.replacing is not None or _takes_promotion(request)
+        use = _use_of(request)
         expect = partial(self._queue.programs.expect, len(request.order) * _BUILD_SECONDS_A_NODE)
         plan = make_plan(request, trial or target_for(device), expect)
         if trial is not None:
             self._equip(Supply(self._queue, plan))
         else:
-            while not self._accepts(plan, device, is_replayed):
+            while not self._accepts(plan, device, use):
                 plan = make_plan(request, target_for(device))
         launches = [step for step in plan.steps if isinstance(step, Launch)]
         # Not the plan's own, which may be a copy from the disk.
@@ -74,17 +76,17 @@ class Executor:
         self._calls_host = len(launches) < len(plan.steps)
         self._reports_faults = any(launch.reports_faults for launch in launches)
         self._in_place = [pair for launch in launches for pair in launch.in_place]
-        self._specialised_after = 0 if is_replayed else _runs_worth_a_build(launches, plan.target)
+        self._specialised_after = (
+            _runs_worth_a_build(launches, plan.target) if use is Use.PLAIN else 0
+        )
         self._lay_out(plan)
 
-    def _accepts(self, plan: Plan, device: Device, is_replayed: bool) -> bool:
+    def _accepts(self, plan: Plan, device: Device, use: Use) -> bool:
         """Take a plan's kernels. If the device refuses them, ask less of it from now on."""
-        has_tiles, is_settled = plan.uses_tensor_cores, self._request.replacing is not None
+        has_tiles = plan.uses_tensor_cores
         if not has_tiles or proving.is_proved(device, target_for(device), Executor):
             with contextlib.suppress(*[GroupTooLargeError] * plan.target.is_gpu):
-                self._equip(
-                    Supply(self._queue, plan, is_replayed=is_replayed, is_settled=is_settled)
-                )
+                self._equip(Supply(self._queue, plan, use))
                 return True
         (avoid_tensor_cores if has_tiles else avoid_work_groups)(device)
         return False
@@ -148,7 +150,11 @@ class Executor:
 
     def would_move(self, buffer: Buffer) -> bool:
         """Whether a result is better written to the arena than over this buffer."""
-        return self._has_arena and self._queue.pool.would_move(buffer)
+        return (
+            self._has_arena
+            and self._runs < _RUNS_THAT_MOVE_STATE
+            and self._queue.pool.would_move(buffer)
+        )
 
     def repeatable_commands(self, buffers: Sequence[Buffer]) -> list[Command] | None:
         """Return the launches of a run on these buffers, if it consisted of nothing else."""
@@ -279,13 +285,15 @@ class Executor:
         return tables[key]
 
 
-def _takes_promotion(request: Request) -> bool:
-    """Whether a graph calls a compiled module that is still owed a replay's kernels."""
+def _use_of(request: Request) -> Use:
+    """Say how a plan is used. A compiled module is owed a replay's kernels only for a few."""
+    if request.replacing is not None:
+        return Use.REPLAYED
     calls = (arg for op, _, _, arg in request.structure.entries if op is Op.SUBGRAPH)
     owed = {function for function in calls if function.promotions}
     for function in owed:
         function.promotions -= 1
-    return bool(owed)
+    return Use.AROUND_A_REPLAY if owed else Use.PLAIN
 
 
 def _runs_worth_a_build(launches: Sequence[Launch], target: Target) -> int:

@@ -97,10 +97,11 @@ class Renting:
 
     def __init__(self, queue: Queue, machine: Machine) -> None:
         self._queue, self._programs, self._machine = queue, queue.programs, machine
+        self._is_on_a_card = queue.side is not None
         self._leases: Cache[Lease] = Cache(KERNELS_KEPT)
         # Kernels write to this array, so it lasts for good. A row's reuse only blurs an account.
         self._counts = np.zeros((_ROWS_IN_THE_TALLY, 2), np.uint32)
-        self._tally = (queue.table if queue.side else queue.window)(self._counts)
+        self._tally = (queue.table if self._is_on_a_card else queue.window)(self._counts)
         self._rows = 0
         # By whether it is the complete one, and then by its number of buffers.
         self._interpreters: dict[bool, dict[int, Kernel]] = {}
@@ -152,7 +153,7 @@ class Renting:
         """Order the kernels that keep coming back, and say if any is built or must be now."""
         if setting() == "always":
             return False
-        if leases and self._queue.side:
+        if leases and self._is_on_a_card:
             self._queue.mirror(self._tally, self._counts[: self._rows])
         self._programs.order({x.source: x.rent / x.price for x in leases if x.is_hot()})
         return any(x.is_due() or self._programs.has_arrived(x.source) for x in leases)
@@ -168,9 +169,7 @@ class Renting:
         There they are many times slower until built, and are built side by side.
         """
         known = sum(seconds for lease, seconds in ahead.items() if lease.earlier)
-        return self._queue.side is not None and known > _SHARE_KNOWN_TO_A_RERUN * sum(
-            ahead.values()
-        )
+        return self._is_on_a_card and known > _SHARE_KNOWN_TO_A_RERUN * sum(ahead.values())
 
     def _carry_over(self) -> None:
         for lease in self._leases.items():
@@ -187,11 +186,11 @@ class Renting:
             self._interpreters[complete] = {}  # Kernels of their own may still build.
             return
         if len(found) == len(sources):
-            kernels = zip(
-                self._machine.buffer_counts, (found[x.name] for x in sources), strict=True
-            )
-            group_size = self._machine.group_size
-            self._interpreters[complete] = {n: x for n, x in kernels if x.group_limit >= group_size}
+            self._interpreters[complete] = {
+                count: found[source.name]
+                for count, source in zip(self._machine.buffer_counts, sources, strict=True)
+                if found[source.name].group_limit >= self._machine.group_size
+            }
 
     def _order_interpreters(self) -> None:
         """Some later script will want them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import time
 
 from cldiff.builder.assembly import KernelSource
@@ -16,6 +17,14 @@ _SECONDS_BETWEEN_REVIEWS = 0.02
 _MOST_RENT_OF_A_REPLAY = 5e-4
 
 
+class Use(enum.Enum):
+    """What runs a plan: plain code, plain code that calls a compiled module, or a replay."""
+
+    PLAIN = enum.auto()
+    AROUND_A_REPLAY = enum.auto()
+    REPLAYED = enum.auto()
+
+
 class GroupTooLargeError(Exception):
     """A built kernel cannot run with the group size that it was written for."""
 
@@ -23,15 +32,13 @@ class GroupTooLargeError(Exception):
 class Supply:
     """Where one plan's kernels come from: the cache, the interpreter, a worker or a build."""
 
-    def __init__(
-        self, queue: Queue, plan: Plan, *, is_replayed: bool = False, is_settled: bool = False
-    ) -> None:
+    def __init__(self, queue: Queue, plan: Plan, use: Use = Use.PLAIN) -> None:
         self._queue, self._programs = queue, queue.programs
         self._renting, self._always = renting_for(queue, plan.target), setting() == "always"
-        if is_replayed:
+        if use is not Use.PLAIN:
             plan = plan.specialised()
             if not (self._renting and (self._always or _is_tiny(plan, self._renting))):
-                self._renting, plan = None, relayed(plan, is_settled=is_settled)
+                self._renting, plan = None, relayed(plan, is_settled=use is Use.REPLAYED)
         self.plan, self._launches = plan, plan.launches()
         self._leases: list[Lease] = []
         self._awaited: list[KernelSource] = []

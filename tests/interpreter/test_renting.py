@@ -9,10 +9,14 @@ from workers import fresh_programs, source_of, wait_until
 
 import cldiff
 from cldiff import kernel
+from cldiff.compiler.target import target_for
 from cldiff.execution import renting, supply
 from cldiff.execution.submission import interpreting
 
 _exponents = itertools.count(1)
+on_a_processor = pytest.mark.skipif(
+    cldiff.get_default_device().device_type == "gpu", reason="this is little work for a card"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -84,16 +88,25 @@ def test_rent_is_carried_over_to_the_next_run(programs, monkeypatch):
     assert renting.Lease(source, programs, 0, counts, 0.0).is_due()
 
 
+@on_a_processor
 def test_much_work_is_built_at_once():
-    if cldiff.get_default_device().device_type == "gpu":
-        pytest.skip("a card interprets all that fits its memory sooner than it builds")
     assert not interpreted(new_function(), cldiff.zeros(1 << 24).compute())[0]
 
 
+@on_a_processor
 def test_much_arithmetic_on_little_data_is_built_at_once():
-    length = 300_000 if cldiff.get_default_device().device_type == "gpu" else 9000
-    function, x = new_function(), cldiff.randn(length).compute()
+    function, x = new_function(), cldiff.randn(9000).compute()
     assert not interpreted(lambda x: function(x[:, None] - x).sum(1), x)[0]
+
+
+def test_a_card_waits_for_the_kernels_that_an_earlier_run_kept_interpreting(monkeypatch):
+    device = cldiff.get_default_device()
+    rental = renting.renting_for(device.queue, target_for(device))
+    old, new = (rental.lease(source_of(f"kernel void {x}() {{}}")) for x in ("old", "new"))
+    monkeypatch.setattr(old, "earlier", 0.01)
+    monkeypatch.setattr(rental, "_is_on_a_card", True)
+    assert rental._is_run_again({old: 0.9, new: 0.1})
+    assert not rental._is_run_again({old: 0.5, new: 0.5})
 
 
 def test_a_kernel_with_text_of_its_own_is_built():

@@ -378,6 +378,7 @@ def arguments(function):
 @pytest.mark.parametrize(
     "path", ["nn", "nn.functional", "nn.init", "nn.utils", "optim.lr_scheduler"]
 )
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="older releases take fewer arguments")
 def test_public_names_and_their_arguments_are_pytorchs(path):
     ours, theirs = (operator.attrgetter(path)(library) for library in (cldiff, torch))
     names = getattr(ours, "__all__", [x for x in dir(ours) if callable(getattr(ours, x))])
