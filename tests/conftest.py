@@ -5,7 +5,6 @@ import os
 
 import pytest
 
-from cldiff.capture import replay
 from cldiff.execution import executor, submission
 from cldiff.execution.context import context
 from cldiff.graph.host import limits
@@ -47,7 +46,7 @@ def plan_for(monkeypatch):
     """Return a function that has every device's work planned for a given target."""
 
     def choose(target):
-        for module in (submission, executor, replay, attention):
+        for module in (submission, executor, attention):
             monkeypatch.setattr(module, "target_for", lambda device: target)
 
     return choose

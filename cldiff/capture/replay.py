@@ -16,7 +16,7 @@ from cldiff.capture.recorder import Recorder
 from cldiff.capture.results import Call
 from cldiff.capture.settled import Settled
 from cldiff.capture.traced import Traced, copy_graph, data_behind
-from cldiff.compiler.target import target_for
+from cldiff.compiler.target import settings_for
 from cldiff.execution import ownership
 from cldiff.execution.pending import submit
 from cldiff.runtime.buffers import Buffer
@@ -115,6 +115,7 @@ class Launched(Replay):
             if made.place not in executor.donors and strides is None
         ]
         self._settled: Settled | None = None
+        self._settings = settings_for(program.pool)
         self._stored = program.made[: self._first_result]
         self._returned = program.made[self._first_result :]
         staying = {*self._in_place, *(place for _, place, _ in self._grads_in_place)}
@@ -126,7 +127,7 @@ class Launched(Replay):
 
     def is_current(self) -> bool:
         """Whether the kernels are those that the device's settings ask for."""
-        return target_for(self._program.device) is self._program.executor.target
+        return self._settings == settings_for(self._program.pool)
 
     def _compute(self, storages: list[Storage], arguments: Arguments) -> list[Value]:
         program, pool = self._program, self._program.pool

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cldiff.builder.assembly import Assembly, Part, assemble
+from cldiff.runtime.buffers import Pool
 from cldiff.runtime.building import rounds_correctly
 from cldiff.runtime.devices import Device
 
@@ -132,8 +133,12 @@ def get_float32_matmul_precision() -> str:
 def target_for(device: Device) -> Target:
     """Return the target for a device under the current settings."""
     choice = "cpu" if device in _single_item_devices else os.environ.get("CLDIFF_TARGET", "")
-    borrows = device.queue.pool.has_foreign_buffers
-    return _target(device, choice, _precision != "highest", borrows, _refusals.get(device, 0))
+    return _target(device, choice, *settings_for(device.queue.pool), _refusals.get(device, 0))
+
+
+def settings_for(pool: Pool) -> tuple[bool, bool]:
+    """Return what can outdate kernels that work: whether TF32 is allowed, and memory borrowed."""
+    return _precision != "highest", pool.has_foreign_buffers
 
 
 def avoid_tensor_cores(device: Device) -> None:
