@@ -245,7 +245,8 @@ def _inlines(expression: Expression, uses: Sequence[_Use], size: int) -> bool:
     if all(use.access.pattern == () for use in uses):
         return len(whole_reads) <= 1 and cost <= _RECOMPUTED_COST
     # Each element is made once, where it is read: the places of pooling's windows, for instance.
-    if not whole_reads and sum(x.size for x in {use.operand for use in uses}) <= size:
+    is_read_once = sum(operand.size for operand in {use.operand for use in uses}) <= size
+    if is_read_once and not whole_reads and cost <= _RECOMPUTED_COST:
         return True
     limit = _TRIVIAL_COST if len(uses) > 2 else _COST_WORTH_TWICE
     return whole_reads in ([], [SAME_ORDER]) and cost <= limit
