@@ -54,14 +54,9 @@ class Lease:
     """A kernel that is not built, and what interpreting it has cost in all its uses."""
 
     def __init__(
-        self,
-        source: KernelSource,
-        programs: Programs,
-        row: int,
-        counts: Any,
-        seconds_a_tally: float,
+        self, source: KernelSource, programs: Programs, row: int, counts: Any, unit: float
     ) -> None:
-        self.source, self._programs, self._seconds_a_tally = source, programs, seconds_a_tally
+        self.source, self._programs, self._seconds_a_tally = source, programs, unit
         self.price = build_seconds(source.definition)
         # The interpreter adds up its instructions and its launches here.
         self.row, self._counts = row, counts

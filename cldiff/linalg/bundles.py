@@ -220,13 +220,9 @@ class _Launch:
         return self._command
 
     def _best_command(self) -> Command:
-        (step,), (kernel,) = (
-            self._supply.plan.launches().values(),
-            self._supply.kernels(self._items).values(),
-        )
-        for index, packed in enumerate(
-            self._scalars, len(step.assembly.arguments) - len(self._scalars)
-        ):
+        step, kernel = self._supply.plan.launches()[0], self._supply.kernels(self._items)[0]
+        buffers = len(step.assembly.arguments) - len(self._scalars)
+        for index, packed in enumerate(self._scalars, buffers):
             kernel.set_bytes(index, packed)
         return Command(kernel, step.assembly.groups * self._items, self._items, step.work)
 
