@@ -103,13 +103,18 @@ def rounded_size(byte_count: int) -> int:
 
 
 class Pool:
-    """The buffers of one device. Idle ones are kept while the total stays near the peak in use."""
+    """The buffers of one device. Idle ones are kept while the total stays near the peak in use.
 
-    def __init__(self, context: Any, device: Any, commands: Callable[[], Any]) -> None:
+    `relieve` frees what else holds the device's memory, when that runs out.
+    """
+
+    def __init__(
+        self, context: Any, device: Any, commands: Callable[[], Any], relieve: Callable[[], None]
+    ) -> None:
         self.context = context
         self.largest_buffer: int = device.max_mem_alloc_size - _MARGIN
         self.capacity: int = device.global_mem_size
-        self._commands = commands
+        self._commands, self._relieve = commands, relieve
         self._released = 0
         self.returned: list[_Block] = []
         self._idle: dict[int, list[_Block]] = {}
@@ -266,6 +271,7 @@ class Pool:
             handle = self._ask_driver(size)
         except OUT_OF_MEMORY:
             gc.collect()
+            self._relieve()
             self.trim()
             self.await_releases()
             handle = self._ask_driver(size)

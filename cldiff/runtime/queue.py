@@ -66,7 +66,7 @@ class Queue:
         self._timed: Any = None
         # The shortcut, while the device's own queue is known to be idle.
         self._quick: Shortcut | None = None
-        self.pool = Pool(self.context, device, lambda: (self._quick or self).handle)
+        self.pool = Pool(self.context, device, lambda: (self._quick or self).handle, self._relieve)
         # A processor would copy with the very cores that compute.
         self.side = None if device.type & cl.device_type.CPU else SideQueue(self.context, self.pool)
         self.programs = Programs(self.context, device)
@@ -94,6 +94,11 @@ class Queue:
             self._current.finish()
             self._current = wanted
         return wanted
+
+    def _relieve(self) -> None:
+        """Each of a GPU's build workers holds some of its memory."""
+        if self.side:
+            self.programs.workers.dismiss()
 
     def shared_handle(self) -> Any:
         """Return the pyopencl queue for other code, whose commands may be on it at any time."""

@@ -10,6 +10,7 @@ import pytest
 import cldiff
 from cldiff import errors, optim, tensor
 from cldiff.runtime import buffers
+from cldiff.runtime.build_workers import Workers
 
 MEBIBYTE = 1 << 20
 
@@ -72,6 +73,21 @@ def test_idle_buffers_make_room_when_the_driver_refuses(queue, monkeypatch):
 
     monkeypatch.setattr(queue.pool, "_ask_driver", refuse_while_any_is_idle)
     assert (tensor([1.0, 2.0]) * 2).tolist() == [2, 4]
+
+
+def test_a_cards_build_workers_make_room_when_the_driver_refuses(queue, monkeypatch):
+    ask, workers = queue.pool._ask_driver, Workers("", 1, 1.0)
+
+    def refuse_while_they_can_work(size):
+        if workers.can_work:
+            raise errors.OutOfResources("full")
+        return ask(size)
+
+    monkeypatch.setattr(queue, "side", object())
+    monkeypatch.setattr(queue.programs, "workers", workers)
+    monkeypatch.setattr(queue.pool, "_ask_driver", refuse_while_they_can_work)
+    queue.pool.trim()
+    assert queue.pool.allocate(MEBIBYTE).size == MEBIBYTE
 
 
 def training(compiled):
