@@ -1,7 +1,7 @@
 """Kernels as the stages of one launch, which spares the host and the driver the others.
 
-Tickets for pieces of the stages are taken in order, and a piece waits only for those with earlier
-tickets, which are running. So it cannot hang, however few groups the device runs at once.
+No piece of a stage is taken before all those of earlier stages are, so a piece waits only for
+some that are running. So it cannot hang, however few groups the device runs at once.
 """
 
 from __future__ import annotations
@@ -14,32 +14,50 @@ from cldiff.builder import arena
 from cldiff.builder.assembly import Assembly, KernelSource, kernel_text
 from cldiff.dtypes import DType, int32
 
-# The next ticket, the pieces done and the work items gone, each in a cache line of its own.
-_COUNTERS = 48
-_PIECES_FOR_A_CORE = 2
-# A core that waits holds no ticket, and may leave: whoever is late will carry on alone.
-_LOOP = """volatile global int *next = sizes, *done = sizes + 16, *gone = sizes + 32;
-for (int ticket, patience = PATIENCE; (ticket = *next) < {total} && patience;) {{
-    int first = 0;
-{starts}
-    if (*done < first) {{
+_LINE = 16  # Integers in a cache line: what cores write lies apart from what they only read.
+_COUNTERS = 3 * _LINE
+_PIECES_FOR_A_CORE = 16
+# A core starts each stage at its own share, whose data it is likely to hold, and then does the
+# others from their ends. While it waits it has no piece, and may leave: whoever is late carries on.
+_LOOP = """volatile global int *done = sizes, *gone = sizes + 16, *taken = sizes + {taken};
+const global int *firsts = sizes + {firsts};
+uint core = get_global_id(0);
+FIND_CORE;
+const int share = core % {cores};
+for (int stage = 0; stage < {count}; stage++) {{
+    const int first = firsts[stage], pieces = firsts[stage + 1] - first;
+    for (int patience = PATIENCE; *done < first && patience; patience--)
         PAUSE;
-        patience--;
-    }} else if (__sync_bool_compare_and_swap(next, ticket, ticket + 1)) {{
-        switch (first) {{
+    if (*done < first)
+        break;
+    const int start = share * pieces / {cores}, end = (share + 1) * pieces / {cores};
+    int finished = 0;
+    for (int turn = 0; turn < pieces; turn++) {{
+        int piece = start + turn < end ? start + turn : end - 1 - turn;
+        piece += piece < 0 ? pieces : 0;
+        if (taken[first + piece] || !__sync_bool_compare_and_swap(taken + first + piece, 0, 1))
+            continue;
+        switch (stage) {{
 {stages}
         }}
-        __sync_fetch_and_add(done, 1);
-        patience = PATIENCE;
+        finished++;
     }}
+    if (finished)
+        __sync_fetch_and_add(done, finished);
 }}
-if (__sync_add_and_fetch(gone, 1) == {cores})
-    *next = *done = *gone = 0;"""
+if (__sync_add_and_fetch(gone, 1) == {cores}) {{
+    for (int piece = 0; piece < {total}; piece++)
+        taken[piece] = 0;
+    *done = *gone = 0;
+}}"""
+# Linux keeps a core's number in the limit of segment 0x7b. Elsewhere `lsl` changes nothing.
 _WAITING = """#define PATIENCE 20000
 #ifdef __x86_64__
 #define PAUSE __builtin_ia32_pause()
+#define FIND_CORE __asm__ volatile("lsl %1, %0" : "+r"(core) : "r"(0x7b) : "cc"); core &= 0xfff
 #else
 #define PAUSE
+#define FIND_CORE
 #endif"""
 # On a GPU each work group takes one ticket. The last to end makes ready for the next launch.
 _TURN = """volatile global int *next = sizes, *done = sizes + 32;
@@ -88,17 +106,21 @@ class _Relay:
             for at, (key, name) in enumerate(self.names.items())
         }
         self.table = [0] * _COUNTERS
-        self.starts: list[str] = []
+        self.firsts: list[int] = []
         self.total = 0
 
+    def keep(self, numbers: Sequence[int]) -> int:
+        """Put numbers in the launch's table, and return where they start."""
+        self.table += numbers
+        return len(self.table) - len(numbers)
+
     def add(self, stage: Stage, pieces: int, group: str, scratch: str) -> str:
-        """Give a stage its tickets, and return the call that runs one of its groups."""
+        """Number a stage's pieces, and return the call that runs one of its groups."""
         assembly, arguments, local_bytes = stage
         passed = [self.values[key] for key in arguments]
-        passed += [f"sizes + {len(self.table)}"] * bool(assembly.sizes)
+        passed += [f"sizes + {self.keep(assembly.sizes)}"] * bool(assembly.sizes)
         passed += [group, *[scratch] * bool(local_bytes)]
-        self.table += assembly.sizes
-        self.starts.append(f"    first = ticket < {self.total} ? first : {self.total};")
+        self.firsts.append(self.total)
         self.total += pieces
         return f"pass_{assembly.source.name}({', '.join(passed)});"
 
@@ -126,21 +148,27 @@ class _Relay:
 def relay_on_cpu(stages: Sequence[Stage], scalars: Mapping[Any, DType], cores: int) -> Assembly:
     """Join outlined kernels, for one work item on each core."""
     relay, cases = _Relay(stages, scalars), []
-    for stage in stages:
-        groups, first = stage[0].groups, relay.total
+    for number, stage in enumerate(stages):
+        groups = stage[0].groups
         size = -(-groups // (_PIECES_FOR_A_CORE * cores))
         call = relay.add(stage, -(-groups // size), "at", "scratch + get_local_id(0)")
-        start = f"(ticket - {first}) * {size}"
+        start = f"piece * {size}"
         cases += [
-            f"        case {first}:",
+            f"        case {number}:",
             '            _Pragma("nounroll")',
             f"            for (int at = {start}; at < min({start} + {size}, {groups}); at++)",
             f"                {call}",
             "            break;",
         ]
     cores = min(cores, max(assembly.groups for assembly, _, _ in stages))
-    starts = "\n".join(relay.starts)
-    body = _LOOP.format(total=relay.total, cores=cores, starts=starts, stages="\n".join(cases))
+    body = _LOOP.format(
+        firsts=relay.keep([*relay.firsts, relay.total]),
+        taken=relay.keep([0] * (_LINE + relay.total)) + _LINE,
+        count=len(stages),
+        total=relay.total,
+        cores=cores,
+        stages="\n".join(cases),
+    )
     return relay.assembly(body, cores, needs=[_WAITING])
 
 
@@ -158,7 +186,8 @@ def relay_on_gpu(
         first = relay.total
         call = relay.add(stage, stage[0].groups, f"ticket - {first}", "scratch")
         branches.append(f"if (ticket < {relay.total})\n    {call}\n")
-    starts, calls = "\n".join(relay.starts), "else ".join(branches).rstrip()
+    starts = "\n".join(f"    first = ticket < {at} ? first : {at};" for at in relay.firsts)
+    calls = "else ".join(branches).rstrip()
     turn = _TURN.format(total=relay.total, starts=starts, stages=calls, last_stage=first)
     ordering = _IN_PTX if takes_ptx else _IN_ORDER
     return relay.assembly(f"local int taken;\n{turn}", relay.total, attributes, [ordering])

@@ -14,8 +14,9 @@ from cldiff.compiler.templates.gpu.tiling import RESIDENT
 from cldiff.dtypes import int32
 from cldiff.runtime.profiling import Work
 
-# Beyond these, a launch's own cost is nothing, and a core that drops out would be missed.
-_LONGEST_STAGE_SECONDS, _LONGEST_RELAY_SECONDS = 1e-3, 4e-3
+# A core that waits for longer than the first leaves, and is missed for the rest of the second.
+_LONGEST_WAIT_SECONDS, _LONGEST_RELAY_SECONDS = 0.3e-3, 30e-3
+_SHORT_CPU_STAGE_SECONDS = 1e-3
 # A GPU's relay is slower than its stages, so it takes only so many that the host keeps ahead.
 _LONGEST_GPU_STAGES = (0.0, 6e-6, 60e-6)
 # Measured beside an H100: the host's time for a replay, for a launch, and for the plain code
@@ -39,10 +40,16 @@ def relayed(plan: Plan, *, is_settled: bool = False) -> Plan:
     target = plan.target
     if not (target.orders_groups or target.outlines):
         return plan
-    longest = _longest_gpu_stage(plan, is_settled) if target.is_gpu else _LONGEST_STAGE_SECONDS
+    longest = _longest_gpu_stage(plan, is_settled) if target.is_gpu else _longest_cpu_stage(plan)
     has_arena = is_settled and target.is_gpu
     runs = _grouped(plan, longest)
     return plan._replace(steps=[(_joined if x[1:] else _alone)(x, target, has_arena) for x in runs])
+
+
+def _longest_cpu_stage(plan: Plan) -> float:
+    # Long stages gain a warm cache. In several relays, though, a repeated layer is built in each.
+    seconds = sum(launch.seconds(plan.target) for launch in plan.launches().values())
+    return seconds if seconds < _LONGEST_RELAY_SECONDS else _SHORT_CPU_STAGE_SECONDS
 
 
 def _longest_gpu_stage(plan: Plan, is_settled: bool) -> float:
@@ -77,13 +84,16 @@ def _runs(launches: Sequence[Launch], target: Target) -> list[list[Launch]]:
 def _can_be_a_stage(step: Launch | HostStep, target: Target, longest: float) -> bool:
     if isinstance(step, HostStep) or step.repeats > 1 or step.copied:
         return False
+    for_a_unit = step.assembly.groups / target.compute_units
     if target.is_gpu:
-        for_a_unit = step.assembly.groups / target.compute_units
         if for_a_unit > _MOST_GROUPS_FOR_A_UNIT:
             return False
         # A relay's groups land on the units unevenly, which matters little if they fill them all.
         if longest and RESIDENT - 0.5 < for_a_unit <= RESIDENT:
             longest = _LONGEST_GPU_STAGES[-1]
+    elif step.assembly.groups % target.compute_units:
+        # Some cores will wait for one group's time.
+        longest = min(longest, _LONGEST_WAIT_SECONDS * for_a_unit)
     is_plain = step.assembly.size_dtype is int32 and not step.uses_tensor_cores
     return is_plain and step.seconds(target) < longest
 

@@ -32,6 +32,13 @@ def test_a_relay_gives_the_bits_of_its_stages(patience, monkeypatch):
         assert_one_launch_gives_the_same_bits(softened, side=400, calls=100)
 
 
+@pytest.mark.parametrize("core", ["0", "get_global_id(0) + 1", "4095 - get_global_id(0)"])
+def test_a_relay_does_each_piece_once_wherever_its_items_run(core, monkeypatch):
+    monkeypatch.setattr(relay, "_LOOP", relay._LOOP.replace("FIND_CORE", f"core = {core}"))
+    with interpreting("never"):
+        assert_one_launch_gives_the_same_bits(softened, side=400, calls=20)
+
+
 def test_one_program_may_hold_a_kernel_both_alone_and_as_a_stage():
     device = cldiff.get_default_device()
     request = request_of(lambda: [softened(given(40, 40))])
