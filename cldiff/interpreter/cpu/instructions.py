@@ -71,10 +71,9 @@ def numbers() -> dict[Hashable, int]:
     return {key: number for number, (key, _) in enumerate([*_common(), *_rare()])}
 
 
-@functools.cache
 def common_count() -> int:
     """Return how many instructions the small interpreter, which is quick to build, has."""
-    return len([*_common()])
+    return len(_common())
 
 
 @functools.cache
@@ -110,7 +109,12 @@ def interpreter_source(attributes: str, local_bytes: int, *, complete: bool) -> 
     return KernelSource.named("interpret", preamble, text)
 
 
-def _common() -> Iterator[Case]:
+@functools.cache
+def _common() -> tuple[Case, ...]:
+    return tuple(_common_cases())
+
+
+def _common_cases() -> Iterator[Case]:
     """All but the driver's functions, which take as long again to build."""
     yield from _CONTROL.items()
     for size, symbol in instructions.UNSIGNED.items():

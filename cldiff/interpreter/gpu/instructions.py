@@ -99,10 +99,9 @@ def numbers(has_halves: bool) -> dict[Hashable, int]:
     return {key: number for number, (key, _) in enumerate([*_common(has_halves), *_rare()])}
 
 
-@functools.cache
 def common_count(has_halves: bool) -> int:
     """Return how many instructions the small interpreter has."""
-    return len([*_common(has_halves)])
+    return len(_common(has_halves))
 
 
 @functools.cache
@@ -137,7 +136,12 @@ def _with_loop(key: Hashable, text: str) -> str:
     return f'_Pragma("nounroll") for (; lane < lanes; lane++) {text}' if key in _BUSIEST else text
 
 
-def _common(has_halves: bool) -> Iterator[Case]:
+@functools.cache
+def _common(has_halves: bool) -> tuple[Case, ...]:
+    return tuple(_common_cases(has_halves))
+
+
+def _common_cases(has_halves: bool) -> Iterator[Case]:
     yield from _CONTROL.items()
     for size, stored in instructions.UNSIGNED.items():
         yield from _moves(size, stored)
