@@ -33,9 +33,8 @@ class Action(Enum):
     PRODUCT = auto()  # This and the next are the idioms of `tiles`.
     TRANSPOSE = auto()
     STORE_FIRST = auto()  # The idiom of `tails`.
-    SWAP = (
-        auto()
-    )  # Operands: a variable, a value, and the bits in which its owner's number differs.
+    # Operands: a variable, a value, and the bits in which its owner's number differs.
+    SWAP = auto()
 
     BREAK_UNLESS = auto()
     END = auto()

@@ -32,13 +32,18 @@ _SPARE_ARGUMENTS = 9  # For the sizes, the arena, and the alignment of its vecto
 _FEWEST_ARGUMENTS_FOR_THE_ARENA = 24
 
 
+def can_relay(target: Target) -> bool:
+    """Whether one launch can have stages that wait for each other."""
+    return target.orders_groups or target.outlines
+
+
 def relayed(plan: Plan, *, is_settled: bool = False) -> Plan:
     """Return a plan whose runs of short launches are one launch each. The bits stay the same.
 
     If its buffers will stay the same from run to run, a GPU reaches many of them through the arena.
     """
     target = plan.target
-    if not (target.orders_groups or target.outlines):
+    if not can_relay(target):
         return plan
     longest = _longest_gpu_stage(plan, is_settled) if target.is_gpu else _longest_cpu_stage(plan)
     has_arena = is_settled and target.is_gpu
@@ -109,9 +114,8 @@ def _fits(run: Sequence[Launch], target: Target) -> bool:
 
 def _has_room(arguments: int, target: Target) -> bool:
     if target.is_gpu:
-        return (arguments + _SPARE_ARGUMENTS) * (
-            _POINTER_BYTES + arena.START_BYTES
-        ) <= target.argument_bytes
+        bytes_each = _POINTER_BYTES + arena.START_BYTES
+        return (arguments + _SPARE_ARGUMENTS) * bytes_each <= target.argument_bytes
     return (arguments + 1) * _POINTER_BYTES <= target.argument_bytes
 
 

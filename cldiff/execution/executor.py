@@ -16,6 +16,7 @@ from cldiff.builder.assembly import Assembly
 from cldiff.builder.ops import Op
 from cldiff.compiler.plan import Argument, HostStep, Launch, Plan
 from cldiff.compiler.planning import Request, make_plan
+from cldiff.compiler.relaying import can_relay
 from cldiff.compiler.target import Target, avoid_tensor_cores, avoid_work_groups, target_for
 from cldiff.dtypes import DType, Number
 from cldiff.execution import proving
@@ -297,6 +298,6 @@ def _use_of(request: Request) -> Use:
 
 
 def _runs_worth_a_build(launches: Sequence[Launch], target: Target) -> int:
-    spared = _SECONDS_A_RELAY_SPARES_A_LAUNCH * bool(target.outlines or target.orders_groups)
+    spared = _SECONDS_A_RELAY_SPARES_A_LAUNCH * can_relay(target)
     seconds = max(sum(launch.seconds(target) + spared for launch in launches), 1e-12)
     return int(len(launches) * _SECONDS_WORTH_A_BUILD / seconds) + 100
